@@ -1,0 +1,41 @@
+"""Compiles kernels with numba, and holds the hash that they draw random numbers from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+Kernel = Callable[..., Any]
+
+
+def array(dtype: Any, dimensions: int, writable: bool = False) -> Any:
+    """The type of a C-contiguous array, for a kernel's signature."""
+    return types.Array(dtype, dimensions, "C", readonly=not writable)
+
+
+def kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
+    """Compile at import, so that the loader's workers inherit the code instead of each compiling it."""
+
+    def compile_now(function: Kernel) -> Kernel:
+        try:
+            return numba.njit(argument_types, cache=True, error_model="numpy")(function)
+        except (RuntimeError, OSError):  # numba has nowhere to keep its cache
+            return numba.njit(argument_types, error_model="numpy")(function)
+
+    return compile_now
+
+
+def inlined(function: Kernel) -> Kernel:
+    """A part of a kernel, compiled into each one that calls it."""
+    return numba.njit(error_model="numpy")(function)
+
+
+@inlined
+def random_bits(key: int, counter: int) -> np.uint64:
+    """Output number `counter` of the SplitMix64 generator seeded with `key`."""
+    bits = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

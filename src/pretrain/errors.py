@@ -1,0 +1,45 @@
+"""The failures that a user is told about in one message, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+EXIT_FINISHED = 0
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_DIVERGED = 3
+EXIT_STOPPED = 75
+
+
+class RunError(Exception):
+    """A failure whose message names the cause and the fix, so that it needs no traceback."""
+
+    exit_status = EXIT_FAILED
+
+
+class InputError(RunError):
+    """Settings or data that cannot be used as they are."""
+
+    exit_status = EXIT_BAD_INPUT
+
+
+class DivergedError(RunError):
+    """Training no longer gives finite numbers."""
+
+    exit_status = EXIT_DIVERGED
+
+
+def nearest(wrong: str, valid: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(wrong, list(valid), n=1)), None)
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest valid name, or nothing if none is near."""
+    name = nearest(wrong, valid)
+    return f" Did you mean {name}?" if name else ""
+
+
+def some_of(names: Iterable[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,38 @@
+"""Paths as users give them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pretrain.errors import InputError, nearest, suggest
+
+
+def missing_path(what: str, path: Path, other_names: Iterable[str] = ()) -> InputError:
+    """The error for a path that does not exist, with the nearest one that does."""
+    absent = path
+    while not os.path.exists(absent.parent) and absent.parent != absent:
+        absent = absent.parent
+    try:
+        siblings = os.listdir(absent.parent)
+    except OSError:
+        siblings = []
+    hint = suggest(path.name, other_names) if absent == path else ""
+    if not hint and (name := nearest(absent.name, set(siblings) - {absent.name})):
+        hint = f" Did you mean {absent.parent / name / path.relative_to(absent)}?"
+    return InputError(f"{what} {path} does not exist.{hint}")
+
+
+def glob_matches(pattern: str) -> list[str]:
+    """A file or folder that exists is taken as it is written, whatever brackets are in its name."""
+    if os.path.exists(pattern):
+        return [pattern]
+    folder, name = os.path.split(pattern)
+    literal = os.path.join(glob.escape(folder), name) if os.path.isdir(folder) else pattern
+    return sorted(glob.glob(literal), key=natural_order)
+
+
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """Sorts 1, 2, 10 and ignores case, as timm does when it numbers classes."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())], name

@@ -1,0 +1,1 @@
+"""The run folder: its paths, lease, safe writes and events."""

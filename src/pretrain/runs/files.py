@@ -1,0 +1,105 @@
+"""Writes that no kill can damage: beside the target, synced, then renamed."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+_PARTIAL = ".partial"
+
+
+def _unchecked() -> None:
+    pass
+
+
+def _group_bits(folder: Path) -> int:
+    return folder.stat().st_mode & 0o070
+
+
+def make_folder(folder: Path) -> None:
+    """Like `mkdir -p`, but a group that may use the parent may use the new folders too."""
+    if folder.is_dir():
+        return
+    make_folder(folder.parent)
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        if not folder.is_dir():
+            raise
+    else:
+        share_folder(folder)
+
+
+def share_folder(folder: Path) -> None:
+    _share(folder, _group_bits(folder.parent))
+
+
+def _share(path: Path, group_bits: int) -> None:
+    """In a group's folder the umask must not lock colleagues out."""
+    parent = path.parent.stat()
+    # A folder that everyone can write to, such as /tmp, is no group's folder.
+    if parent.st_mode & 0o020 and (parent.st_mode & 0o2000 or not parent.st_mode & 0o002):
+        with suppress(OSError):  # not our group, or a file system without modes
+            if path.stat().st_gid != parent.st_gid:
+                os.chown(path, -1, parent.st_gid)
+            path.chmod(path.stat().st_mode | group_bits)
+
+
+def create(path: Path, mode: str = "xb") -> BinaryIO:
+    """Open a file that may be new, and share it like its folder."""
+    file = open(path, mode)  # noqa: SIM115
+    share_file(path)
+    return file  # type: ignore[return-value]
+
+
+def share_file(path: Path) -> None:
+    _share(path, _group_bits(path.parent) & 0o060)
+
+
+@contextmanager
+def staged(target: Path, check: Callable[[], None] = _unchecked) -> Iterator[Path]:
+    """A free name beside the target. What is made there replaces the target, if `check` does not raise."""
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}{_PARTIAL}")
+    try:
+        yield partial
+        check()
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+@contextmanager
+def safe_write(target: Path, check: Callable[[], None] = _unchecked) -> Iterator[BinaryIO]:
+    with staged(target, check) as partial, create(partial) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def safe_link(existing: Path, target: Path, check: Callable[[], None] = _unchecked) -> None:
+    """Give a file a second name, or a copy where the file system has no hard links."""
+    try:
+        with staged(target, check) as partial:
+            os.link(existing, partial)
+    except OSError:
+        with existing.open("rb") as source, safe_write(target, check) as file:
+            shutil.copyfileobj(source, file)
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed writers left behind."""
+    for path in folder.glob(f".*{_PARTIAL}"):
+        path.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,59 @@
+"""Makes the object that a `class_path` and its `init_args` describe."""
+
+import importlib
+import inspect
+import os
+import re
+import sys
+from typing import Any
+
+from pretrain.errors import InputError, suggest
+
+
+def allow_local_imports() -> None:
+    """A class_path may name a file in the current folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
+def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
+    allow_local_imports()
+    module_name, _, name = str(class_path).rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(f"{key}: cannot import {class_path} ({error}). Write module.Class.") from None
+    found = getattr(module, name, None)
+    if found is None:
+        raise InputError(f"{key}: {module_name} has no {name}.{suggest(name, dir(module))}")
+    if not (isinstance(found, type) and issubclass(found, bases)) or inspect.isabstract(found):
+        wanted = " or ".join(base.__name__ for base in bases)
+        raise InputError(f"{key}: {class_path} is not a complete subclass of {wanted}.")
+    return found
+
+
+def _takes_none(kind: type, name: str) -> bool:
+    """Elsewhere null clears a setting, which leaves its default."""
+    parameter = inspect.signature(kind).parameters.get(name)
+    return bool(parameter and re.search("None|Optional|Any|_empty", str(parameter.annotation)))
+
+
+def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given: Any) -> Any:
+    """`given` are the arguments that do not come from the user."""
+    from jsonargparse import ArgumentError, ArgumentParser
+
+    arguments = spec.get("init_args") or {}
+    if "class_path" not in spec or set(spec) - {"class_path", "init_args"} or not isinstance(arguments, dict):
+        raise InputError(f"{key} needs a class_path, and its settings under init_args, but has: {', '.join(spec)}.")
+    found = import_class(spec["class_path"], bases, key)
+    arguments = {name: value for name, value in arguments.items() if value is not None or _takes_none(found, name)}
+    parser = ArgumentParser(exit_on_error=False)
+    added = parser.add_class_arguments(found, "init_args", fail_untyped=False, skip=set(given), instantiate=False)
+    known = {name.split(".")[1] for name in added}
+    for name in sorted(arguments.keys() - known):
+        raise InputError(f"{key}: {found.__name__} has no argument {name}.{suggest(name, known)}")
+    try:
+        parsed = parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {}))
+    except ArgumentError as error:
+        raise InputError(f"{key}: {' '.join(str(error).split())}") from None
+    return found(**given, **{name: parsed["init_args"][name] for name in arguments})

@@ -1,0 +1,31 @@
+"""The list of settings that `--help` prints, from the docstrings in the schema."""
+
+import ast
+import inspect
+import json
+import textwrap
+from functools import cache
+from itertools import pairwise
+
+from pretrain.settings.keys import KEYS
+from pretrain.settings.values import describe
+
+
+@cache
+def _docstrings(section: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(section)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): ast.literal_eval(below.value)
+        for field, below in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+
+
+def settings_help() -> str:
+    entries = []
+    for key in KEYS.values():
+        text = f"{_docstrings(key.section)[key.name.rpartition('.')[2]]} ({describe(key.hint)})"
+        entries.append(f"  --{key.name} {json.dumps(key.default)}")
+        entries += textwrap.wrap(" ".join(text.split()), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(entries)
