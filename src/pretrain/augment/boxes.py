@@ -1,0 +1,56 @@
+"""Draws the rectangles that cropping, erasing and CutMix use."""
+
+import math
+from random import Random
+from typing import NamedTuple
+
+_TRIES = 10
+_ERASED_AREA = (0.02, 1 / 3)
+_ERASED_RATIO = (0.3, 1 / 0.3)
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
+def draw_crop(height: int, width: int, area: tuple[float, float], ratio: tuple[float, float], draws: Random) -> Box:
+    """Inception's random crop. If none fits, the largest central one with an allowed ratio."""
+    box = _draw_box(height, width, area, ratio, draws, spare=0)
+    if box:
+        return box
+    box_height = min(height, max(1, round(width / ratio[0])))
+    box_width = min(width, max(1, round(height * ratio[1])))
+    return Box((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
+
+
+def draw_erased(size: int, draws: Random) -> Box | None:
+    return _draw_box(size, size, _ERASED_AREA, _ERASED_RATIO, draws, spare=1)
+
+
+def draw_cut(size: int, kept: float, draws: Random) -> Box:
+    """A square that would leave the share `kept` of the image, cut off where it crosses the edge."""
+    side = int(size * math.sqrt(1 - kept))
+    top, left = (draws.randrange(size) - side // 2 for _ in "yx")
+    bottom, right = min(top + side, size), min(left + side, size)
+    top, left = max(top, 0), max(left, 0)
+    return Box(top, left, bottom - top, right - left)
+
+
+def _draw_box(
+    height: int, width: int, area: tuple[float, float], ratio: tuple[float, float], draws: Random, spare: int
+) -> Box | None:
+    for _ in range(_TRIES):
+        pixels = draws.uniform(*area) * height * width
+        aspect = math.exp(draws.uniform(math.log(ratio[0]), math.log(ratio[1])))
+        box_height, box_width = round(math.sqrt(pixels / aspect)), round(math.sqrt(pixels * aspect))
+        if 0 < box_height <= height - spare and 0 < box_width <= width - spare:
+            top, left = draws.randint(0, height - box_height), draws.randint(0, width - box_width)
+            return Box(top, left, box_height, box_width)
+    return None

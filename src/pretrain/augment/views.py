@@ -1,0 +1,67 @@
+"""From a picture of any size to the square uint8 image that a batch holds."""
+
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from pretrain.augment.boxes import Box, draw_crop
+from pretrain.augment.colour import to_grey
+from pretrain.augment.randaugment import RandAugment, draw_cubic
+from pretrain.augment.resize import resize
+from pretrain.settings.schema import DataSettings
+
+
+class Picture(NamedTuple):
+    """An image that gives its pixels by window, so that a formula draws only what is used."""
+
+    height: int
+    width: int
+    window: Callable[[Box], np.ndarray]
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Picture":
+        return cls(pixels.shape[0], pixels.shape[1], lambda box: pixels[box.slices])
+
+    def whole(self) -> np.ndarray:
+        return self.window(Box(0, 0, self.height, self.width))
+
+
+class Views:
+    def __init__(self, settings: DataSettings) -> None:
+        self.settings = settings
+        self.augment = settings.augment.in_effect()
+        self.rand_augment = None
+        if self.augment.rand_augment:
+            fill = tuple(min(255, round(255 * mean)) for mean in settings.mean)
+            self.rand_augment = RandAugment(self.augment.rand_augment, fill, self.augment.interpolation)
+
+    def central(self, picture: Picture) -> np.ndarray:
+        """The evaluation view: the short side resized, then the centre."""
+        size = self.settings.image_size
+        short_side = min(picture.height, picture.width)
+        resized_side = int(size / self.settings.eval_crop)
+        height, width = (resized_side * side // short_side for side in (picture.height, picture.width))
+        cubic = self.settings.eval_interpolation == "bicubic"
+        image = resize(self._in_model_channels(picture.whole()), height, width, cubic)
+        return image[Box(round((height - size) / 2), round((width - size) / 2), size, size).slices]
+
+    def random(self, picture: Picture, draws: Random) -> np.ndarray:
+        """The training view: crop, flip, RandAugment."""
+        augment, size = self.augment, self.settings.image_size
+        if augment.crop_area is None:
+            image = self.central(picture)
+        else:
+            box = draw_crop(picture.height, picture.width, augment.crop_area, augment.crop_ratio, draws)
+            cubic = draw_cubic(augment.interpolation, draws)
+            image = resize(self._in_model_channels(picture.window(box)), size, size, cubic)
+        if draws.random() < augment.hflip:
+            image = cv2.flip(image, 1)
+        if draws.random() < augment.vflip:
+            image = cv2.flip(image, 0)
+        return self.rand_augment(image, draws) if self.rand_augment else image
+
+    def _in_model_channels(self, image: np.ndarray) -> np.ndarray:
+        return to_grey(image) if self.settings.channels == 1 else image

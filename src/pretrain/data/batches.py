@@ -1,0 +1,123 @@
+"""What the workers make: one rank's batches, each a pure function of its number."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
+from pretrain.augment.views import Views
+from pretrain.data.order import SampleOrder, partner_of
+from pretrain.data.shares import Shares
+from pretrain.data.source import Source
+from pretrain.draws import draws_for
+
+NO_LABEL = -1
+"""Marks an image that is only there so that every rank has a batch."""
+
+Skipped = Sequence[tuple[int, int]]
+"""Stretches of data that a run leaves out: from which step on, and how many steps' worth."""
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Tensor
+    """uint8, (images, channels, size, size), with one channel if all the images are grey."""
+    labels: np.ndarray
+
+    def pin_memory(self) -> Self:
+        return replace(self, pixels=self.pixels.pin_memory())
+
+
+@dataclass(frozen=True)
+class TrainingImages(Images):
+    """The rows of the micro-batch, then any mix partners that belong to another micro-batch."""
+
+    indices: np.ndarray
+    erasures: list[Erasure | None]
+    partners: list[int]
+    mixes: list[Mix]
+    loss_weight: float
+
+
+@dataclass(frozen=True)
+class TrainingBatches:
+    source: Source
+    views: Views
+    order: SampleOrder
+    shares: Shares
+    rank: int
+    skipped: Skipped = ()
+
+    def __getitem__(self, number: int) -> TrainingImages:
+        step, micro_batch = divmod(number, self.shares.accumulation)
+        step += sum(length for since, length in self.skipped if step >= since)
+        augment, size, seed = self.views.augment, self.views.settings.image_size, self.order.seed
+        share = self.shares.positions(self.rank, micro_batch)
+        own = list(share) or [0]
+        partners = [partner_of(position, self.order.batch_size) for position in own] if augment.mixes else own
+        rows = {position: row for row, position in enumerate(dict.fromkeys(own + partners))}
+        indices = self.order.indices(step, np.array(list(rows)))
+        self.source.read_ahead(indices)
+        picture = functools.lru_cache(maxsize=2)(self.source.picture)  # repeats alternate between two images
+        images, erasures = [], []
+        for position, index in zip(rows, indices.tolist(), strict=True):
+            draws = draws_for("image", seed, step, position)
+            images.append(self.views.random(picture(index), draws))
+            erasures.append(draw_erasure(augment, size, draws))
+        pairs = {position // 2 for position in own} if augment.mixes else ()
+        mixes = {pair: draw_mix(augment, size, draws_for("mix", seed, step, pair)) for pair in pairs}
+        return TrainingImages(
+            pixels=_stacked(images),
+            labels=np.array([self.source.label(index) for index in indices.tolist()]),
+            indices=indices,
+            erasures=erasures,
+            partners=[rows[partner] for partner in partners],
+            mixes=[mixes.get(position // 2, Mix()) for position in own],
+            loss_weight=self.shares.loss_weight if share else 0.0,
+        )
+
+
+@dataclass(frozen=True)
+class EvaluationBatches:
+    """Batches are cut first and dealt to the ranks after, so they are the same on any number of ranks."""
+
+    source: Source
+    views: Views
+    to_model_label: np.ndarray
+    batch_size: int
+    samples: int
+    """How many of the source's samples count."""
+    rank: int
+    ranks: int
+
+    def __len__(self) -> int:
+        return -(-self.samples // (self.batch_size * self.ranks))
+
+    def __getitem__(self, number: int) -> Images:
+        first = (number * self.ranks + self.rank) * self.batch_size
+        indices = range(first, min(first + self.batch_size, self.samples))
+        images = [self.views.central(self.source.picture(index)) for index in indices or [0]]
+        labels = [self.to_model_label[self.source.label(index)] for index in indices] or [NO_LABEL]
+        return Images(_stacked(images), np.array(labels))
+
+
+def _stacked(images: list[np.ndarray]) -> Tensor:
+    shape = (len(images), 3 if any(image.ndim == 3 for image in images) else 1, *images[0].shape[:2])
+    if get_worker_info():  # straight into shared memory, which spares the loader a copy
+        storage = torch.UntypedStorage._new_shared(int(np.prod(shape)))
+        stack = torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+    else:
+        stack = torch.empty(shape, dtype=torch.uint8)
+    for planes, image in zip(stack.numpy(), images, strict=True):
+        if image.ndim == 3:
+            cv2.split(image, list(planes))
+        else:
+            planes[:] = image
+    return stack

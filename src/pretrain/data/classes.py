@@ -1,0 +1,73 @@
+"""One class list, from the training set, and how another split's labels map onto it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pretrain.data.source import Source, numbered_classes
+from pretrain.errors import InputError, some_of
+
+
+class LabelMap(NamedTuple):
+    to_model: np.ndarray
+    """For each label of the split, the model's output."""
+    notes: Sequence[str] = ()
+
+
+def training_classes(train: Source, num_classes: int | None) -> list[str]:
+    found = len(train.classes)
+    if num_classes is None:
+        if found == 1:
+            raise InputError(
+                f"data.train has only the class {train.classes[0]}. If that folder holds the classes, name it. "
+                "If one class is meant, set data.num_classes to 1."
+            )
+        used = train.used_labels()
+        if used and len(used) < found / 2:
+            raise InputError(
+                f"data.train has the label {found - 1:,}, but only {len(used):,} different labels. If that one is "
+                f"out of range, correct it; if not, set data.num_classes to {found} or more."
+            )
+        return list(train.classes)
+    if not train.numbered:
+        if num_classes != found:
+            raise InputError(f"data.num_classes is {num_classes}, but data.train has {found:,}. Leave it out.")
+        return list(train.classes)
+    if found > num_classes:
+        raise InputError(_out_of_range("data.train", train, num_classes, "Correct it, or raise data.num_classes."))
+    return numbered_classes(num_classes)
+
+
+def map_labels(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
+    """Numbers are taken as they are; names are looked up, so a split may lack classes."""
+    if split.numbered:
+        return _map_numbers(split, key, classes)
+    positions = {name: position for position, name in enumerate(classes)}
+    model_is_numbered = list(classes) == numbered_classes(len(classes))
+    names = [str(int(name)) if model_is_numbered and name.isdecimal() else name for name in split.classes]
+    unknown = [name for name in names if name not in positions]
+    if not unknown:
+        return LabelMap(np.array([positions[name] for name in names]))
+    if model_is_numbered and len(names) == len(classes):
+        note = f"{key}: the model's classes are numbered, so these are taken in order: {some_of(split.classes)}"
+        return LabelMap(np.arange(len(classes)), [note])
+    raise InputError(
+        f"{key} has classes that the model is not trained on: {some_of(unknown)}. "
+        f"Its {len(classes):,} classes are {some_of(classes)}. Use a split of the data that it trains on."
+    )
+
+
+def _map_numbers(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
+    if len(split.classes) > len(classes):
+        raise InputError(_out_of_range(key, split, len(classes), "Use a split of the data that it trains on."))
+    pairs = [f"{label} = {name}" for label, name in enumerate(classes) if not (name.isdecimal() and int(name) == label)]
+    note = f"{key} has only numbers, which are taken as places in the model's list of classes: {some_of(pairs)}"
+    return LabelMap(np.arange(len(split.classes)), [note] if pairs else [])
+
+
+def _out_of_range(key: str, source: Source, classes: int, fix: str) -> str:
+    sample = next((index for index in range(min(len(source), 200_000)) if source.label(index) >= classes), None)
+    label = len(source.classes) - 1 if sample is None else source.label(sample)
+    where = "" if sample is None else f" ({source.name_of(sample)})"
+    return f"{key}: the label {label}{where} is out of range: the model has the classes 0 to {classes - 1}. {fix}"

@@ -1,0 +1,116 @@
+"""Runs batch makers in worker processes. The loader has no state: it is told which numbers to make."""
+
+import os
+import resource
+import shutil
+import signal
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+import cv2
+from torch.utils.data import DataLoader, Dataset
+
+from pretrain.data.batches import Images
+from pretrain.errors import InputError, RunError
+from pretrain.lifetime import STOP_SIGNALS, die_with_parent
+
+PREFETCH = 2
+_LONGEST_SOCKET_FOLDER = 70
+
+
+class Batches(Protocol):
+    def __getitem__(self, number: int) -> Images: ...
+
+
+class Loader:
+    def __init__(self, batches: Batches, numbers: range, workers: int, pin: bool = False) -> None:
+        self.batches, self.numbers, self.workers, self.pin = batches, numbers, workers, pin
+        self.waited_seconds = 0.0
+        cv2.setNumThreads(0)  # images are small, and workers are the parallelism
+        with suppress(ValueError, OSError):  # open shards and shared batches each take a descriptor
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Images]:
+        """A generator, so that the spare iterators that Lightning asks for start no workers."""
+        asked = time.perf_counter()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on the number of workers
+            batches: Any = iter(self._torch_loader())
+        try:
+            for batch in batches:
+                if isinstance(batch, RunError):
+                    raise batch
+                self.waited_seconds += time.perf_counter() - asked
+                yield batch
+                asked = time.perf_counter()
+        except (ConnectionError, EOFError) as error:
+            if not self.workers or "DataLoader worker" in str(error):
+                raise
+            raise RuntimeError("DataLoader worker died as it handed over a batch") from error
+        finally:
+            if self.workers:
+                batches._shutdown_workers()
+
+    def _torch_loader(self) -> DataLoader:
+        return DataLoader(
+            _ErrorsAsValues(self.batches),
+            batch_size=None,
+            sampler=self.numbers,
+            collate_fn=_unchanged,
+            num_workers=self.workers,
+            pin_memory=self.pin,
+            worker_init_fn=partial(_prepare_worker, os.getpid()),
+            prefetch_factor=PREFETCH if self.workers else None,
+            multiprocessing_context="fork" if self.workers else None,
+        )
+
+
+class _ErrorsAsValues(Dataset):
+    """DataLoader would wrap a worker's error in a traceback."""
+
+    def __init__(self, batches: Batches) -> None:
+        self.batches = batches
+
+    def __getitem__(self, number: int) -> Images | RunError:
+        try:
+            return self.batches[number]
+        except RunError as error:
+            return error
+
+
+def check_shared_memory(batch_bytes: int, workers: int) -> None:
+    """Workers hand batches over through /dev/shm, and die of a bus error when it is full."""
+    needed = batch_bytes * workers * (PREFETCH + 1)
+    if workers and os.path.isdir("/dev/shm") and (total := shutil.disk_usage("/dev/shm").total) < needed:
+        raise InputError(
+            f"/dev/shm holds {total >> 20:,} MB, but {workers} workers need {needed >> 20:,} MB. Enlarge it "
+            "(docker's --shm-size), or lower data.num_workers or data.micro_batch_size."
+        )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _prepare_worker(parent_pid: int, _: int) -> None:
+    die_with_parent(parent_pid)
+    # A scheduler signals every process of a job, and the rank needs its workers until it has saved.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    if hasattr(signal, "sigwaitinfo"):
+        threading.Thread(target=_exit_when_parent_asks, args=(parent_pid,), daemon=True).start()
+    if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:  # batches pass through a socket, whose path is short
+        tempfile.tempdir = "/tmp"
+
+
+def _exit_when_parent_asks(parent_pid: int) -> None:
+    while signal.sigwaitinfo(STOP_SIGNALS).si_pid != parent_pid:
+        pass
+    os._exit(0)

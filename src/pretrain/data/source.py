@@ -1,0 +1,62 @@
+"""What every source of labelled images offers. Subclass it to add your own."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from pretrain.augment.views import Picture
+
+
+class Source(ABC):
+    """Images that can be read in any order, by any process."""
+
+    classes: Sequence[str]
+    """The name of each label."""
+    numbered = False
+    """Whether the data holds only numbers for its labels, so that the names are made up."""
+    samples_per_block = 1
+    """How many neighbours make one cheap read. Training shuffles such blocks before it mixes samples."""
+    notes: Sequence[str] = ()
+    """What the user should know about how the data was read."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def label(self, index: int) -> int: ...
+
+    @abstractmethod
+    def picture(self, index: int) -> Picture:
+        """`Picture.of(pixels)` wraps a uint8 array, (height, width) or (height, width, 3)."""
+
+    def kind(self) -> str:
+        return type(self).__name__
+
+    def name_of(self, index: int) -> str:
+        """Lets a user find the sample."""
+        return f"sample {index}"
+
+    def read_ahead(self, indices: np.ndarray) -> None:  # noqa: B027
+        """Told which samples training is about to read."""
+
+    def used_labels(self) -> set[int] | None:
+        """The labels that have images, if that is cheap to know."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Changes when the data does, but not when it moves."""
+        spread = np.linspace(0, len(self) - 1, 1000).astype(int)
+        return checksum(list(self.classes), len(self), [int(self.label(index)) for index in spread])
+
+
+def checksum(*parts: object) -> str:
+    crc = 0
+    for part in parts:
+        crc = zlib.crc32(part if isinstance(part, bytes | np.ndarray) else ascii(part).encode(), crc)  # type: ignore[arg-type]
+    return f"{crc:08x}"
+
+
+def numbered_classes(count: int) -> list[str]:
+    return [str(label) for label in range(count)]

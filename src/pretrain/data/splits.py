@@ -1,0 +1,73 @@
+"""A source together with what a run does with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pretrain.augment.views import Views
+from pretrain.data.batches import EvaluationBatches
+from pretrain.data.classes import LabelMap, map_labels
+from pretrain.data.drawn import DrawnSource
+from pretrain.data.opening import open_source
+from pretrain.data.source import Source
+from pretrain.optim.steps import limited
+from pretrain.settings.schema import DataSettings, SourceSetting
+
+_EVALUATION_BATCH_SIZE = 128
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    name: str
+    source: Source
+    labels: LabelMap
+    batch_size: int
+    samples: int
+
+    @classmethod
+    def of(
+        cls,
+        key: str,
+        name: str,
+        source: Source,
+        data: DataSettings,
+        classes: Sequence[str],
+        limit: float | None,
+    ) -> "ScoredSplit":
+        # Not from the hardware: the batches, and so the rounding, are then the same everywhere.
+        batch_size = data.micro_batch_size or _EVALUATION_BATCH_SIZE
+        samples = min(len(source), limited(-(-len(source) // batch_size), limit) * batch_size)
+        return cls(name, source, map_labels(source, key, classes), batch_size, samples)
+
+    def batches(self, views: Views, rank: int, ranks: int) -> EvaluationBatches:
+        return EvaluationBatches(self.source, views, self.labels.to_model, self.batch_size, self.samples, rank, ranks)
+
+    def fingerprint(self) -> str:
+        return f"{self.source.fingerprint()}-{self.samples}"
+
+    def notes(self) -> list[str]:
+        return [*self.source.notes, *self.labels.notes]
+
+    def __str__(self) -> str:
+        part = f", of which the first {self.samples:,} count" if self.samples < len(self.source) else ""
+        return describe_source(self.name, self.source) + part
+
+
+def validation_split(
+    data: DataSettings, train: Source | None, classes: Sequence[str], limit: float | None
+) -> ScoredSplit | None:
+    if data.val is not None:
+        name, source = name_of(data.val), open_source(data.val, "data.val")
+    elif data.held_out_instances and isinstance(train, DrawnSource):
+        name, source = "held-out instances", train.held_out(data.held_out_instances)
+    else:
+        return None
+    split = ScoredSplit.of("data.val", name, source, data, classes, limit)
+    return split if split.samples else None
+
+
+def name_of(setting: SourceSetting) -> str:
+    return setting if isinstance(setting, str) else setting["class_path"]
+
+
+def describe_source(name: str, source: Source) -> str:
+    return f"{name} ({source.kind()}): {len(source):,} images in {len(source.classes):,} classes"
