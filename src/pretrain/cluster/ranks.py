@@ -1,0 +1,117 @@
+"""Which rank this process is, whichever launcher started it."""
+
+import os
+import re
+import socket
+import sys
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pretrain.errors import InputError
+
+Environment = Mapping[str, str]
+_LOOPBACK = "127.0.0.1"
+_FIRST_PORT, _PORTS = 20_000, 10_000  # below the range that Linux gives to outgoing connections
+_JOB_NAMES = (
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+    "PBS_JOBID",
+    "JOB_ID",
+    "PMIX_NAMESPACE",
+    "OMPI_MCA_ess_base_jobid",
+)
+
+
+@dataclass(frozen=True)
+class Rank:
+    index: int = 0
+    world_size: int = 1
+    local_index: int = 0
+    local_size: int = 1
+    """Ranks on this node."""
+    address: str = _LOOPBACK
+    """Of rank 0."""
+    port: int = 0
+    launcher: str = "pretrain"
+
+
+def rank_from_launcher(env: Environment = os.environ) -> Rank | None:
+    """None if this process is alone, also inside a job whose variables speak of other tasks."""
+    if "PRETRAIN_STARTS_RANKS" in env:  # a job script used the launcher only to reach this node
+        return None
+    names: tuple[str, ...]
+    if "RANK" in env and "WORLD_SIZE" in env and "LOCAL_RANK" in env:
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        return _rank("torchrun", {"LOCAL_WORLD_SIZE": env["WORLD_SIZE"], **env}, *names)
+    for names in (
+        tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+        ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ):
+        if all(name in env for name in names):
+            return _rank("mpirun", env, *names) if env[names[1]] != "1" else None
+    # Only srun sets the step's variables. With --pty they describe a shell, not ranks.
+    if env.get("SLURM_STEP_NUM_TASKS", "1") != "1" and "SLURM_PROCID" in env and "SLURM_PTY_PORT" not in env:
+        tasks = _tasks_on_each_node(env["SLURM_STEP_TASKS_PER_NODE"])[int(env["SLURM_NODEID"])]
+        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "tasks")
+        return _rank("srun", {**env, "tasks": str(tasks)}, *names)
+    return None
+
+
+def ranks_of_this_node(local_size: int, nodes: int, env: Environment = os.environ) -> list[Rank]:
+    """The ranks to start when there is no launcher. Several nodes find each other as Lightning's do."""
+    if nodes == 1:
+        node, address, port = 0, _LOOPBACK, free_port() if local_size > 1 else 0
+    elif "NODE_RANK" in env and "MASTER_ADDR" in env and "MASTER_PORT" in env:
+        node, address, port = _number(env, "NODE_RANK"), env["MASTER_ADDR"], _number(env, "MASTER_PORT")
+        if node >= nodes:
+            raise InputError(f"NODE_RANK is {node}, but trainer.num_nodes is {nodes}. Nodes count from 0.")
+    else:
+        raise InputError(
+            f"trainer.num_nodes is {nodes}, but nothing started the other nodes. Use srun, mpirun or torchrun, "
+            "or run this on each node with NODE_RANK, MASTER_ADDR and MASTER_PORT set."
+        )
+    return [
+        Rank(node * local_size + local, nodes * local_size, local, local_size, address, port)
+        for local in range(local_size)
+    ]
+
+
+def _rank(launcher: str, env: Environment, *names: str) -> Rank:
+    index, world_size, local_index, local_size = (_number(env, name) for name in names)
+    address = env.get("MASTER_ADDR") or (_LOOPBACK if local_size == world_size else _first_host(env))
+    # Without a given port, all ranks must arrive at the same one, and other jobs at another.
+    job = repr([*(env.get(name) for name in _JOB_NAMES), *sys.argv[1:]]).encode()
+    port = _number(env, "MASTER_PORT") if "MASTER_PORT" in env else _FIRST_PORT + zlib.crc32(job) % _PORTS
+    return Rank(index, world_size, local_index, local_size, address, port, launcher)
+
+
+def _number(env: Environment, name: str) -> int:
+    if not env[name].isdecimal():
+        raise InputError(f"the variable {name} must be a whole number, not '{env[name]}'.")
+    return int(env[name])
+
+
+def _first_host(env: Environment) -> str:
+    if hosts := env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST"):
+        return re.sub(r"\[(\w+)[^]]*\]", r"\1", hosts).split(",")[0]
+    for name in ("PBS_NODEFILE", "PE_HOSTFILE"):
+        with suppress(KeyError, OSError, IndexError):
+            return Path(env[name]).read_text().split()[0]
+    raise InputError(
+        "the ranks are on several nodes and do not know the first one. Pass its name to all of them, "
+        "as in `mpirun -x MASTER_ADDR=$(hostname)`."
+    )
+
+
+def _tasks_on_each_node(text: str) -> list[int]:
+    """Slurm writes 2, 2, 2, 1 as `2(x3),1`."""
+    return [int(tasks) for tasks, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text) for _ in range(int(times or 1))]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return probe.getsockname()[1]

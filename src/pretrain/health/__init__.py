@@ -1,0 +1,1 @@
+"""Tells whether the ranks of a run are getting anywhere."""

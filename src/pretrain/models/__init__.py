@@ -1,0 +1,1 @@
+"""Builds timm models, measures them and loads their weights."""

@@ -1,0 +1,102 @@
+"""Builds a timm model for the data at hand."""
+
+import inspect
+import re
+from typing import Any
+
+import timm
+from timm.layers import to_2tuple
+from torch import nn
+
+from pretrain.errors import InputError, suggest
+
+_FROM_ELSEWHERE = {
+    "num_classes": "It comes from the data; see data.num_classes.",
+    "img_size": "It comes from data.image_size.",
+    "in_chans": "It is the number of values in data.mean.",
+    "drop_path_rate": "It is model.drop_path.",
+}
+
+
+def build_network(
+    arch: str,
+    arch_kwargs: dict[str, Any],
+    classes: int,
+    image_size: int,
+    channels: int,
+    drop_path: float = 0.0,
+    qk_norm: bool = False,
+) -> nn.Module:
+    if not timm.is_model(arch):
+        raise InputError(f"model.arch: timm has no model {arch}.{suggest(arch, timm.list_models())}")
+    derived = {
+        "num_classes": classes,
+        "img_size": image_size,
+        "in_chans": channels,
+        "drop_path_rate": drop_path,
+    }
+    for name, source in _FROM_ELSEWHERE.items():
+        if arch_kwargs.get(name, derived[name]) != derived[name]:
+            raise InputError(f"model.arch_kwargs.{name} is {arch_kwargs[name]}, not {derived[name]}. {source}")
+    if arch_kwargs.get("pretrained") or arch_kwargs.get("checkpoint_path"):
+        raise InputError("model.arch_kwargs cannot load weights. Use model.init_from.")
+    arguments = {name: value for name, value in {**derived, **arch_kwargs}.items() if value is not None}
+    if not drop_path:
+        del arguments["drop_path_rate"]
+    network = _create(arch, {**arguments, "qk_norm": True} if qk_norm else arguments)
+    if qk_norm and not any(list(module.parameters()) for name, module in network.named_modules() if "q_norm" in name):
+        raise _no_qk_norm(arch)
+    _refuse_swallowed(arch, network, arch_kwargs)
+    return network
+
+
+def unseen_margin(network: nn.Module, image_size: int) -> list[str]:
+    """A note, if the patches do not cover the image."""
+    embedding = getattr(network, "patch_embed", None)
+    patch, _ = to_2tuple(getattr(embedding, "patch_size", 1))
+    if not (rest := image_size % patch) or getattr(embedding, "dynamic_img_pad", False):
+        return []
+    return [
+        f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {image_size - rest} would fit"
+    ]
+
+
+def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:
+    try:
+        return timm.create_model(arch, **arguments)
+    except Exception as error:  # timm checks its arguments with anything from an assert to a KeyError
+        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        name = unexpected[1] if unexpected else None
+        if name == "img_size" and name in arguments:  # a convolutional model takes any size
+            return _create(arch, {key: value for key, value in arguments.items() if key != name})
+        if name == "drop_path_rate":
+            raise InputError(f"{arch} has no stochastic depth. Set model.drop_path to 0.") from None
+        if name == "qk_norm":
+            raise _no_qk_norm(arch) from None
+        if name:
+            module = inspect.getmodule(timm.models.model_entrypoint(arch.partition(".")[0]))
+            classes = [kind for kind in vars(module).values() if isinstance(kind, type)]
+            raise _unknown_argument(arch, name, _argument_names(classes) - {name}) from None
+        cause = str(error) or type(error).__name__
+        raise InputError(f"timm cannot build {arch} with {arguments}: {cause}. Check model.arch_kwargs.") from None
+
+
+def _refuse_swallowed(arch: str, network: nn.Module, arch_kwargs: dict[str, Any]) -> None:
+    """Swin's constructor accepts any keyword and ignores it, so a typo would train another model."""
+    if type(network).__name__.startswith("SwinTransformer"):
+        known = _argument_names([type(network)]) | {"pretrained", "pretrained_cfg_overlay"}
+        for name in sorted(arch_kwargs.keys() - known):
+            raise _unknown_argument(arch, name, known)
+
+
+def _argument_names(classes: list[type]) -> set[str]:
+    constructors = (kind.__init__ for kind in classes if issubclass(kind, nn.Module))
+    return {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+
+
+def _no_qk_norm(arch: str) -> InputError:
+    return InputError(f"{arch} has no qk-norm. Turn model.qk_norm off, and try model.fp32_attention or a SwinV2.")
+
+
+def _unknown_argument(arch: str, name: str, known: set[str]) -> InputError:
+    return InputError(f"model.arch_kwargs: {arch} has no argument {name}.{suggest(name, known)}")

@@ -1,0 +1,59 @@
+"""Turns every duration into steps, once, so that the loop knows nothing else."""
+
+from dataclasses import dataclass
+
+from pretrain.errors import InputError
+from pretrain.optim.schedule import WarmupCosine
+from pretrain.settings.schema import Settings
+
+
+@dataclass(frozen=True)
+class Steps:
+    total: int
+    per_epoch: int
+    least: int
+    """Before which no callback may end the run."""
+    validate_every: int | None
+    learning_rate: WarmupCosine
+
+    def validates_after(self, step: int) -> bool:
+        return step == self.total or bool(self.validate_every and step % self.validate_every == 0)
+
+
+def count_steps(settings: Settings, samples: int) -> Steps:
+    trainer, model, batch_size = settings.trainer, settings.model, settings.data.global_batch_size
+    if samples < batch_size:
+        raise InputError(
+            f"data.train has {samples:,} images, fewer than one batch. "
+            f"Lower data.global_batch_size from {batch_size:,} to {samples:,} or less."
+        )
+    per_epoch = max(1, limited(samples // batch_size, trainer.limit_train_batches))
+    if trainer.fast_dev_run:
+        total = int(trainer.fast_dev_run)
+    elif trainer.max_steps not in (None, -1):
+        total = trainer.max_steps
+    elif trainer.max_epochs:
+        total = trainer.max_epochs * per_epoch
+    else:
+        raise InputError("the run has no length. Set trainer.max_epochs or trainer.max_steps.")
+    interval = trainer.val_check_interval
+    if interval is None:
+        interval = trainer.check_val_every_n_epoch and trainer.check_val_every_n_epoch * per_epoch
+    elif isinstance(interval, float):
+        interval = max(1, int(interval * per_epoch))
+    learning_rate = WarmupCosine(
+        peak=model.lr,
+        start=model.lr / 1000 if model.warmup_lr is None else model.warmup_lr,
+        end=model.lr / 100 if model.min_lr is None else model.min_lr,
+        warmup_steps=round(model.warmup_epochs * per_epoch) if model.warmup_steps is None else model.warmup_steps,
+        total_steps=total,
+    )
+    least = (trainer.min_epochs or 0) * per_epoch if trainer.min_steps is None else trainer.min_steps
+    return Steps(total, per_epoch, least, interval, learning_rate)
+
+
+def limited(batches: int, limit: int | float | None) -> int:
+    """Lightning's `limit_*_batches`: a whole number is a count, and a float is a share."""
+    if isinstance(limit, float):
+        return max(int(batches * limit), limit > 0)
+    return batches if limit is None else min(batches, limit)

@@ -1,0 +1,62 @@
+"""Which settings differ from those that a run was saved with, and whether it can go on with them."""
+
+import json
+from typing import Any, NamedTuple
+
+from pretrain.recovery.history import Recipe
+from pretrain.settings.keys import flat_values
+from pretrain.settings.schema import Settings
+
+# With another value the weights, the optimizer's state or the step would mean something else.
+_FIXED = (
+    "seed_everything",
+    "ckpt_path",
+    "model.arch",
+    "model.arch_kwargs",
+    "model.class_path",
+    "model.init_from",
+    "model.init_from_ema",
+    "model.optimizer",
+    "model.qk_norm",
+    "data.image_size",
+    "data.mean",
+    "data.std",
+    "data.num_classes",
+    "data.global_batch_size",
+    "trainer.limit_train_batches",
+)
+# Outside these groups, settings only say where and how fast the same run is computed.
+_RECIPE_PREFIXES = ("model.", "data.", "trainer.max_", "trainer.gradient_clip_")
+_NOT_RECIPE = ("model.compile", "data.micro_batch_size", "data.num_workers", "data.test")
+_UNLISTED = ("run_dir", "dry_run", "detach")
+
+
+class Change(NamedTuple):
+    key: str
+    old: Any
+    new: Any
+    is_fixed: bool
+    alters_result: bool
+
+    def __str__(self) -> str:
+        if self.old == self.new:
+            return f"{self.key}: the data itself has changed"
+        return f"{self.key}: {json.dumps(self.old, ensure_ascii=False)} -> {json.dumps(self.new, ensure_ascii=False)}"
+
+
+def changes_between(old: Recipe, new: Recipe) -> list[Change]:
+    before = flat_values(Settings()) | old.settings  # a key that is newer than the run had its default
+    same_data = {
+        "data.train": old.train_fingerprint == new.train_fingerprint,
+        "data.val": old.val_fingerprint == new.val_fingerprint,
+    }
+    changes = []
+    for key, value in new.settings.items():
+        if key in same_data:  # a source is judged by its content, since it may have moved
+            if value != before[key] or (value is not None and not same_data[key]):
+                differs = not same_data[key]
+                changes.append(Change(key, before[key], value, differs and key == "data.train", differs))
+        elif value != before[key] and key not in _UNLISTED and (key, value) != ("ckpt_path", None):
+            in_recipe = key.startswith(_RECIPE_PREFIXES) and key not in _NOT_RECIPE
+            changes.append(Change(key, before[key], value, key in _FIXED, in_recipe or key in _FIXED))
+    return changes

@@ -1,0 +1,142 @@
+"""What a run folder remembers, as plain data."""
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import takewhile
+from typing import Any, Literal, get_args
+
+from pretrain.recovery.remedies import Remedies
+from pretrain.runs.folder import Event
+
+Outcome = Literal["finished", "stopped", "failed", "healed", "crashed"]
+"""After the last two, the run goes on by itself."""
+Action = Literal[
+    "diagnosis", "promotion", "precision", "rollback", "reload", "restart", "smaller_batch", "fallback", "give_up"
+]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What decides a run's result."""
+
+    settings: dict[str, Any]
+    total_steps: int
+    train_fingerprint: str
+    val_fingerprint: str | None
+
+    @classmethod
+    def stored_in(cls, record: dict[str, Any]) -> "Recipe":
+        return cls(**{each.name: record[each.name] for each in fields(cls)})
+
+    def as_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint that opens."""
+
+    path: str
+    step: int
+    recipe: Recipe
+    scores: dict[str, Any] = field(default_factory=dict)
+    remedies: Remedies = field(default_factory=Remedies)
+    vitals: dict[str, Any] = field(default_factory=dict)
+    owes_validation: bool = False
+    """The run was stopped while it validated this step."""
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """Something that a run did about trouble, by itself."""
+
+    action: Action
+    step: int
+    message: str
+    remedies: Remedies
+    """All that apply from here on."""
+    cause: str | None = None
+    """What the guard found, if it was the guard."""
+    back_to: int | None = None
+    """The step past which the run's checkpoints are not to be trusted."""
+
+    @classmethod
+    def stored_in(cls, event: Event) -> "Intervention":
+        remedies = Remedies.stored_in(event)
+        return cls(event["event"], event["step"], event["message"], remedies, event.get("cause"), event.get("back_to"))
+
+    def doing(self, action: Action, cure: str, **remedies: Any) -> "Intervention":
+        """From a finding to what is done about it."""
+        message = f"{self.message.rstrip('.')}. {cure}"
+        return replace(self, action=action, message=message, remedies=replace(self.remedies, **remedies))
+
+    def details(self) -> dict[str, Any]:
+        known = {"message": self.message, "cause": self.cause, "back_to": self.back_to}
+        return {name: value for name, value in known.items() if value is not None}
+
+    def __str__(self) -> str:
+        return f"step {self.step:,}: {self.action.replace('_', ' ')}: {self.message}"
+
+
+@dataclass
+class PastAttempt:
+    recipe: Recipe
+    first_step: int
+    last_step: int
+    outcome: Outcome | None = None
+    """None if it was killed before it could say."""
+    micro_batch: int = 1
+    saved_steps: list[int] = field(default_factory=list)
+    interventions: list[Intervention] = field(default_factory=list)
+
+    @property
+    def made_progress(self) -> bool:
+        return any(step > self.first_step for step in self.saved_steps)
+
+
+@dataclass
+class History:
+    attempts: list[PastAttempt] = field(default_factory=list)
+    remedies: Remedies = field(default_factory=Remedies)
+
+    @classmethod
+    def of(cls, events: list[Event]) -> "History":
+        history = cls()
+        for event in events:
+            history.add(event)
+        return history
+
+    def add(self, event: Event) -> None:
+        kind, step = event["event"], event["step"]
+        if kind == "attempt_start":
+            self.attempts.append(PastAttempt(Recipe.stored_in(event), step, step, None, event.get("micro_batch", 1)))
+        if not self.attempts:
+            return
+        attempt = self.attempts[-1]
+        attempt.last_step = max(attempt.last_step, step)
+        if "remedies" in event:
+            self.remedies = Remedies.stored_in(event)
+        if kind == "attempt_end":
+            attempt.outcome = event["outcome"]
+        elif kind == "checkpoint":
+            attempt.saved_steps.append(step)
+        elif kind in get_args(Action):
+            attempt.interventions.append(Intervention.stored_in(event))
+
+    @property
+    def interventions(self) -> list[Intervention]:
+        return [each for attempt in self.attempts for each in attempt.interventions]
+
+    @property
+    def finished_at(self) -> int | None:
+        return max((attempt.last_step for attempt in self.attempts if attempt.outcome == "finished"), default=None)
+
+    def unmarked(self) -> list[Intervention]:
+        """Those that TensorBoard lacks as the last attempt starts: past its step, or made where no logger ran."""
+        newest = [each for attempt in self.attempts[-2:] for each in attempt.interventions]
+        outside = [each for each in newest if each.cause is None]
+        return [each for each in self.interventions if each.step > self.attempts[-1].first_step or each in outside]
+
+    def since_last_failure(self) -> "History":
+        """A user who starts a failed run again has looked at it, and gets new budgets."""
+        recent = takewhile(lambda attempt: attempt.outcome != "failed", reversed(self.attempts))
+        return History(list(recent)[::-1], self.remedies)

@@ -1,0 +1,1 @@
+"""Reads run folders, for people."""

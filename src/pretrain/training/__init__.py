@@ -1,0 +1,1 @@
+"""The LightningModules, data module, callbacks and plugins, and the attempt that joins them."""

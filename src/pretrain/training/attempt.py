@@ -1,0 +1,121 @@
+"""One attempt on one rank: joins the module, the data and the callbacks in a Trainer, and runs it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as pl
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.models.cost import Cost
+from pretrain.recovery.history import Intervention, Outcome
+from pretrain.recovery.shelf import name_newest, set_aside, take_up
+from pretrain.recovery.signals import StopSignals
+from pretrain.runs.files import make_folder, share_file
+from pretrain.training.assembly import TrainerAssembly
+from pretrain.training.beats import Beats
+from pretrain.training.checkpoints import Checkpoints
+from pretrain.training.guard import NanGuard
+from pretrain.training.hardware import Hardware, peak_flops
+from pretrain.training.healer import Healed, Healer
+from pretrain.training.journal import Journal
+from pretrain.training.loop import count_in_steps
+from pretrain.training.modules import Pretraining
+from pretrain.training.monitor import Monitor
+from pretrain.training.progress import choose_display
+from pretrain.training.pulse import Pulse
+from pretrain.training.saving import SafeCheckpointIO
+from pretrain.training.stopping import Stopped, Stopper
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What each attempt needs afresh."""
+
+    module: Pretraining
+    cost: Cost
+    assembly: TrainerAssembly
+
+
+def run_attempt(journal: Journal, parts: Parts, hardware: Hardware, signals: StopSignals, heart: Heartbeat) -> Outcome:
+    """An error leaves the attempt open. The supervisor, which hears from all ranks, records it."""
+    run, attempt = journal.run, journal.attempt
+    settings, rank, shares = run.settings, run.job.rank, run.shares(hardware)
+    torch.set_num_threads(hardware.threads)
+    parts.module.apply_remedies(attempt.remedies)
+    data = run.data_from(attempt.first_step, hardware, attempt.remedies)
+    display = choose_display(
+        rank.index == 0, settings.trainer.enable_progress_bar, run.steps, settings.data.global_batch_size
+    )
+    pulse = Pulse()
+    peak_images = peak_flops(hardware) * rank.world_size / max(parts.cost.flops_per_image, 1)
+    monitor = Monitor(journal, pulse, data, display, peak_images)
+    checkpoints = Checkpoints(journal, pulse, heart)
+    guard: list[pl.Callback] = []
+    if settings.guard.enabled and run.folder:
+        healer = Healer(journal, pulse, checkpoints, monitor, hardware)
+        guard = [healer.trap, healer]
+    elif settings.guard.enabled:  # there is nothing to go back to
+        guard = [NanGuard(settings.guard.patience_steps)]
+    trainer = parts.assembly.trainer_for(
+        hardware,
+        [Beats(heart), pulse, monitor, *guard, checkpoints, Stopper(pulse, checkpoints, signals, run.job.deadline)],
+        _tensorboard(journal),
+        accumulate_grad_batches=shares.accumulation,
+        limit_val_batches=None if run.val else 0,
+        # StepLoop decides when to validate. This tells callbacks that it is not at an epoch's end.
+        check_val_every_n_epoch=None,
+        val_check_interval=1,
+    )
+    trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer)
+    count_in_steps(trainer, run.steps, attempt.first_step, attempt.owes_validation and run.val is not None)
+    journal.start(micro_batch=len(shares.positions(0, 0)))
+    heart.enter_attempt()
+    _put_checkpoints_in_order(journal)
+    try:
+        trainer.fit(parts.module, datamodule=data, ckpt_path=attempt.checkpoint)
+    except Stopped as stop:
+        journal.end("stopped", trainer.global_step, reason=stop.reason, stopped_by=stop.by)
+        display.say(f"stopped at step {trainer.global_step:,} by {stop.reason}. The same command continues.")
+        return "stopped"
+    except Healed:
+        journal.end("healed", trainer.global_step)
+        return "healed"
+    finally:
+        heart.set_training(False)
+    journal.end("finished", trainer.global_step)
+    display.say(f"finished at step {trainer.global_step:,}")
+    return "finished"
+
+
+def _tensorboard(journal: Journal) -> list[Any]:
+    run = journal.run
+    if not run.folder or run.settings.trainer.logger is False:
+        return []
+    # Purging hides what an earlier attempt logged past its last checkpoint.
+    logger = TensorBoardLogger(run.folder.tensorboard, "", "", purge_step=journal.attempt.first_step + 1, flush_secs=20)
+    if journal.writer:
+        make_folder(run.folder.tensorboard)
+        logger.experiment.flush()  # makes its file
+        for path in run.folder.tensorboard.iterdir():
+            share_file(path)
+    return [logger]
+
+
+def _put_checkpoints_in_order(journal: Journal) -> None:
+    attempt, step = journal.attempt, journal.attempt.first_step
+    if not (journal.log and journal.writer):
+        return
+    for damage in attempt.damage.values():
+        done = Intervention("fallback", step, damage, attempt.remedies)
+        done = done.doing("fallback", f"The run goes on from step {step:,}.")
+        journal.intervention(done)
+        print(done)
+    set_aside(journal.writer, list(attempt.damage))
+    if attempt.checkpoint:
+        take_up(journal.writer, Path(attempt.checkpoint), step)
+    # What a run had finished with stays when it is lengthened.
+    is_milestone = step in journal.run.milestones or step == journal.log.history.finished_at
+    name_newest(journal.writer, step, journal.scores.get("best_step"), is_milestone)

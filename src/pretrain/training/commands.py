@@ -1,0 +1,38 @@
+"""Where a rank enters: quiets the libraries, and runs its command."""
+
+import logging
+import sys
+import warnings
+
+from pretrain.cluster.job import Job
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.recovery.signals import StopSignals
+from pretrain.training.evaluate import evaluate
+from pretrain.training.fit import fit
+from pretrain.training.peers import disconnect
+
+# Advice that does not hold here: the plan states the hardware, and the loader is ours.
+_MUTED = (
+    "LightningCLI's args parameter",
+    "GPU available but not used",
+    "The number of training batches",
+    "Total length of .* across ranks is zero",
+    "Grad strides do not match",  # of a ViT's class token, in a micro-batch of one
+    "`broadcast_buffers` is deprecated",  # older torch has no other way
+    "The `srun` command is available",
+    r"Found \d+ module\(s\) in eval mode",
+    "You defined a `validation_step` but have no `val_dataloader`",
+    r".*isinstance\(treespec, LeafSpec\)",
+)
+
+
+def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _MUTED:
+        warnings.filterwarnings("ignore", message)
+    if hasattr(sys.stdout, "reconfigure"):  # a batch log should be live
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    status = fit(job, signals, heart) if job.command == "fit" else evaluate(job)
+    disconnect()
+    return status

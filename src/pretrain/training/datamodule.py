@@ -1,0 +1,47 @@
+"""Hands Lightning the loaders, and finishes each batch on the device."""
+
+from typing import Any
+
+import lightning.pytorch as pl
+import numpy as np
+import torch
+
+from pretrain.augment.device import DeviceAugment, send
+from pretrain.data.batches import Images, TrainingImages
+from pretrain.data.loader import Loader
+from pretrain.settings.schema import DataSettings
+from pretrain.training.modules import TrainingBatch
+
+
+class ImageData(pl.LightningDataModule):
+    def __init__(
+        self, settings: DataSettings, classes: int, training: Loader | None, evaluation: Loader | None
+    ) -> None:
+        super().__init__()
+        self.settings, self.classes = settings, classes
+        self.training, self.evaluation = training, evaluation
+        self._augment: DeviceAugment | None = None
+
+    def train_dataloader(self) -> Loader | None:
+        return self.training
+
+    def val_dataloader(self) -> Loader | list:
+        return self.evaluation or []
+
+    def test_dataloader(self) -> Loader | list:
+        return self.val_dataloader()
+
+    def augment_on(self, device: torch.device) -> DeviceAugment:
+        self._augment = self._augment or DeviceAugment(self.settings, device)
+        return self._augment
+
+    def transfer_batch_to_device(self, batch: Images, device: torch.device, dataloader_idx: int) -> Any:
+        augment = self.augment_on(device)
+        if not isinstance(batch, TrainingImages):
+            return augment.normalise(batch.pixels), send(batch.labels, torch.int64, device)
+        return TrainingBatch(
+            augment.finish(batch.pixels, batch.erasures, batch.partners, batch.mixes),
+            augment.targets(batch.labels, batch.partners, batch.mixes, self.classes),
+            batch.loss_weight,
+            np.stack([batch.indices[: len(batch.partners)], batch.indices[batch.partners]], axis=1),
+        )

@@ -1,0 +1,163 @@
+"""Catches the micro-batch that spoils a step, and replays it to find out why."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import lightning.pytorch as pl
+import torch
+from torch import Tensor
+
+from pretrain.data.source import Source
+from pretrain.errors import some_of
+from pretrain.models.overflow import overflowing_modules
+from pretrain.optim.statistics import has_statistics
+from pretrain.recovery.ladder import Incident
+from pretrain.recovery.vitals import Vitals
+from pretrain.training.loop import outside_the_loop
+from pretrain.training.modules import Pretraining, TrainingBatch
+from pretrain.training.peers import decided_by_first, from_all, sent_by
+
+_MOST_NAMES = 8
+
+
+class Suspect(NamedTuple):
+    batch: TrainingBatch
+    dropout_seed: int
+
+
+class Trap(pl.Callback):
+    """While it is set, each micro-batch waits for the device. It changes no result."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.caught: Suspect | None = None
+        """This rank's first micro-batch of the step that was not finite."""
+        self._hooks = ExitStack()
+
+    def reset(self, is_set: bool) -> None:
+        self.is_set, self.caught = is_set, None
+
+    def on_before_backward(self, trainer: pl.Trainer, pl_module: Any, loss: Tensor) -> None:
+        if self.is_set and self.caught is None:
+            # These hooks see a gradient before DDP has spread it to all ranks.
+            self._sums = [loss.detach().float()]
+            for weight in pl_module.parameters():
+                if weight.requires_grad:
+                    self._hooks.enter_context(weight.register_hook(self._note))
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._hooks.close()
+        if self.is_set and self.caught is None and not torch.stack(self._sums).isfinite().all():
+            self.caught = Suspect(batch.to(torch.device("cpu")), pl_module.dropout_seed)
+
+    def _note(self, gradient: Tensor) -> None:
+        self._sums.append(gradient.sum(dtype=torch.float32))
+
+
+def ranks_with_broken_weights(module: pl.LightningModule) -> list[int]:
+    """Call it on all ranks."""
+    statistics = (each for layer in module.modules() if has_statistics(layer) for each in layer.buffers())
+    sums = [each.detach().sum(dtype=torch.float32) for each in (*module.parameters(), *statistics)]
+    return _ranks_where(not torch.stack(sums).isfinite().all())
+
+
+def broken_weights(trainer: pl.Trainer, ranks: list[int]) -> Incident:
+    """Call it on all ranks."""
+    if len(ranks) == trainer.world_size:
+        return Incident("divergence", trainer.global_step, "the weights are not finite")
+    return Incident("corrupt_rank", trainer.global_step, f"only the weights of {_named(ranks)} are not finite")
+
+
+def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, vitals: Vitals) -> Incident:
+    """Call it on all ranks, after a step that was skipped."""
+    step, module = trainer.global_step, trainer.lightning_module
+    assert isinstance(module, Pretraining)
+    if ranks := ranks_with_broken_weights(module):
+        return broken_weights(trainer, ranks)
+    suspects = _ranks_where(caught is not None)
+    if not suspects:
+        return Incident("unexplained", step, "each rank's gradients are finite, but their sum or its norm is not")
+    suspect = sent_by(suspects[0], caught)
+    assert suspect is not None
+    replay = Replay(module, suspect)
+    with _undisturbed(module):
+        failing = _ranks_where(not replay.is_finite(mixed=True))
+        if len(failing) == trainer.world_size:
+            return decided_by_first(lambda: _blame_model_or_data(replay, step, source, vitals))
+    if faulty := failing or (suspects if len(suspects) < trainer.world_size else []):
+        return Incident("faulty_rank", step, f"a batch that is finite elsewhere was not finite on {_named(faulty)}")
+    return Incident("unexplained", step, "the gradients were not finite, but a replay of their batch is")
+
+
+class Replay:
+    def __init__(self, module: Pretraining, suspect: Suspect) -> None:
+        self.module, self.batch, self._seed = module, suspect.batch.to(module.device), suspect.dropout_seed
+
+    def loss(self, mixed: bool = True, rows: slice = slice(None)) -> Tensor:
+        """Unscaled, and so only as large as the least loss scale would make it."""
+        self.module.seed_dropout(self._seed)
+        precision = self.module.trainer.precision_plugin
+        with precision.forward_context() if mixed else nullcontext():
+            return self.module.training_step(self.batch.rows(rows)) / self.module.trainer.accumulate_grad_batches
+
+    def is_finite(self, mixed: bool, rows: slice = slice(None)) -> bool:
+        loss, weights = self.loss(mixed, rows), [each for each in self.module.parameters() if each.requires_grad]
+        gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+        return all(each.isfinite().all() for each in (loss, *gradients) if each is not None)
+
+    def mean_loss(self, parts: list[slice]) -> float:
+        """For an image, in fp32."""
+        with torch.no_grad():
+            total = sum(self.loss(False, part).item() for part in parts) * self.module.trainer.accumulate_grad_batches
+        return total / (sum(part.stop - part.start for part in parts) * self.batch.loss_weight or 1)
+
+    def halves(self) -> list[slice]:
+        """In fp32 each takes about the memory that the whole took in half precision."""
+        rows = len(self.batch.images)
+        return [slice(0, rows)] if rows == 1 else [slice(0, rows // 2), slice(rows // 2, rows)]
+
+
+def _blame_model_or_data(replay: Replay, step: int, source: Source, vitals: Vitals) -> Incident:
+    batch = replay.batch
+    rows = range(len(batch.images))
+    bad = [row for row in rows if not (batch.images[row].isfinite().all() and batch.targets[row].isfinite().all())]
+    if not bad and not all(replay.is_finite(False, half) for half in replay.halves()):
+        bad = [row for row in rows if not replay.is_finite(False, slice(row, row + 1))]
+        others = [slice(row, row + 1) for row in rows if row not in bad]
+        if not bad or len(bad) == len(rows) > 1 or (others and vitals.is_blown_up(replay.mean_loss(others))):
+            return Incident("divergence", step, "the model's loss or gradients are not finite even in fp32")
+    if bad:
+        # An image and its mix partner spoil each other, so both are named.
+        names = dict.fromkeys(source.name_of(index) for row in bad for index in batch.samples[row].tolist())
+        return Incident("bad_input", step, f"these samples are not finite even in fp32: {some_of(names, _MOST_NAMES)}")
+    loss = replay.mean_loss(replay.halves())
+    if vitals.is_blown_up(loss) or vitals.high_since:
+        return Incident("divergence", step, f"the loss has exploded, to {loss:.3g} in fp32")
+    modules = overflowing_modules(replay.module.network, replay.loss)
+    where = ", ".join(modules) or "more than single modules"
+    return Incident("overflow", step, f"half precision overflows in {where}", modules)
+
+
+@contextmanager
+def _undisturbed(module: Pretraining) -> Iterator[None]:
+    """A replay compiles nothing, moves no running statistics, and needs no other rank."""
+    layers = [layer for layer in module.modules() if has_statistics(layer) and layer.training]
+    for layer in layers:
+        layer.eval()
+    try:
+        with torch.compiler.set_stance("force_eager"), outside_the_loop(module):
+            yield
+    finally:
+        for layer in layers:
+            layer.train()
+
+
+def _ranks_where(holds: Any) -> list[int]:
+    return [rank for rank, answer in enumerate(from_all(bool(holds))) if answer]
+
+
+def _named(ranks: list[int]) -> str:
+    hosts = from_all(socket.gethostname())
+    return some_of((f"rank {rank} on {hosts[rank]}" for rank in ranks), _MOST_NAMES)

@@ -1,0 +1,123 @@
+"""`pretrain fit` on one rank: check everything, then decide on attempts and run them until one ends the run."""
+
+import gc
+import os
+import shlex
+
+import torch
+
+from pretrain.cluster.job import Job
+from pretrain.data.loader import check_shared_memory
+from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.models.build import unseen_margin
+from pretrain.models.cost import measure_cost
+from pretrain.recovery.history import History
+from pretrain.recovery.log import RunLog
+from pretrain.recovery.policy import Attempt
+from pretrain.recovery.remedies import Remedies
+from pretrain.recovery.shelf import name_newest
+from pretrain.recovery.signals import StopSignals
+from pretrain.runs.folder import RunWriter
+from pretrain.training.assembly import TrainerAssembly, build_module
+from pretrain.training.attempt import Parts, run_attempt
+from pretrain.training.hardware import device_of, fit_to_device, like_the_weakest, require_visible
+from pretrain.training.journal import Journal
+from pretrain.training.peers import connect, decided_by_first, from_all
+from pretrain.training.plan import print_plan, remedy_lines, run_line, training_plan
+from pretrain.training.resume import decide_attempt
+from pretrain.training.run import Run
+from pretrain.training.scores import describe_scores
+
+
+def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
+    torch.set_num_threads(1)
+    run, device = Run.open(job), device_of(job)
+    settings, is_first = run.settings, job.rank.index == 0
+    parts = _build(run)
+    run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
+    hardware = fit_to_device(device, job, settings, parts.cost, Remedies())
+    has_checkpoint = settings.ckpt_path or (run.folder and run.folder.checkpoints_newest_first())
+    weights = "" if has_checkpoint else parts.module.initialise()
+    if settings.dry_run:
+        if is_first:
+            attempt = decide_attempt(run, History.of(run.folder.read_events() if run.folder else []))
+            hardware = fit_to_device(device, job, settings, parts.cost, attempt.remedies)
+            print_plan(training_plan(run, attempt, hardware, parts.cost, weights))
+        return EXIT_FINISHED
+    require_visible(device)
+    images = len(run.shares(hardware).positions(0, 0))
+    check_shared_memory(images * 3 * settings.data.image_size**2 * job.rank.local_size, hardware.workers)
+    connect(job.rank, device.torch_device, settings.restart.hang_after)
+    device = like_the_weakest(device, from_all(device))
+    log = None
+
+    def decide() -> Attempt:
+        nonlocal log
+        if run.folder and log is None:
+            log = RunLog(RunWriter(run.folder.path, owner=os.getppid()))  # the supervisor releases the lease
+        return decide_attempt(run, log.history if log else History())
+
+    attempt = decided_by_first(decide)
+    if attempt.finished:
+        _say_finished(Journal(run, attempt, log))
+        return EXIT_FINISHED
+    outcome = None
+    with signals.deferred():
+        while True:
+            hardware = fit_to_device(device, job, settings, parts.cost, attempt.remedies)
+            if not (attempt.checkpoint or weights):
+                weights = parts.module.initialise()
+            if is_first:
+                plan = training_plan(run, attempt, hardware, parts.cost, weights)
+                print_plan([plan[0], *remedy_lines(attempt)] if outcome else plan)
+            journal = Journal(run, attempt, log)
+            if (outcome := run_attempt(journal, parts, hardware, signals, heart)) != "healed":
+                break
+            del parts
+            _free_memory()
+            parts, weights, attempt = _build(run), "", decided_by_first(decide)
+    if outcome == "stopped":
+        return EXIT_STOPPED
+    if is_first:
+        _print_outcome(journal)
+    return EXIT_FINISHED
+
+
+def _build(run: Run) -> Parts:
+    settings = run.settings
+    module = build_module(settings, len(run.classes), run.steps.learning_rate)
+    cost = measure_cost(module.network, settings.data.channels, settings.data.image_size)
+    return Parts(module, cost, TrainerAssembly(settings, run.job))
+
+
+def _free_memory() -> None:
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _say_finished(journal: Journal) -> None:
+    run, step, writer = journal.run, journal.attempt.first_step, journal.writer
+    if writer and writer.read_result().get("status") != "finished":  # killed just after its last save
+        name_newest(writer, step, journal.scores.get("best_step"), step in run.milestones)
+        journal.end("finished", step)
+    if run.job.rank.index == 0:
+        print_plan([("run", run_line(run, journal.attempt))])
+        _print_outcome(journal)
+
+
+def _print_outcome(journal: Journal) -> None:
+    scores, folder, lines = journal.scores, journal.writer, []
+    if scores:
+        best = "; best top-1 {best_top1:.2f}% at step {best_step:,}".format(**scores) if "best_step" in scores else ""
+        lines.append(("result", describe_scores(scores) + best))
+    if journal.log and (count := len(journal.log.history.interventions)):
+        where = shlex.quote(str(journal.log.writer.path))
+        lines.append(("healed", f"{count:,} intervention{'s' * (count > 1)}: pretrain status {where}"))
+    if folder and folder.last.exists():
+        lines.append(("weights", str(folder.last)))
+    if folder and folder.tensorboard.exists():
+        lines.append(("curves", f"tensorboard --logdir {shlex.quote(str(folder.tensorboard))}"))
+    if lines:
+        print_plan(lines)

@@ -1,0 +1,85 @@
+"""What an attempt knows of its run, kept up to date in the events and the result. Only the first rank writes."""
+
+import copy
+import math
+import socket
+import time
+from typing import Any
+
+from pretrain.provenance import provenance
+from pretrain.recovery.history import Intervention, Outcome
+from pretrain.recovery.log import RunLog
+from pretrain.recovery.policy import Attempt
+from pretrain.recovery.vitals import Vitals
+from pretrain.runs.folder import RUN_FORMAT
+from pretrain.settings.keys import nested
+from pretrain.settings.yaml_text import dump_yaml
+from pretrain.training.run import Run
+
+_RESULT_SECONDS = 10
+_OF_THIS_START_ONLY = {"detach": False, "trainer.num_nodes": None}
+
+
+class Journal:
+    def __init__(self, run: Run, attempt: Attempt, log: RunLog | None) -> None:
+        self.run, self.attempt, self.log = run, attempt, log
+        self.writer = log.writer if log else None
+        start = copy.deepcopy(attempt.start)
+        self.scores = start.scores if start else {}
+        self.vitals = Vitals(**{**(start.vitals if start else {}), "step": attempt.first_step})
+        self.remedies = attempt.remedies
+        self.is_validating = False
+        self._written = -math.inf
+
+    def event(self, event: str, step: int, **details: Any) -> None:
+        if self.log:
+            self.log.event(event, step, **details)
+
+    def start(self, micro_batch: int) -> None:
+        run, attempt = self.run, self.attempt
+        self.event(
+            "attempt_start",
+            attempt.first_step,
+            format=RUN_FORMAT,
+            attempt=attempt.number,
+            host=socket.gethostname(),
+            ranks=run.job.rank.world_size,
+            micro_batch=micro_batch,
+            changes=attempt.changes,
+            **(provenance() if self.log else {}),
+            **attempt.remedies.as_record(),
+            **run.recipe.as_record(),
+        )
+        if self.writer:
+            self.writer.write_text(self.writer.config, dump_yaml(nested(run.recipe.settings | _OF_THIS_START_ONLY)))
+        self._write_result("running", attempt.first_step)
+
+    def metrics(self, step: int, metrics: dict[str, float]) -> None:
+        self.event("metrics", step, **metrics)
+        if time.monotonic() - self._written > _RESULT_SECONDS:
+            self._write_result("running", step)
+
+    def validated(self, step: int, scores: dict[str, float]) -> None:
+        best: dict[str, Any] = {name: self.scores[name] for name in ("best_top1", "best_step") if name in self.scores}
+        if scores["top1"] > best.get("best_top1", -1):
+            best = {"best_top1": scores["top1"], "best_step": step}
+        self.scores = {**scores, "val_step": step, **best}
+        self.event("validation", step, **scores)
+        self._write_result("running", step)
+
+    def intervention(self, done: Intervention) -> None:
+        if self.log:
+            self.log.intervention(done)
+        self._write_result("running", done.step)
+
+    def end(self, outcome: Outcome, step: int, **details: str) -> None:
+        if outcome != "healed":  # the result first: once the event says "finished", nothing repairs it
+            self._write_result(outcome, step, **details)
+        if self.log:
+            self.log.end_attempt(outcome, step, **details)
+
+    def _write_result(self, status: str, step: int, **details: Any) -> None:
+        self._written = time.monotonic()
+        if self.log:
+            progress = {"status": status, "step": step, "total_steps": self.run.steps.total}
+            self.log.result({**progress, **details, **self.scores, "skipped_steps": self.vitals.skipped_steps})

@@ -1,0 +1,158 @@
+"""The LightningModules: pre-training from random weights, and fine-tuning from a run."""
+
+import copy
+from typing import Any, NamedTuple
+
+import lightning.pytorch as pl
+import numpy as np
+import torch
+import torch._functorch.config
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pretrain.draws import seed_for
+from pretrain.models.build import build_network
+from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.fp32 import attention_modules, matching_modules, promote
+from pretrain.models.weights import load_weights
+from pretrain.optim.ema import MovingAverage
+from pretrain.optim.optimizers import build_optimizer
+from pretrain.optim.schedule import WarmupCosine
+from pretrain.recovery.remedies import Remedies
+from pretrain.settings.schema import Settings
+from pretrain.training.precision import SkippingPrecision
+from pretrain.training.scores import Tally
+
+
+class TrainingBatch(NamedTuple):
+    images: Tensor
+    targets: Tensor
+    """Class probabilities, mixed but not yet smoothed."""
+    loss_weight: float
+    samples: np.ndarray
+    """For each image, its index in the source and that of its mix partner."""
+
+    def rows(self, rows: slice) -> "TrainingBatch":
+        return self._replace(images=self.images[rows], targets=self.targets[rows], samples=self.samples[rows])
+
+    def to(self, device: torch.device) -> "TrainingBatch":
+        return self._replace(images=self.images.to(device), targets=self.targets.to(device))
+
+
+class Pretraining(pl.LightningModule):
+    """Classifies with any timm model. For another objective, subclass it and override `summed_loss`."""
+
+    def __init__(self, settings: Settings, classes: int, learning_rate: WarmupCosine | None = None) -> None:
+        super().__init__()
+        self.settings = settings
+        self.learning_rate = learning_rate
+        model, data = settings.model, settings.data
+        self.network = build_network(
+            str(model.arch), model.arch_kwargs, classes, data.image_size, data.channels, model.drop_path, model.qk_norm
+        )
+        promote(self.network, matching_modules(self.network, model.fp32_modules))
+        promote(self.network, attention_modules(self.network) if model.fp32_attention else ())
+        self.ema: nn.Module | None = None
+        if model.ema_decay:
+            self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
+        self.scores: dict[str, float] = {}
+        self.lr_factor = 1.0
+
+    def initialise(self) -> str:
+        """Set the weights of a run that starts. Returns where they come from."""
+        return "random"
+
+    def apply_remedies(self, remedies: Remedies) -> None:
+        self.lr_factor = remedies.lr_factor
+        for network in filter(None, (self.network, self.ema)):
+            promote(network, remedies.fp32_modules)
+
+    def seed_dropout(self, seed: int) -> None:
+        self.dropout_seed, on_gpu = seed, self.device.type == "cuda"
+        (torch.cuda.default_generators[self.device.index] if on_gpu else torch.default_generator).manual_seed(seed)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(logits, targets, label_smoothing=self.settings.model.label_smoothing, reduction="sum")
+
+    def blank_images(self, count: int) -> Tensor:
+        data = self.settings.data
+        return torch.zeros(count, data.channels, data.image_size, data.image_size, device=self.device)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return build_optimizer(self.network, self.settings.model)
+
+    def configure_model(self) -> None:
+        if self.settings.model.compile:
+            # Or the backward pass of a module in fp32 would be compiled in half precision.
+            torch._functorch.config.backward_pass_autocast = "off"
+            self.network.compile()  # in place, so that the weights keep their names
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """The moving average can be turned on or off between attempts."""
+        stored = checkpoint["state_dict"]
+        if self.ema is None:
+            checkpoint["state_dict"] = {name: value for name, value in stored.items() if not name.startswith("ema.")}
+        else:
+            for name in self.ema.state_dict():
+                stored.setdefault(f"ema.{name}", stored[f"network.{name}"])
+
+    def on_train_start(self) -> None:
+        decay = self.settings.model.ema_decay
+        self._average = MovingAverage(self.ema, self.network, decay) if self.ema and decay else None
+
+    def on_train_batch_start(self, batch: TrainingBatch, batch_idx: int) -> None:
+        # Dropout is drawn from the place in the run, so no generator has a state to save.
+        place = (self.global_step, self.global_rank, batch_idx % self.trainer.accumulate_grad_batches)
+        self.seed_dropout(seed_for("dropout", self.settings.seed_everything, *place))
+        assert self.learning_rate is not None
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.learning_rate(self.global_step) * self.lr_factor
+
+    def training_step(self, batch: TrainingBatch) -> Tensor:
+        logits = self(batch.images).float()
+        loss = self.summed_loss(logits, batch.targets)
+        if weight := self.settings.model.z_loss:
+            loss = loss + weight * logits.logsumexp(-1).square().sum()
+        return loss * batch.loss_weight
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        precision = self.trainer.precision_plugin
+        if self._average:
+            update = precision.last_update if isinstance(precision, SkippingPrecision) else None
+            self._average.update(update.skipped if update else torch.zeros((), device=self.device))
+
+    def on_validation_epoch_start(self) -> None:
+        networks = {"": self.network, "ema_": self.ema}
+        self._tallies = {prefix: (net, Tally(self.device)) for prefix, net in networks.items() if net is not None}
+
+    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        images, labels = batch
+        for network, tally in self._tallies.values():
+            tally.add(network(images), labels)
+
+    def on_validation_epoch_end(self) -> None:
+        self.scores = {}
+        for prefix, (_, tally) in self._tallies.items():
+            self.scores |= tally.scores(prefix)
+        # For callbacks that monitor a metric. All ranks hold the same values.
+        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+
+class Finetuning(Pretraining):
+    """Starts from the weights in `model.init_from`, under a new head."""
+
+    def initialise(self) -> str:
+        model = self.settings.model
+        checkpoint = Checkpoint.find(str(model.init_from), "model.init_from")
+        load_weights(self.network, checkpoint.weights(model.init_from_ema), str(checkpoint.path), keep_head=False)
+        if self.ema:
+            self.ema.load_state_dict(self.network.state_dict())
+        return f"{'EMA of ' * model.init_from_ema}{checkpoint.path} (step {checkpoint.step:,}), with a new head"

@@ -1,0 +1,59 @@
+"""Reads a run's checkpoints and history, and asks the policy for the next attempt."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pretrain.models.checkpoint import Checkpoint, DamagedCheckpointError
+from pretrain.recovery.history import History, Recipe, Saved
+from pretrain.recovery.policy import Attempt, forked_attempt, next_attempt
+from pretrain.recovery.remedies import Remedies
+from pretrain.runs.folder import RunFolder
+from pretrain.training.run import Run
+
+
+def decide_attempt(run: Run, history: History) -> Attempt:
+    saved, damage = _newest_saved(run.folder) if run.folder else (None, {})
+    if saved is None and (origin := _origin(run, history)):
+        return forked_attempt(run.recipe, history, _saved(Checkpoint.find(origin, "ckpt_path")), damage)
+    return next_attempt(run.recipe, history, saved, damage)
+
+
+def _origin(run: Run, history: History) -> str | None:
+    """A fork keeps the checkpoint that it began from, since the other run may remove or replace it."""
+    given, earlier = run.settings.ckpt_path, [each.recipe.settings.get("ckpt_path") for each in history.attempts]
+    return str(run.folder.origin) if run.folder and run.folder.origin.exists() and given in (None, *earlier) else given
+
+
+def _newest_saved(folder: RunFolder) -> tuple[Saved | None, dict[Path, str]]:
+    damage: dict[Path, str] = {}
+    for path in folder.checkpoints_newest_first():
+        try:
+            saved = _saved(Checkpoint(path, verify=True))
+        except DamagedCheckpointError as error:
+            damage[path] = str(error)
+            continue
+        if "best_step" in saved.scores and not _has_best(folder, saved.scores["best_step"]):
+            saved = replace(saved, scores={name: value for name, value in saved.scores.items() if "best_" not in name})
+        return saved, damage
+    return None, damage
+
+
+def _has_best(folder: RunFolder, step: int) -> bool:
+    """It may have made way for a better one that was then lost."""
+    with suppress(DamagedCheckpointError, FileNotFoundError):
+        return folder.checkpoint_at(step).exists() or Checkpoint(folder.best).step == step
+    return False
+
+
+def _saved(checkpoint: Checkpoint) -> Saved:
+    record = checkpoint.record
+    return Saved(
+        str(checkpoint.path),
+        checkpoint.step,
+        Recipe.stored_in(record),
+        record["scores"],
+        Remedies.stored_in(record),
+        record["vitals"],
+        record["owes_validation"],
+    )

@@ -1,0 +1,104 @@
+"""A training run as its settings and data define it, before any attempt."""
+
+from dataclasses import dataclass, replace
+
+from pretrain.augment.views import Views
+from pretrain.cluster.job import Job
+from pretrain.data.batches import TrainingBatches
+from pretrain.data.classes import map_labels, training_classes
+from pretrain.data.drawn import DrawnSource
+from pretrain.data.loader import Loader
+from pretrain.data.opening import open_source
+from pretrain.data.order import SampleOrder
+from pretrain.data.shares import Shares
+from pretrain.data.source import Source
+from pretrain.data.splits import ScoredSplit, validation_split
+from pretrain.errors import InputError
+from pretrain.models.checkpoint import Checkpoint
+from pretrain.optim.steps import Steps, count_steps
+from pretrain.recovery.history import History, Recipe
+from pretrain.recovery.remedies import Remedies
+from pretrain.runs.folder import RunFolder
+from pretrain.settings.keys import flat_values
+from pretrain.settings.resolve import Resolved, resolve
+from pretrain.settings.schema import Settings
+from pretrain.training.datamodule import ImageData
+from pretrain.training.hardware import Hardware
+from pretrain.training.inheritance import resolve_over
+
+_ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    settings: Settings
+    folder: RunFolder | None
+    """None if the run is to write nothing."""
+    views: Views
+    train: Source
+    classes: list[str]
+    val: ScoredSplit | None
+    steps: Steps
+    recipe: Recipe
+    milestones: frozenset[int]
+    notes: list[str]
+
+    @classmethod
+    def open(cls, job: Job) -> "Run":
+        given = resolve(job.layers).settings
+        folder = RunFolder(given.run_dir) if given.run_dir and not given.trainer.fast_dev_run else None
+        settings, notes = _with_inherited(job, given, folder)
+        data, trainer = settings.data, settings.trainer
+        views = Views(data)
+        assert data.train is not None
+        train = open_source(data.train, "data.train")
+        classes = training_classes(train, data.num_classes)
+        val = validation_split(data, train, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
+        if data.test and settings.dry_run:
+            map_labels(open_source(data.test, "data.test"), "data.test", classes)
+        if data.held_out_instances and not (data.val or isinstance(train, DrawnSource)):
+            notes.append("data.held_out_instances is for formulas; set data.val to validate")
+        steps = count_steps(settings, len(train))
+        if views.augment.mixes and data.global_batch_size == 1:
+            raise InputError("a batch of 1 has nothing to mix with. Set data.augment.mix_prob to 0.")
+        if steps.learning_rate.warmup_steps >= steps.total and not trainer.fast_dev_run:
+            notes.append("the run ends within its warm-up, so it never reaches model.lr")
+        recipe = Recipe(flat_values(settings), steps.total, train.fingerprint(), val.fingerprint() if val else None)
+        notes += [*train.notes, *(val.notes() if val else ())]
+        epochs = settings.checkpoint.milestone_epochs
+        milestones = frozenset([*settings.checkpoint.milestone_steps, *(each * steps.per_epoch for each in epochs)])
+        notes += [f"the run ends before its milestone at step {each:,}" for each in milestones if each > steps.total]
+        return cls(job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes)
+
+    def shares(self, hardware: Hardware) -> Shares:
+        return Shares(self.settings.data.global_batch_size, self.job.rank.world_size, hardware.micro_batch_limit)
+
+    def data_from(self, first_step: int, hardware: Hardware, remedies: Remedies) -> ImageData:
+        rank, shares = self.job.rank, self.shares(hardware)
+        order = SampleOrder(
+            samples=len(self.train),
+            batch_size=shares.batch_size,
+            steps_per_epoch=self.steps.per_epoch,
+            seed=self.settings.seed_everything,
+            repeats=self.views.augment.repeats,
+            samples_per_block=self.train.samples_per_block,
+        )
+        batches = TrainingBatches(self.train, self.views, order, shares, rank.index, remedies.skipped_data)
+        numbers = range(first_step * shares.accumulation, self.steps.total * shares.accumulation)
+        training, evaluation = Loader(batches, numbers, hardware.workers, hardware.device.is_gpu), None
+        if self.val:
+            at_once = min(self.val.batch_size, remedies.micro_batch_limit or self.val.batch_size)
+            scored = replace(self.val, batch_size=at_once).batches(self.views, rank.index, rank.world_size)
+            evaluation = Loader(scored, range(len(scored)), hardware.workers, hardware.device.is_gpu)
+        return ImageData(self.settings.data, len(self.classes), training, evaluation)
+
+
+def _with_inherited(job: Job, given: Settings, folder: RunFolder | None) -> Resolved:
+    """Without a model.arch, fine-tuning takes that of its weights. A run under way no longer needs them."""
+    if given.model.arch is None:
+        past = History.of(folder.read_events()).attempts if folder and folder.checkpoint_steps() else []
+        init_from = str(given.model.init_from)
+        stored = past[-1].recipe.settings if past else Checkpoint.find(init_from, "model.init_from").record["settings"]
+        return resolve_over(stored, _ARCHITECTURE, init_from, job.layers)
+    return resolve_over({}, (), "", job.layers)

@@ -1,0 +1,123 @@
+"""Writes checkpoints so that no kill can damage one, and so that training does not wait for the disk."""
+
+import copy
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.io import CheckpointIO
+from torch import Tensor
+
+from pretrain.errors import RunError
+from pretrain.runs.files import make_folder, safe_write
+from pretrain.runs.folder import RunWriter
+
+
+class SaveError(RunError):
+    pass
+
+
+class SafeCheckpointIO(CheckpointIO):
+    """Lightning stages its file in $TMPDIR, where a kill can cut it, and is silent about a denied write."""
+
+    def __init__(self, writer: RunWriter | None) -> None:
+        self.writer = writer
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        path = Path(path)
+        try:
+            make_folder(path.parent)
+            with safe_write(path, self.writer.check_lease if self.writer else lambda: None) as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
+            causes = (each.strerror for each in (error, error.__context__) if isinstance(each, OSError))
+            raise SaveError(f"cannot write {path}: {next(causes, error)}. Older checkpoints are whole.") from None
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint.pop("loops", None)  # StepLoop starts from the step instead
+        return checkpoint
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+class Snapshot:
+    """A copy in host memory. Its buffers are used again, since fresh memory is slow to touch and to pin."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[tuple, Tensor] = {}
+
+    def of(self, content: Any) -> Any:
+        copied = self._copy(content, (), fill=True)
+        if torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
+        return copied
+
+    def reserve(self, content: Any) -> None:
+        self._copy(content, (), fill=False)
+
+    def _copy(self, value: Any, place: tuple, fill: bool) -> Any:
+        if isinstance(value, Tensor) and value.layout == torch.strided:
+            buffer = self._buffers.get(place)
+            if buffer is None or (buffer.shape, buffer.dtype) != (value.shape, value.dtype):
+                buffer = self._buffers[place] = torch.empty(value.shape, dtype=value.dtype, pin_memory=value.is_cuda)
+            return buffer.copy_(value.detach(), non_blocking=True) if fill else buffer.zero_()
+        if isinstance(value, dict):
+            copied = copy.copy(value)  # keeps a state_dict's versions
+            for key, part in value.items():
+                copied[key] = self._copy(part, (*place, key), fill)
+            return copied
+        if type(value) in (list, tuple):
+            return type(value)(self._copy(part, (*place, at), fill) for at, part in enumerate(value))
+        return copy.deepcopy(value)
+
+
+class BackgroundSaver:
+    """One save at a time."""
+
+    def __init__(self) -> None:
+        self.seconds: float | None = None
+        """What the last save took, from its snapshot to its end."""
+        self._snapshot = Snapshot()
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._pending: Future | None = None
+        self._reserving: Future | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._pending is not None and not self._pending.done()
+
+    def prepare(self, content: dict[str, Any], device: torch.device) -> None:
+        """Get the memory for such content in the background, so that the first save is as quick as the others."""
+
+        def reserve() -> None:
+            with torch.cuda.device(device if device.type == "cuda" else -1):  # a new thread starts on GPU 0
+                self._snapshot.reserve(content)
+
+        self._reserving = self._thread.submit(reserve)
+
+    def start(self, content: dict[str, Any], write: Callable[[dict[str, Any]], None]) -> None:
+        """Returns once the content may change again. Call `finish` first."""
+        assert self._pending is None
+        if self._reserving:
+            self._reserving.result()
+        began = time.monotonic()
+        self._pending = self._thread.submit(self._timed, write, self._snapshot.of(content), began)
+
+    def finish(self) -> bool:
+        """Wait for the save, and raise its error. False if there was none to wait for."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
+        return pending is not None
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _timed(self, write: Callable[[dict[str, Any]], None], content: dict[str, Any], began: float) -> None:
+        write(content)
+        self.seconds = time.monotonic() - began

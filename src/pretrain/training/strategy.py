@@ -1,0 +1,99 @@
+"""Tells Lightning about ranks that are already running, and keeps DDP's sums in one order."""
+
+from typing import Any
+
+import lightning.pytorch as pl
+import torch
+from lightning.pytorch.plugins.environments import ClusterEnvironment
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+
+from pretrain.cluster.ranks import Rank
+
+
+class KnownRank(ClusterEnvironment):
+    """Lightning's own environments would act on stray SLURM variables."""
+
+    def __init__(self, rank: Rank) -> None:
+        self.rank = rank
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        return self.rank.address
+
+    @property
+    def main_port(self) -> int:
+        return self.rank.port
+
+    @staticmethod
+    def detect() -> bool:
+        return False
+
+    def world_size(self) -> int:
+        return self.rank.world_size
+
+    def global_rank(self) -> int:
+        return self.rank.index
+
+    def local_rank(self) -> int:
+        return self.rank.local_index
+
+    def node_rank(self) -> int:
+        return self.rank.index // self.rank.local_size
+
+    def set_world_size(self, size: int) -> None:
+        """Lightning's figure assumes equal nodes; the launcher's stands."""
+
+    def set_global_rank(self, rank: int) -> None:
+        """Likewise."""
+
+
+class RepeatableDDP(DDPStrategy):
+    def __init__(self, device: torch.device, rank: Rank, find_unused_parameters: bool) -> None:
+        super().__init__(
+            parallel_devices=[device] * rank.local_size,
+            find_unused_parameters=find_unused_parameters,
+            gradient_as_bucket_view=True,
+            # Training does not read running statistics, so they are shared only before validation.
+            broadcast_buffers=False,
+        )
+
+    def _configure_launcher(self) -> None:
+        """The ranks are running, and have their number of threads."""
+
+    def setup(self, trainer: pl.Trainer) -> None:
+        super().setup(trainer)
+        if trainer.state.fn == "fit":
+            self._settle_buckets()
+
+    def on_validation_start(self) -> None:
+        for buffer in self._module.buffers():
+            if buffer.is_floating_point() and buffer.is_contiguous():
+                torch.distributed.broadcast(buffer, src=0)
+
+    @property
+    def _module(self) -> Any:
+        return self.lightning_module
+
+    def _settle_buckets(self) -> None:
+        """DDP regroups its gradients after the first backward pass, which changes the order of the sums.
+
+        A resumed run would meet that at another step than the unbroken one, so do it before any real step.
+        """
+        assert self.model is not None
+        buffers = [buffer.clone() for buffer in self._module.buffers()]
+        with self.precision_plugin.forward_context(), torch.compiler.set_stance("force_eager"):
+            output = self.model(self._module.blank_images(2))
+        output.float().sum().backward()
+        self._module.zero_grad()
+        for buffer, before in zip(self._module.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+
+
+def strategy_for(device: torch.device, rank: Rank, name: str) -> Strategy:
+    if rank.world_size == 1:
+        return SingleDeviceStrategy(device)
+    return RepeatableDDP(device, rank, find_unused_parameters=name == "ddp_find_unused_parameters_true")

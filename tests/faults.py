@@ -1,0 +1,163 @@
+"""Callbacks that bring trouble into a run. A file in the current folder counts how often, across restarts."""
+
+import json
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+import lightning.pytorch as pl
+import torch
+
+
+def fault(name, **arguments):
+    return ["--trainer.callbacks+", json.dumps({"class_path": f"{__name__}.{name}", "init_args": arguments})]
+
+
+class AtStep(pl.Callback):
+    """Strikes at the start of a step, counted from 1: on one rank or all, each time or the first few."""
+
+    def __init__(self, step: int, rank: int | None = None, times: int | None = None):
+        self.step, self.rank, self.times = step, rank, times
+
+    @property
+    def state_key(self):
+        return f"{type(self).__name__}-{self.step}"
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        is_due = trainer.global_step + 1 == self.step and batch_idx % trainer.accumulate_grad_batches == 0
+        if is_due and self.rank in (None, trainer.global_rank):
+            with open(f"{self.state_key}-{trainer.global_rank}", "a") as count:
+                earlier = count.tell()
+                count.write("x")
+            if self.times is None or earlier < self.times:
+                with torch.no_grad():
+                    self.strike(pl_module, batch)
+
+
+class Overflow(AtStep):
+    """Real weights with which one module's output is past fp16's 65,504, and fine in fp32."""
+
+    def __init__(self, module: str, **kwargs):
+        super().__init__(**kwargs)
+        self.module = module
+
+    def strike(self, pl_module, batch):
+        layer = pl_module.network.get_submodule(self.module)
+        peaks = []
+        with layer.register_forward_hook(lambda _, __, output: peaks.append(output.abs().max())):
+            pl_module.network.forward(batch.images)
+        peak = pl_module.trainer.strategy.broadcast(peaks[0])
+        for weight in layer.parameters():
+            weight *= 2e5 / peak
+
+
+class SpoilWeights(AtStep):
+    def __init__(self, factor: float | None = None, **kwargs):
+        super().__init__(**kwargs)
+        self.factor = torch.nan if factor is None else factor
+
+    def strike(self, pl_module, batch):
+        pl_module.network.head.weight *= self.factor
+
+
+class Crash(AtStep):
+    def __init__(self, how: str, **kwargs):
+        super().__init__(**kwargs)
+        self.how = how
+
+    def strike(self, pl_module, batch):
+        if self.how == "exception":
+            raise RuntimeError("a bit flipped")
+        if self.how == "sleep":
+            stuck_in_a_call()
+        elif self.how == "worker":
+            workers = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+            os.kill(int(workers[0]), signal.SIGKILL)
+        else:
+            os.kill(os.getpid(), signal.Signals[self.how])
+
+
+def stuck_in_a_call():
+    time.sleep(1000)
+
+
+class SmallMemory(pl.Callback):
+    """Really asks for more memory than there is, for a batch of more images than this."""
+
+    def __init__(self, images: int):
+        self.images = images
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        if len(batch[0]) > self.images:
+            torch.empty(1 << 60, dtype=torch.uint8)
+
+    on_validation_batch_start = on_train_batch_start
+
+
+class NanImages(pl.Callback):
+    def __init__(self, samples: list[int]):
+        self.samples = samples
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        for row, (sample, _) in enumerate(batch.samples):
+            if sample in self.samples:
+                batch.images[row, 0, 0, 0] = torch.nan
+
+
+class FaultyDevice(pl.Callback):
+    def __init__(self, rank: int, since: int):
+        self.rank, self.since = rank, since
+
+    def on_train_start(self, trainer, pl_module):
+        def spoil(module, inputs, output):
+            return output * torch.nan if trainer.global_step >= self.since else output
+
+        if trainer.global_rank == self.rank:
+            pl_module.network.head.register_forward_hook(spoil)
+
+
+class Slow(pl.Callback):
+    def __init__(self, step_seconds: float = 0.0, validation_seconds: float = 0.0):
+        self.step_seconds, self.validation_seconds = step_seconds, validation_seconds
+
+    def on_train_batch_start(self, *_):
+        time.sleep(self.step_seconds)
+
+    def on_validation_batch_start(self, *_):
+        Path("validating").touch()
+        time.sleep(self.validation_seconds)
+
+
+class SlowAtFirst(pl.Callback):
+    """Makes a run outlast that many walltimes, however busy the machine is."""
+
+    def __init__(self, attempts: int, step_seconds: float):
+        self.attempts, self.step_seconds = attempts, step_seconds
+
+    def on_train_start(self, trainer, pl_module):
+        with open(f"attempts-{trainer.global_rank}", "a") as count:
+            self.is_slow = count.tell() < self.attempts
+            count.write("x")
+
+    def on_train_batch_start(self, *_):
+        time.sleep(self.step_seconds * self.is_slow)
+
+
+class SlowToStart(pl.Callback):
+    def __init__(self):
+        Path("starting").touch()
+        stuck_in_a_call()
+
+
+class SmallDisk(pl.Callback):
+    """The kernel refuses any file as large as a checkpoint, from one step to another."""
+
+    def __init__(self, since: int, until: int):
+        self.steps = range(since, until)
+
+    def on_train_batch_start(self, trainer, *_):
+        time.sleep(0.1)  # for the save that is under way
+        most = 100_000 if trainer.global_step in self.steps else resource.RLIM_INFINITY
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))

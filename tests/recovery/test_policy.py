@@ -1,0 +1,64 @@
+import pytest
+
+from pretrain.errors import InputError
+from pretrain.recovery.history import History, PastAttempt, Recipe, Saved
+from pretrain.recovery.policy import Attempt, next_attempt
+from pretrain.settings.keys import flat_values
+from pretrain.settings.schema import Settings
+
+
+def recipe(changed=(), steps=100, train="t", val="v"):
+    return Recipe({**flat_values(Settings()), "data.train": "/a", "data.val": "/v", **dict(changed)}, steps, train, val)
+
+
+def past(step, outcome=None, **more):
+    return History([PastAttempt(recipe(), 0, step, outcome, **more)])
+
+
+def after(wanted, step=40, outcome=None):
+    return next_attempt(wanted, past(step, outcome), Saved("c", step, recipe(), {"top1": 5}), {})
+
+
+def test_a_run_starts_continues_and_is_finished():
+    assert next_attempt(recipe(), History(), None, {}) == Attempt()
+    assert after(recipe()) == Attempt(2, Saved("c", 40, recipe(), {"top1": 5}))
+    assert after(recipe(), step=100).finished
+    assert after(recipe(), outcome="finished").finished  # ended early by a callback
+
+
+def test_anything_may_change_before_the_first_checkpoint():
+    assert next_attempt(recipe({"model.arch": "b"}), past(9), None, {}) == Attempt(2)
+
+
+def test_changes_are_listed_and_moved_data_is_the_same_data():
+    changes = after(recipe({"model.lr": 0.5, "data.train": "/b", "run_dir": "/moved"})).changes
+    assert changes == ["model.lr: 0.001 -> 0.5", 'data.train: "/a" -> "/b"']
+
+
+@pytest.mark.parametrize(
+    ("wanted", "message"),
+    [
+        (recipe({"data.global_batch_size": 8}), "data.global_batch_size: 1024 -> 8"),
+        (recipe({"seed_everything": 1}), "seed_everything"),
+        (recipe(train="other"), "data.train: the data itself has changed"),
+        (recipe(steps=30), "cannot end at step 30"),
+    ],
+)
+def test_changes_that_would_spoil_the_run_are_refused_by_name(wanted, message):
+    with pytest.raises(InputError, match=message):
+        after(wanted)
+
+
+def test_a_finished_run_can_be_lengthened_but_does_not_pass_for_another_recipe():
+    assert after(recipe(steps=200), 100, "finished").first_step == 100
+    assert after(recipe({"trainer.devices": 2}), 100, "finished").finished
+    with pytest.raises(InputError, match=r"model\.lr"):
+        after(recipe({"model.lr": 0.5}), 100, "finished")
+
+
+def test_a_finished_run_whose_checkpoints_were_removed_does_not_start_over():
+    assert next_attempt(recipe(), past(100, "finished"), None, {}).finished
+
+
+def test_another_validation_set_forgets_the_best_score():
+    assert after(recipe(val="other")).start.scores == {}

@@ -1,0 +1,108 @@
+import os
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+from pretrain.runs.folder import RunFolder
+from pretrain.training.saving import BackgroundSaver
+from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, refusal, result, weight_gap
+from tests.faults import fault
+
+EVERY_4 = ["--checkpoint.every_steps", 4, "--trainer.limit_val_batches", 0]
+STOP_AT_10 = fault("Crash", how="SIGTERM", step=10, times=1)
+
+
+def names(run_dir):
+    return sorted(path.name for path in Path(run_dir, "checkpoints").iterdir())
+
+
+def test_a_background_save_holds_what_was_there_when_it_began():
+    saver, weights, go_on, written = BackgroundSaver(), torch.zeros(3), threading.Event(), []
+    content = {"state": [{"weights": weights}], "scores": {"top1": 1}}
+    saver.start(content, lambda snapshot: go_on.wait(60) and written.append(snapshot))
+    weights += 1
+    content["scores"]["top1"] = 2
+    assert saver.is_busy
+    go_on.set()
+    assert saver.finish()
+    assert (written[0]["state"][0]["weights"].sum(), written[0]["scores"]) == (0, {"top1": 1})
+
+
+def test_the_newest_the_best_and_the_milestones_stay():
+    milestones = ["--checkpoint.milestone_steps", "[5]", "--checkpoint.milestone_epochs", "[2]"]
+    fit("run", "--trainer.max_steps", 60, "--checkpoint.every_steps", 2, *milestones)
+    fit("run", "--trainer.max_steps", 64, "--checkpoint.every_steps", 2)
+    best = result("run")["best_step"]
+    assert RunFolder("run").checkpoint_steps() == sorted({best, 62, 64})
+    assert checkpoint("run", "best.ckpt")["global_step"] == best
+    assert [checkpoint("run", name)["global_step"] for name in names("run") if "milestone" in name] == [5, 24, 60]
+
+
+def test_saves_by_the_minute():
+    fit("run", "--trainer.devices", 2, "--checkpoint.every_minutes", 0.005, *fault("Slow", step_seconds=0.2))
+    assert len(events("run", "checkpoint")) >= 3
+
+
+def cut(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def flip(path):
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(b"\xff" * 4096)
+
+
+@pytest.mark.parametrize(("damage", "trouble"), [(cut, STOP_AT_10), (flip, [])], ids=["stopped", "finished"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_says_so(damage, trouble):
+    recipe = [*EVERY_4, "--trainer.max_steps", 16]
+    fit("unbroken", *recipe)
+    fit("run", *recipe, *trouble, expect=75 if trouble else 0)
+    before = RunFolder("run").checkpoint_steps()[-2]
+    damage(Path("run/checkpoints/last.ckpt"))
+    output = fit("run", *recipe).output
+    assert "is damaged" in output
+    assert f"continues from step {before}" in output
+    assert actions("run") == ["fallback"]
+    assert weight_gap("run", "unbroken") == 0
+
+
+def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_over_unasked():
+    fit("run", *EVERY_4)
+    for step in (8, 12):
+        cut(RunFolder("run").checkpoint_at(step))
+    assert "No checkpoint is whole" in refusal("fit", *TINY, "--run_dir", "run", *EVERY_4)
+
+
+def test_a_disk_that_is_full_for_a_while_is_loud_and_loses_nothing():
+    output = fit("run", *EVERY_4, *fault("SmallDisk", since=6, until=10)).output
+    assert "warning: cannot write" in output
+    assert len(events("run", "save_failed")) == 1
+    assert names("run") == ["last.ckpt", "step-00000004.ckpt", "step-00000012.ckpt"]
+
+
+@pytest.mark.parametrize("steps", [8, 1000])
+def test_a_disk_that_stays_full_ends_the_run_and_harms_no_older_file(steps):
+    recipe = [*EVERY_4, "--trainer.devices", 2, "--trainer.max_steps", steps]
+    output = fit("run", *recipe, *fault("SmallDisk", since=6, until=1000), expect=1).output
+    assert "error: cannot write" in output
+    assert "Traceback" not in output
+    assert (result("run")["status"], names("run")) == ("failed", ["last.ckpt", "step-00000004.ckpt"])
+    assert "continues from step 4" in fit("run", *recipe, "--trainer.max_steps", 8).output
+
+
+def test_ckpt_path_forks_a_run_and_leaves_the_first_alone():
+    fit("first", "--checkpoint.milestone_steps", "[4]")
+    before = {path: path.read_bytes() for path in Path("first").rglob("*") if path.is_file()}
+    fork = ["fit", "--config", "first/config.yaml", "--ckpt_path", "first/checkpoints/milestone-00000004.ckpt"]
+    pretrain(*fork, "--run_dir", "same")
+    assert weight_gap("same", "first") == 0
+    other = [*fork, "--run_dir", "other", "--model.lr", 0.1, "--seed_everything", 1]
+    assert "model.lr: 0.001 -> 0.1" in pretrain(*other, *fault("Crash", how="SIGTERM", step=6), expect=75).output
+    assert "other/checkpoints/step-" in pretrain(*other).output
+    assert "other/checkpoints/last.ckpt" in pretrain("validate", "--config", "other/config.yaml").output
+    assert "data.global_batch_size" in refusal(*fork, "--run_dir", "third", "--data.global_batch_size", 5)
+    assert before == {path: path.read_bytes() for path in Path("first").rglob("*") if path.is_file()}
+    assert "ckpt_path" in refusal(*fork)

@@ -1,0 +1,55 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from pretrain.training.scores import Tally
+from tests.commands import TINY, checkpoint, events, fit, pretrain, printed_scores, refusal, result
+from tests.samples import fashion, write_folders, write_shards
+
+
+def test_scores_count_what_they_say():
+    tally, logits = Tally(torch.device("cpu")), torch.arange(8.0).repeat(5, 1)
+    tally.add(logits, torch.tensor([7, 3, 2, 7, -1]))
+    loss = torch.nn.functional.cross_entropy(logits[:4], torch.tensor([7, 3, 2, 7])).item()
+    assert tally.scores() == pytest.approx({"top1": 50, "top5": 75, "val_loss": loss, "val_samples": 4})
+
+
+def test_folders_shards_and_idx_score_the_same_on_1_2_and_3_ranks(on_fashion, tmp_path):
+    fit("run", *on_fashion, "--trainer.max_steps", 60)
+    images = fashion("t10k", 1000)
+    for source in (write_folders(tmp_path / "folders", *images), write_shards(tmp_path / "shards", *images, 700)):
+        for ranks in (1, 2, 3):
+            command = pretrain("validate", "--model.init_from", "run", "--data.val", source, "--trainer.devices", ranks)
+            scores = printed_scores(command)
+            assert scores["val_samples"] == 1000
+            assert scores == pytest.approx({name: result("run")[name] for name in scores}, abs=1e-6)
+
+
+def test_ranks_without_an_image_do_not_hang_or_count(tiny_run):
+    scores = printed_scores(pretrain("validate", *TINY, "--run_dir", tiny_run, "--trainer.devices", 3))
+    assert (scores["val_samples"], scores["ema_top1"]) == (18, result(tiny_run)["ema_top1"])
+
+
+def test_the_best_checkpoint_is_kept_beside_the_newest():
+    fit("run", "--trainer.val_check_interval", 2, "--checkpoint.every_steps", 1, "--trainer.max_steps", 30)
+    best = max(events("run", "validation"), key=lambda event: event["top1"])
+    assert (result("run")["best_top1"], checkpoint("run", "best.ckpt")["global_step"]) == (best["top1"], best["step"])
+    assert {int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")} == {best["step"], 29, 30}
+    scores = printed_scores(pretrain("test", *TINY, "--ckpt_path", "run/checkpoints/best.ckpt"))
+    assert scores["val_loss"] == pytest.approx(best["val_loss"])
+
+
+def test_the_command_that_fine_tuned_a_run_validates_that_run(tiny_run):
+    flags = [*TINY, "--run_dir", "run", "--model.init_from", tiny_run]
+    pretrain("fit", *flags)
+    assert printed_scores(pretrain("validate", *flags))["val_loss"] == pytest.approx(result("run")["val_loss"])
+    shutil.copytree(tiny_run, "other")
+    other = pretrain("validate", *flags, "--model.init_from", "other")
+    assert printed_scores(other)["val_loss"] == pytest.approx(result(tiny_run)["val_loss"])
+
+
+def test_validate_needs_weights_and_images(tiny_run):
+    assert "needs weights" in refusal("validate", "--data.val", "visualatom-1k")
+    assert "Set data.val" in refusal("validate", "--model.init_from", tiny_run)

@@ -1,0 +1,153 @@
+import json
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from timm.optim import create_optimizer_v2
+from timm.scheduler import CosineLRScheduler
+from timm.utils import ModelEmaV3
+
+from pretrain.data.order import SampleOrder
+from tests.commands import checkpoint, events, fit, pretrain, result, weight_gap
+from tests.extensions import callback
+from tests.samples import fashion
+
+NO_DROPOUT = ["--model.drop_path", 0, "--model.arch_kwargs.proj_drop_rate", 0]
+SMALL_SWIN = [
+    *("--model.arch", "swin_tiny_patch4_window7_224"),
+    *("--model.arch_kwargs", "{patch_size: 4, embed_dim: 32, depths: [2], num_heads: [2], window_size: 4}"),
+]
+
+
+@pytest.mark.parametrize(("optimizer", "lr", "micro_batch"), [("adamw", 1e-3, 32), ("sgd", 0.01, 12)])
+def test_100_steps_follow_a_plain_torch_and_timm_loop(optimizer, lr, micro_batch, on_fashion):
+    recipe = {
+        "model": {"optimizer": optimizer, "lr": lr, "warmup_lr": 1e-5, "min_lr": 1e-4, "ema_decay": 0.9},
+        "data": {"global_batch_size": 32, "micro_batch_size": micro_batch, "mean": [0.5] * 3, "std": [0.25] * 3},
+        "trainer": {"max_steps": 100, "log_every_n_steps": 1, "gradient_clip_val": 1.5},
+    }
+    Path("recipe.yaml").write_text(json.dumps(recipe))
+    fit("run", "--config", "recipe.yaml", *on_fashion, *NO_DROPOUT)
+
+    images, labels = map(torch.tensor, fashion("train", 6000))
+    torch.manual_seed(42)
+    shape = {"patch_size": 7, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    model = timm.create_model("vit_tiny_patch16_224", img_size=28, num_classes=10, **shape)
+    stepper = create_optimizer_v2(model, optimizer, lr, weight_decay=0.05, momentum=0.9)
+    schedule = CosineLRScheduler(stepper, 100, lr_min=1e-4, warmup_t=4, warmup_lr_init=1e-5, t_in_epochs=False)
+    average, losses = ModelEmaV3(model, decay=0.9), []
+    for step in range(100):
+        chosen = SampleOrder(6000, 32, 187, seed=42).indices(step, range(32))
+        inputs = ((images[chosen] / 255 - 0.5) / 0.25)[:, None].expand(-1, 3, -1, -1)
+        loss = F.cross_entropy(model(inputs), labels[chosen].long(), label_smoothing=0.1)
+        schedule.step_update(step)
+        stepper.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.5)
+        stepper.step()
+        average.update(model)
+        losses.append(loss.item())
+
+    ours = [event["loss"] for event in events("run", "metrics")]
+    print("largest difference in the loss:", max(abs(a - b) for a, b in zip(ours, losses, strict=True)))
+    assert ours == pytest.approx(losses, abs=2e-5)
+    assert losses[-1] < losses[0] - 0.1
+    ema_head = checkpoint("run")["state_dict"]["ema.head.weight"]
+    torch.testing.assert_close(ema_head, average.module.head.weight, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ["--data.micro_batch_size", 3],
+        ["--trainer.devices", 3],
+        ["--trainer.devices", 3, "--data.micro_batch_size", 1, "--data.num_workers", 1],
+    ],
+    ids=["uneven micro-batches", "uneven ranks", "empty micro-batches"],
+)
+def test_every_layout_makes_the_same_updates(layout):
+    recipe = [*NO_DROPOUT, "--model.optimizer", "sgd", "--model.lr", 0.1, "--data.augment.repeats", 3]
+    fit("whole", *recipe)
+    fit("cut", *recipe, *layout)
+    assert weight_gap("whole", "cut") < 1e-5
+    losses = [[event["loss"] for event in events(run, "metrics")] for run in ("whole", "cut")]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("model", [[], SMALL_SWIN], ids=["vit", "swin"])
+def test_a_small_model_learns_real_images(model, on_fashion):
+    fit("run", *on_fashion, *model, "--data.global_batch_size", 32, "--trainer.max_steps", 500, "--model.lr", 3e-3)
+    assert result("run")["top1"] > 55
+
+
+def test_the_run_folder_has_what_scripts_rely_on(tiny_run):
+    found = result(tiny_run)
+    assert (found["status"], found["step"], found["val_samples"]) == ("finished", 12, 18)
+    assert found["top1"] == found["best_top1"] <= found["top5"]
+    assert checkpoint(tiny_run)["global_step"] == checkpoint(tiny_run, "best.ckpt")["global_step"] == 12
+    lines = [json.loads(line) for line in (tiny_run / "events.jsonl").read_text().splitlines()]
+    assert all({"event", "step", "time"} <= line.keys() for line in lines)
+    assert "finished at step 12" in pretrain("fit", "--config", tiny_run / "config.yaml").output
+
+
+def test_tensorboard_has_the_curves_and_a_sheet_of_samples(tiny_run):
+    board = EventAccumulator(str(tiny_run / "tensorboard")).Reload()
+    for tag in ("train/loss", "train/lr", "train/grad_norm", "speed/images_per_second", "val/top1", "val/ema_top1"):
+        assert board.Scalars(tag)[-1].step == 12
+    assert all(0 < board.Scalars(tag)[-1].value < 1 for tag in ("speed/mfu", "speed/data_wait"))
+    assert board.Images("augmented")[0].width > 100
+
+
+def test_a_batch_log_starts_with_the_plan_and_has_plain_lines():
+    output = fit("run", "--trainer.devices", 3, "--data.micro_batch_size", 2).output
+    topics = [line.split()[0] for line in output.splitlines()[:9]]
+    assert topics == ["run", "hardware", "precision", "model", "weights", "train", "val", "batch", "steps"]
+    assert "10 = 3 ranks x 2 micro-batches x 1 or 2 images" in output
+    assert output.count("step 12/12") == 1
+    assert not any(mark in output for mark in ("\x1b", "\r", "Warning"))
+
+
+def test_fine_tuning_takes_the_model_and_its_weights_but_not_the_head(tiny_run):
+    frozen = ["--model.lr", 1e-12, "--trainer.max_steps", 1, "--data.image_size", 14, "--data.global_batch_size", 4]
+    six_other_classes = "{class_path: tests.extensions.Stripes, init_args: {classes: 6, instances: 2, grey: 99}}"
+    pretrain("fit", "--run_dir", "run", "--model.init_from", tiny_run, "--data.train", six_other_classes, *frozen)
+    old, new = checkpoint(tiny_run)["state_dict"], checkpoint("run")["state_dict"]
+    moved = [name for name in new if not torch.allclose(old[name], new[name], atol=1e-9)]
+    assert moved == ["network.head.weight", "network.head.bias"]
+
+
+def test_a_user_can_bring_a_loss():
+    fit("run", "--model.class_path", "tests.extensions.ConstantLoss", "--model.init_args.value", 7)
+    assert events("run", "metrics")[-1]["loss"] == pytest.approx(7)
+
+
+def test_lightnings_callbacks_and_loggers_work():
+    stop = {"class_path": "EarlyStopping", "init_args": {"monitor": "val_loss", "patience": 1, "min_delta": 9}}
+    flags = ["--trainer.callbacks", json.dumps(stop), "--trainer.val_check_interval", 3, "--data.micro_batch_size", 4]
+    flags += ["--trainer.logger", "{class_path: CSVLogger, init_args: {save_dir: csv}}"]
+    fit("run", *flags, "--trainer.num_sanity_val_steps", 1)
+    assert (result("run")["status"], checkpoint("run")["global_step"]) == ("finished", 6)
+    assert [event["step"] for event in events("run", "validation")] == [3, 6]
+    assert "train/loss" in next(Path("csv").rglob("metrics.csv")).read_text()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_step_that_does_not_log_reads_nothing_from_the_device(precision):
+    busy = ["--model.ema_decay", 0.9, "--trainer.gradient_clip_val", 1, "--data.micro_batch_size", 3]
+    quiet = ["--trainer.log_every_n_steps", 50, "--trainer.precision", precision, "--trainer.devices", 2]
+    fit("run", *busy, *quiet, *callback("OperationLog", step=5))
+    operations = Path("operations-0").read_text()
+    assert "_fused_adamw" in operations
+    assert not any(name in operations for name in ("_local_scalar_dense", "nonzero", "broadcast_", "barrier"))
+    assert operations.count("allreduce") == 2  # the gradients, once for both micro-batches, and the pulse
+
+
+def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names():
+    small = [*NO_DROPOUT, "--model.arch_kwargs.depth", 1, "--model.optimizer", "sgd", "--trainer.limit_val_batches", 0]
+    fit("plain", *small)
+    fit("compiled", *small, "--model.compile", env={"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())})
+    assert any(Path("kernels").rglob("*.so"))
+    assert weight_gap("plain", "compiled") < 1e-5
