@@ -1,0 +1,90 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # callers set `arguments`, and a site may set `runtime` and `binds`
+# Runs pretrain in PRETRAIN_IMAGE with the binds that a run needs, or a plain install if no image is named.
+
+find_runtime() {
+  if [[ -z $PRETRAIN_IMAGE ]]; then
+    command -v pretrain >/dev/null || refuse "$HOSTNAME has no pretrain on its PATH. Name an image in PRETRAIN_IMAGE."
+    return
+  fi
+  runtime=${PRETRAIN_RUNTIME:-${runtime:-$(command -v apptainer || command -v singularity)}}
+  command -v "$runtime" >/dev/null ||
+    refuse "$HOSTNAME has no ${runtime:-singularity or apptainer}. Load it in the site's set_up, or in PRETRAIN_SETUP."
+  [[ $PRETRAIN_IMAGE != *://* ]] || pull_image
+  [[ -e $PRETRAIN_IMAGE ]] || refuse "$HOSTNAME has no image $PRETRAIN_IMAGE. Check PRETRAIN_IMAGE."
+  [[ $PRETRAIN_IMAGE == /* ]] || PRETRAIN_IMAGE=$PWD/$PRETRAIN_IMAGE
+  export PRETRAIN_IMAGE
+}
+
+# Once, to a disk that all nodes share. From here on PRETRAIN_IMAGE names that file.
+pull_image() {
+  local folder=${PRETRAIN_IMAGES:-$PWD/images} file partial
+  file=$folder/${PRETRAIN_IMAGE//[^A-Za-z0-9._-]/_}.sif partial=$folder/.$HOSTNAME.$$.sif
+  if [[ ! -e $file ]]; then
+    say "pulling $PRETRAIN_IMAGE to $file" >&2
+    if ! { mkdir -p "$folder" && "$runtime" pull "$partial" "$PRETRAIN_IMAGE" >&2 && mv "$partial" "$file"; }; then
+      rm -f "$partial"
+      refuse "cannot pull $PRETRAIN_IMAGE on $HOSTNAME. Pull it where there is a network, and name the file."
+    fi
+  fi
+  PRETRAIN_IMAGE=$file
+}
+
+# want PATH...: binds the folder of each that exists, and the far end of it or of links directly in it.
+want() {
+  local path
+  for path; do
+    [[ $path == /* ]] || path=$PWD/$path
+    [[ -e $path ]] || continue
+    want_folder "$path"
+    want_folder "$(readlink -f "$path")"
+    [[ ! -d $path ]] || while IFS= read -r -d '' path; do want_folder "$(dirname "$path")"; done < <(
+      find "$path/" -maxdepth 1 -type l -print0 2>/dev/null | xargs -0r readlink -ez
+    )
+  done
+}
+
+want_folder() {
+  local folder=$1 known
+  [[ -d $folder ]] || folder=$(dirname "$folder")
+  # These would hide the image's own.
+  [[ ! $folder =~ ^/(bin|dev|etc|lib|lib64|opt|proc|sbin|sys|usr|usr/(bin|lib|local|share))?/?$ ]] || return 0
+  for known in "${folders[@]}"; do [[ $known != "$folder" ]] || return 0; done
+  folders+=("$folder")
+}
+
+# Only the image can read a config, and only then is it known what else to bind. Sets run_dir and folders.
+derive_binds() {
+  local at paths=() existing
+  folders=()
+  want_folder "$PWD"
+  want "${binds[@]}" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
+  for at in "${!arguments[@]}"; do
+    case ${arguments[at]} in
+      --config | -c) want "${arguments[at + 1]}" ;;
+      --config=*) want "${arguments[at]#*=}" ;;
+    esac
+  done
+  read_list paths pretrain_exec job paths -- "${arguments[@]}" || exit
+  run_dir=${paths[0]} existing=${paths[0]:-/}
+  until [[ -e $existing ]]; do existing=$(dirname "$existing"); done
+  want_folder "$existing"
+  want_folder "$(readlink -f "$existing")"
+  want "${paths[@]:1}"
+}
+
+# Replaces this shell, so that signals reach pretrain. Call it in a subshell.
+pretrain_exec() {
+  [[ -n $PRETRAIN_IMAGE ]] || exec pretrain "$@"
+  local folder quoted options=()
+  for folder in "${folders[@]}"; do
+    if [[ ! -d $folder ]]; then
+      continue  # the node's check says so
+    elif [[ $folder == *[,:\"\\]* ]]; then
+      quoted=${folder//\"/\"\"}
+      options+=(--mount "type=bind,\"source=$quoted\",\"destination=$quoted\"")
+    else
+      options+=(--bind "$folder")
+    fi
+  done
+  exec "$runtime" --silent exec --nv "${options[@]}" --pwd "$PWD" "$PRETRAIN_IMAGE" pretrain "$@"
+}

@@ -1,0 +1,54 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # variables are shared with job.sh, submit.sh and the site
+# PBS: what a job has, how it continues, and how it is submitted.
+
+start_by=${start_by:-pbsdsh} job_script=multinode.pbs
+
+# A job's PATH may lack PBS's commands, or find Grid Engine's of the same names first.
+pbs_bin=$(sed -n 's/^PBS_EXEC=//p' "${PBS_CONF_FILE:-/etc/pbs.conf}" 2>/dev/null)/bin
+[[ ! -x $pbs_bin/pbsdsh || $PATH == "$pbs_bin":* ]] || export PATH=$pbs_bin:$PATH
+
+attribute() { sed -n "s/^ *$1 = //p" <<<"$attributes"; }
+
+describe_job() {
+  local limit began
+  job_id=$PBS_JOBID
+  [[ -r $PBS_NODEFILE ]] || return
+  mapfile -t hosts < <(awk '!seen[$0]++' "$PBS_NODEFILE")
+  attributes=$(qstat -f "$job_id" | sed -z 's/\n\t//g')  # it wraps long lines
+  began=$(attribute stime)
+  began=$(date -d "${began:-now}" +%s 2>/dev/null) || began=$(date +%s)
+  limit=$(seconds_in "$(attribute Resource_List.walltime)" || seconds_in "$walltime") && deadline=$((began + limit))
+  # Each chunk is a line of exec_host, such as node1/0*8.
+  mapfile -t host_cores < <(attribute exec_host | tr + '\n' | awk -F'[/*]' \
+    '!($1 in cores) { order[n++] = $1 } { cores[$1] += $3 ? $3 : 1 } END { for (i = 0; i < n; i++) print cores[order[i]] }')
+  [[ $PBS_ENVIRONMENT != PBS_BATCH ]] || is_batch=yes
+}
+
+# An ordinary user cannot requeue, so a successor is submitted. PBS itself reruns a job whose first node dies.
+continue_job() {
+  local successor resource value
+  if [[ ${#command[@]} -eq 0 ]]; then
+    [[ -n $attributes ]] || return
+    command=(qsub -N "$(attribute Job_Name)" -q "$(attribute queue)")
+    for resource in select place walltime; do
+      value=$(attribute "Resource_List.$resource") && command+=(${value:+-l "$resource=$value"})
+    done
+    value=$(attribute project) && [[ $value == _pbs_project_default ]] || command+=(${value:+-P "$value"})
+    value=$(attribute Account_Name) && command+=(${value:+-A "$value"})
+    value=$(attribute group_list) && command+=(${value:+-W "group_list=$value"})
+    command+=(-v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH${RTYPE:+,RTYPE}")
+  fi
+  carried_variables
+  successor=$(PRETRAIN_REQUEST=$(pack_request) PRETRAIN_LAUNCH=$launch "${command[@]}" -W "depend=afterany:$job_id" "$0") || return
+  say "job $successor continues it"
+}
+
+submit_command() {
+  local chunk=$nodes${cores:+:ncpus=$cores}${memory:+:mem=${memory}gb}
+  ((gpus == 0)) || chunk+=:ngpus=$gpus
+  command=(qsub -N "$name" -l "select=${select:-$chunk$chunk_extras}" -l "walltime=$walltime")
+  [[ -n $select ]] || command+=(-l place=scatter)
+  queue=${reservation:-$queue}
+  command+=(${queue:+-q "$queue"} ${account:+"${account_option:--A}" "$account"})
+  command+=(-v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH${RTYPE:+,RTYPE=$RTYPE}" "${request[@]}")
+}

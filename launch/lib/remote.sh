@@ -1,0 +1,38 @@
+# shellcheck shell=bash disable=SC2154  # the site sets start_by
+# The ways to run a command on another node of a job: start_by_NAME HOST COMMAND...
+
+is_this_host() { [[ ${1%%.*} == "${HOSTNAME%%.*}" ]]; }
+
+# Only a step of srun is sure to get the node's GPUs.
+start_on() {
+  if [[ $start_by != srun ]] && is_this_host "$1"; then "${@:2}"; else "start_by_$start_by" "$@"; fi
+}
+
+start_by_srun() (
+  # One task takes all that the job has on the node, however the job counted its tasks and GPUs.
+  [[ -z $SLURM_GPUS$SLURM_GPUS_PER_TASK ]] || count=$(gpus_on "$1")
+  unset SLURM_{NTASKS,NPROCS,NTASKS_PER_NODE,CPUS_PER_TASK,TRES_PER_TASK,GPUS_PER_TASK,GPUS,GPU_BIND,DISTRIBUTION}
+  unset SRUN_CPUS_PER_TASK
+  exec srun --nodes=1 --ntasks=1 --nodelist="$1" ${count:+"--gpus=$count"} \
+    --overlap --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
+)
+
+gpus_on() {
+  local names count
+  while read -r names count; do
+    ! scontrol show hostnames "$names" | grep -qxF "$1" || { echo "$count" && return; }
+  done < <(scontrol -d show job "$SLURM_JOB_ID" | sed -n 's/^ *Nodes=\([^ ]*\) .*GRES=gpu[^(]*:\([0-9]*\)(.*/\1 \2/p')
+  echo "$SLURM_GPUS_ON_NODE"
+}
+
+start_by_pbsdsh() {
+  local line
+  line=$(grep -nxFm1 "$1" "$PBS_NODEFILE")
+  pbsdsh -n $((${line%%:*} - 1)) -- "${@:2}"
+}
+
+start_by_qrsh() { qrsh -inherit -nostdin -noshell "$@"; }
+
+start_by_mpirun() { mpirun -np 1 --host "$1" --bind-to none "${@:2}"; }
+
+start_by_ssh() { ssh -n -o BatchMode=yes -o ConnectTimeout=30 -- "$1" "$(printf '%q ' "${@:2}")"; }

@@ -1,0 +1,53 @@
+# shellcheck shell=bash disable=SC2034,SC2153,SC2154  # variables are shared with job.sh, submit.sh and the site
+# Grid Engine: what a job has, how it continues, and how it is submitted.
+
+start_by=${start_by:-qrsh} job_script=multinode.sge
+
+describe_job() {
+  local limit limits shortest=
+  job_id=$JOB_ID
+  [[ -n $job_id ]] || return
+  if [[ -r $SGE_JOB_HOSTLIST ]]; then
+    mapfile -t hosts <"$SGE_JOB_HOSTLIST"
+  elif [[ -r $PE_HOSTFILE ]]; then
+    mapfile -t hosts < <(awk '!seen[$1]++ { print $1 }' "$PE_HOSTFILE")
+    mapfile -t host_cores < <(for host in "${hosts[@]}"; do awk -v h="$host" '$1 == h { n += $2 } END { print n }' "$PE_HOSTFILE"; done)
+  else
+    hosts=("$HOSTNAME")
+  fi
+  submission=$(qstat -j "$job_id" 2>/dev/null | sed -n 's/^context:.*\bsubmission=\([0-9]*\).*/\1/p')
+  # The job's own limits, in seconds, and those of its queue.
+  limits=$({ qstat -j "$job_id" | grep '^hard resource_list' && :; qconf -sq "$QUEUE"; } 2>/dev/null | grep -oE '\b[hs]_rt[= ]+[0-9:]+')
+  for limit in ${limits//[hs]_rt?/} $walltime; do
+    [[ $limit == *:* ]] || limit=${limit}s
+    limit=$(seconds_in "$limit") && ((limit < ${shortest:-limit + 1})) && shortest=$limit
+  done
+  [[ -z $shortest ]] || deadline=$(($(date +%s) - SECONDS + shortest))
+  [[ $0 != */job_scripts/* ]] || is_batch=yes
+}
+
+# By a copy of itself. After exit 99, a job may never again run on the other nodes that it had.
+continue_job() {
+  local successor
+  successor=$(qresub -h u "$job_id" | sed -n 's/^Your job \([0-9]*\).*/\1/p')
+  if [[ -z $successor ]]; then  # compute nodes may not submit
+    say "requeueing job $job_id"
+    exit 99
+  fi
+  qalter -hold_jid "$job_id" -ac "submission=$submission" "$successor" >/dev/null
+  qalter -h U "$successor" >/dev/null && say "job $successor continues it"
+}
+
+submit_command() {
+  local slots=$((gpus > 0 ? gpus : ${cores:-1}))  # a resource such as gpu is counted for each slot
+  command=(qsub -terse -N "$name" -l "h_rt=$walltime" -v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH")
+  if [[ -n $whole_nodes ]]; then
+    command+=(-l "$whole_nodes=$nodes")
+  else
+    ((nodes > 1)) || pe=smp
+    command+=(-pe "${pe:-mpi}" $((nodes * slots)) ${memory:+-l "mem_free=${memory}G"})
+    ((gpus == 0)) || command+=(-l gpu=1)
+  fi
+  command+=(${queue:+-q "$queue"} ${account:+"${account_option:--P}" "$account"} ${reservation:+-ar "$reservation"})
+  command+=("${request[@]}")
+}

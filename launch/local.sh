@@ -1,0 +1,32 @@
+#!/bin/bash
+# shellcheck disable=SC2154  # derive_binds sets run_dir
+# Trains on a server without a scheduler, in PRETRAIN_IMAGE or a plain install.
+#   launch/local.sh --config FILE --gpus free:2 [--wait_for_gpus] [--detach] [--key value ...]
+
+# shellcheck source=lib/base.sh
+. "$(dirname "$(readlink -f "$0")")/lib/base.sh"
+. "$launch/lib/container.sh"
+
+arguments=() log=()
+[[ $# -gt 0 ]] || set -- --help
+for word; do
+  case $word in
+    -h | --help) sed -n '3,4s/^# //p' "$0" && exit ;;
+    --detach) detach=yes ;;
+    *) arguments+=("$word") ;;
+  esac
+done
+
+find_runtime
+derive_binds
+[[ -n $detach ]] || pretrain_exec fit "${arguments[@]}"
+
+(pretrain_exec job check -- "${arguments[@]}") || exit
+read_list log pretrain_exec job log -- "${arguments[@]}" || exit
+set -m  # its own process group, which a closing terminal does not signal
+(
+  trap '' HUP
+  pretrain_exec fit "${arguments[@]}"
+) </dev/null >>"${log[0]}" 2>&1 &
+disown
+printf 'process %s runs it. Follow it with: tail -f %q\n' $! "${log[0]}"

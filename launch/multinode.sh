@@ -1,0 +1,20 @@
+#!/bin/bash
+# Trains on all nodes and GPUs of a SLURM job, in batch or inside salloc, and requeues until the run is finished.
+#   PRETRAIN_IMAGE=pretrain.sif sbatch -N 2 --gres gpu:4 -c 32 -t 4:00:00 launch/multinode.sh --config FILE [--key value ...]
+#SBATCH --job-name=pretrain
+#SBATCH --ntasks-per-node=1
+#SBATCH --requeue
+#SBATCH --no-kill
+#SBATCH --open-mode=append
+
+# In batch this file is a copy, so its folder has to be looked for.
+submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/multinode\.sh.*|\1|p')
+for launch in "$PRETRAIN_LAUNCH" "$(dirname "$0")" "$submitted" "$SLURM_SUBMIT_DIR/launch" "$SLURM_SUBMIT_DIR"; do
+  if [[ -f $launch/lib/job.sh ]]; then
+    # shellcheck source=lib/job.sh
+    . "$launch/lib/job.sh"
+    run_job slurm "$@"
+  fi
+done
+echo "error: cannot find launch/ from $PWD. Name that folder in PRETRAIN_LAUNCH." >&2
+exit 2

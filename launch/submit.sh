@@ -1,0 +1,78 @@
+#!/bin/bash
+# shellcheck disable=SC2034,SC2154  # variables are shared with the site's and the scheduler's file
+usage() {
+  cat <<'END'
+usage: launch/submit.sh --site SITE --nodes N --time T [OPTION ...] --config FILE [--key value ...]
+
+Checks the config, then submits a job that runs it to its end. PRETRAIN_IMAGE names the image.
+
+  --site SITE       a name in launch/sites/, or a file; by default PRETRAIN_SITE
+  --nodes N         1 by default
+  --time T          of each job: 90m, 4h, 24:00:00
+  --gpus N, --cores N, --memory GB        for each node; the site has defaults
+  --account A, --queue Q, --reservation R, --name NAME
+  --option WORD     one more word for sbatch or qsub; repeat it
+  --quick           check only what needs no torch
+  --dry_run         check, and show the scheduler's command
+END
+}
+
+# shellcheck source=lib/base.sh
+. "$(dirname "$(readlink -f "$0")")/lib/base.sh"
+. "$launch/lib/container.sh"
+
+declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)
+arguments=() options=()
+[[ $# -gt 0 ]] || set -- --help
+while [[ $# -gt 0 ]]; do
+  [[ ! $1 =~ ^(--(site|nodes|time|gpus|cores|memory|account|queue|reservation|name|option))=(.*)$ ]] ||
+    set -- "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}" "${@:2}"
+  case $1 in
+    -h | --help) usage && exit ;;
+    --dry_run) dry_run=yes ;;
+    --quick) given[check]=quick ;;
+    --site | --nodes | --time | --gpus | --cores | --memory | --account | --queue | --reservation | --name | --option)
+      [[ -n $2 ]] || refuse "$1 needs a value."
+      if [[ $1 == --option ]]; then options+=("$2"); else given[${1#--}]=$2; fi
+      shift
+      ;;
+    *) arguments+=("$1") ;;
+  esac
+  shift
+done
+
+[[ -n ${given[site]} && -n ${given[time]} ]] || refuse "give --site and --time. --help says more."
+seconds=$(seconds_in "${given[time]}") || refuse "--time must be like 90m, 4h or 24:00:00, not ${given[time]}."
+printf -v walltime '%02d:%02d:%02d' $((seconds / 3600)) $((seconds / 60 % 60)) $((seconds % 60))
+load_site "${given[site]}"
+((seconds >= 20)) || refuse "--time ${given[time]} leaves no time to train. Ask for more."
+for key in "${!given[@]}"; do [[ $key == site ]] || printf -v "$key" %s "${given[$key]}"; done
+[[ $nodes =~ ^[1-9][0-9]*$ ]] || refuse "--nodes must be a whole number from 1 on, not $nodes."
+for key in gpus cores memory; do
+  [[ ${!key} =~ ^(0|[1-9][0-9]*)?$ ]] || refuse "--$key must be a whole number, not ${!key}."
+done
+gpus=${gpus:-0} work_dir=$PWD
+cores=${cores:-${cores_per_gpu:+$((cores_per_gpu * (gpus > 0 ? gpus : 1)))}}
+memory=${memory:-${memory_per_gpu:+$((memory_per_gpu * (gpus > 0 ? gpus : 1)))}}
+site_request
+request+=("${options[@]}")
+
+prepare_host
+find_runtime
+derive_binds
+(pretrain_exec job check -- "${arguments[@]}") || exit
+[[ $check == quick ]] || (pretrain_exec fit "${arguments[@]}" --dry_run >/dev/null) || exit
+
+name=${name:-$(basename "$run_dir")}
+name=${name//[^A-Za-z0-9._-]/_}
+[[ $name == [A-Za-z]* ]] || name=run-$name  # PBS and Grid Engine want a letter first
+submit_command
+if [[ -n $dry_run ]]; then
+  printf '%q ' "${command[@]}" "$launch/$job_script"
+  echo
+  exit
+fi
+command -v "${command[0]}" >/dev/null || refuse "there is no ${command[0]} here. Is this a login node of that site?"
+carried_variables
+job_id=$(PRETRAIN_REQUEST=$(pack_request) PRETRAIN_LAUNCH=$launch "${command[@]}" "$launch/$job_script") || exit
+printf 'submitted job %s. Once it starts: tail -f %q\n' "${job_id%%;*}" "$run_dir/job.log"

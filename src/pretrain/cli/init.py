@@ -1,0 +1,33 @@
+"""`pretrain init`: writes out the configs and job scripts that came with this package or image."""
+
+import argparse
+from pathlib import Path
+
+from pretrain.errors import EXIT_FINISHED, InputError, some_of
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def main(command: str, arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=__doc__)
+    parser.add_argument("folder", metavar="DIR", type=Path, help="gets configs/ and launch/; nothing is overwritten")
+    folder = parser.parse_args(arguments).folder.expanduser()
+    root = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
+    files = [path for name in ("configs", "launch") for path in sorted((root / name).rglob("*")) if path.is_file()]
+    differing = []
+    try:
+        for file in files:
+            target, content = folder / file.relative_to(root), file.read_bytes()
+            if not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content)
+                if content.startswith(b"#!"):
+                    target.chmod((mode := target.stat().st_mode) | (mode & 0o444) >> 2)
+            elif target.read_bytes() != content:
+                differing.append(str(target))
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. In a container it needs a --bind.") from None
+    print(f"configs/ and launch/ are in {folder}")
+    if differing:
+        print(f"kept as they were, though ours differ: {some_of(differing, 10)}. Remove them to get ours.")
+    return EXIT_FINISHED

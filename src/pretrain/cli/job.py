@@ -1,0 +1,115 @@
+"""`pretrain job`: what the scripts in launch/ ask of the container. Lists are printed with a NUL after each item."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from pretrain.cli.train import checked_folder
+from pretrain.errors import EXIT_FINISHED, InputError, RunError
+from pretrain.jobs.agent import Agent
+from pretrain.jobs.decisions import why_not_continue
+from pretrain.jobs.lead import Lead
+from pretrain.jobs.paths import input_paths, matches_of, paths_to_bind
+from pretrain.jobs.records import JobRecord, new_job_folder, newest_step, past_jobs
+from pretrain.paths import missing_path
+from pretrain.report.status import find_runs
+from pretrain.runs.folder import RunFolder
+from pretrain.settings.durations import seconds_in
+from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
+from pretrain.settings.schema import Settings
+
+WANTS_NEW_JOB = 100
+"""Added to the lead's exit status."""
+LEAD_IS_GONE = 69
+"""An agent's exit status."""
+
+
+def main(command: str, arguments: list[str]) -> int:
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    options, training = _parser().parse_args(arguments[:cut]), arguments[cut + 1 :]
+    if options.action == "leftovers":
+        return _print_list(_leftovers(options.folders))
+    settings = resolve(layers_from(training)).settings
+    match options.action:
+        case "paths":
+            return _print_list([settings.run_dir or "", *paths_to_bind(settings)])
+        case "check":
+            _run_folder(settings)
+            for key, path in input_paths(settings).items():
+                if not matches_of(path):
+                    raise missing_path(f"{key}:", Path(path))
+        case "log":
+            return _print_list([str(_run_folder(settings).make_log())])
+        case "begin":
+            return _print_list([str(_begin(options, settings))])
+        case "lead":
+            outcome = Lead(options.folder, settings, options.address, options.deadline).lead()
+            print(f"job: {outcome.why}")
+            return outcome.status + WANTS_NEW_JOB * (outcome.what == "new_job")
+        case "agent":
+            if not Agent(options.folder, options.host, training, seconds_in(settings.job.join_within)).run():
+                return LEAD_IS_GONE
+        case "bad_nodes":
+            jobs = past_jobs(RunFolder(str(settings.run_dir)))
+            return _print_list(sorted({host for job in jobs for host in job.bad_nodes}))
+        case "helper":
+            from pretrain.cli.doctor import serve
+
+            serve(settings)
+    return EXIT_FINISHED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pretrain job", description=__doc__, epilog="The settings follow `--`.")
+    actions = parser.add_subparsers(dest="action", required=True)
+    actions.add_parser("paths", help="the run folder, then what else to bind")
+    actions.add_parser("check", help="refuse what can be refused without torch")
+    actions.add_parser("log", help="make the run folder and its log")
+    begin = actions.add_parser("begin", help="record a job, and give its folder")
+    for name in ("scheduler", "id", "submission"):
+        begin.add_argument(name)
+    begin.add_argument("hosts", nargs="+")
+    lead = actions.add_parser("lead", help=f"lead the job; {WANTS_NEW_JOB} more in the exit status asks for another")
+    agent = actions.add_parser("agent", help="work for the lead on this node")
+    for each, name in ((lead, "address"), (agent, "host")):
+        each.add_argument("folder", type=Path)
+        each.add_argument(name)
+    lead.add_argument("deadline", nargs="?", type=float)
+    actions.add_parser("helper", help="check and stage for an agent")
+    actions.add_parser("bad_nodes", help="the nodes that have failed this run")
+    leftovers = actions.add_parser("leftovers", help="each host and scratch folder that a job may have left")
+    leftovers.add_argument("folders", nargs="+", type=Path)
+    return parser
+
+
+def _run_folder(settings: Settings) -> RunFolder:
+    if settings.dry_run or (folder := checked_folder(settings)) is None:
+        raise InputError("a job needs a run that writes its run_dir. Turn off dry_run and trainer.fast_dev_run.")
+    return folder
+
+
+def _begin(options: argparse.Namespace, settings: Settings) -> Path:
+    run = _run_folder(settings)
+    # A scheduler requeues a job whose first node died, without asking anyone.
+    earlier = [job for job in past_jobs(run) if job.submission == options.submission]
+    if why := why_not_continue(earlier, newest_step(run), settings.job):
+        raise RunError(f"{why}. Submit it again to go on.")
+    folder = new_job_folder(run)
+    record = JobRecord(options.scheduler, options.id, options.submission, options.hosts, newest_step(run), time.time())
+    record.write(folder)
+    return folder
+
+
+def _leftovers(folders: list[Path]) -> Iterable[str]:
+    jobs = [job for folder in folders for run in find_runs(folder) for job in past_jobs(run)]
+    left = {pair: None for job in jobs for pair in job.scratch.items() if not job.ended or pair[0] in job.bad_nodes}
+    return (word for pair in left for word in pair)
+
+
+def _print_list(words: Iterable[str]) -> int:
+    sys.stdout.buffer.write(b"".join(os.fsencode(word) + b"\0" for word in words))
+    return EXIT_FINISHED

@@ -1,0 +1,59 @@
+"""The files that a run needs from outside its container."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+from braceexpand import braceexpand
+
+from pretrain.paths import glob_matches
+from pretrain.settings.schema import Settings
+
+_MOST_FILES = 1_000_000
+
+
+def input_paths(settings: Settings) -> dict[str, str]:
+    """By setting: a file, a folder or a pattern. Without torch, a formula is told from a path by its looks."""
+    data = settings.data
+    named = {"data.train": data.train, "data.val": data.val}
+    if not (settings.run_dir and any(Path(settings.run_dir, "checkpoints").glob("step-*"))):
+        named |= {"model.init_from": settings.model.init_from, "ckpt_path": settings.ckpt_path}
+    return {
+        key: os.path.abspath(os.path.expanduser(value))
+        for key, value in named.items()
+        if isinstance(value, str) and (os.sep in value or "." in value or os.path.lexists(value))
+    }
+
+
+def paths_to_bind(settings: Settings) -> list[str]:
+    """The host's shell passes over those that do not exist."""
+    data = settings.data
+    values = (data.train, data.val, data.test, settings.model.init_from, settings.ckpt_path, settings.model.init_args)
+    texts = _texts([*values, settings.trainer.callbacks, settings.trainer.logger])
+    return list(dict.fromkeys(_before_any_pattern(os.path.abspath(os.path.expanduser(text))) for text in texts))
+
+
+def matches_of(path: str) -> list[str]:
+    """What a source's path or pattern names. Empty if any part of it is missing."""
+    if os.path.exists(path):
+        return [path]
+    try:
+        names = list(islice(braceexpand(path), _MOST_FILES))
+    except ValueError:
+        return []
+    found = [glob_matches(name) for name in names]
+    return [each for matches in found for each in matches] if all(found) else []
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+
+
+def _before_any_pattern(path: str) -> str:
+    return str(Path(*takewhile(lambda part: not set(part) & set("*?{"), Path(path).parts)))

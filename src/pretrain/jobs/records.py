@@ -1,0 +1,67 @@
+"""What a run folder remembers of the jobs that ran it: `jobs/N/job.json`."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pretrain.errors import InputError
+from pretrain.runs.files import make_folder, safe_write, share_folder
+from pretrain.runs.folder import RunFolder
+
+JOB_FORMAT = 1
+_FILE = "job.json"
+
+
+@dataclass
+class JobRecord:
+    scheduler: str
+    id: str
+    submission: str
+    """The id of the job that a person submitted, and that this one continues."""
+    hosts: list[str]
+    first_step: int
+    """Of the newest checkpoint when it began."""
+    started: float
+    ended: float | None = None
+    outcome: str | None = None
+    scratch: dict[str, str] = field(default_factory=dict)
+    bad_nodes: dict[str, str] = field(default_factory=dict)
+    """Each with its cause."""
+
+    @classmethod
+    def read(cls, job_folder: Path) -> "JobRecord":
+        stored = json.loads((job_folder / _FILE).read_bytes())
+        if stored.pop("format") > JOB_FORMAT:
+            raise InputError(f"{job_folder} was written by a newer pretrain. Upgrade.")
+        return cls(**stored)
+
+    def write(self, job_folder: Path) -> None:
+        with safe_write(job_folder / _FILE) as file:
+            file.write(json.dumps({"format": JOB_FORMAT, **asdict(self)}, indent=2).encode())
+
+
+def past_jobs(run: RunFolder) -> list[JobRecord]:
+    records = []
+    for number in _numbers(run):
+        with suppress(FileNotFoundError):  # killed as it began
+            records.append(JobRecord.read(run.jobs / str(number)))
+    return records
+
+
+def new_job_folder(run: RunFolder) -> Path:
+    make_folder(run.jobs)
+    while True:
+        folder = run.jobs / str(max(_numbers(run), default=0) + 1)
+        with suppress(FileExistsError):
+            folder.mkdir()
+            share_folder(folder)
+            return folder
+
+
+def newest_step(run: RunFolder) -> int:
+    return max(run.checkpoint_steps(), default=0)
+
+
+def _numbers(run: RunFolder) -> list[int]:
+    return sorted(int(path.name) for path in run.jobs.glob("*") if path.name.isdecimal())

@@ -1,0 +1,130 @@
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from pretrain.settings.keys import KEYS
+from tests.commands import PRETRAIN, ROOT, TINY, as_plain_user, pretrain, refusal, result
+from tests.samples import numbered_images, write_folders, write_shards
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"), [("--help", 0), ("fit --help", 0), ("data render --help", 0), ("fit --model.lrr 1", 2)]
+)
+def test_help_and_typos_are_answered_without_torch(arguments, status):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pretrain", *arguments.split()], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == status
+    assert "pretrain.cli.main" in imported
+    assert not imported & {"torch", "numpy", "numba"}
+
+
+def test_help_lists_every_setting():
+    output = pretrain("fit", "--help").output
+    assert all(f"--{key} " in output for key in KEYS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--model.arc", "x"], "Did you mean model.arch?"),
+        (["--model.arch", "deit_tiny_path16_224"], "Did you mean deit_tiny_patch16_224?"),
+        (["--data.train", "visualatom-2k"], "Did you mean visualatom-21k?"),
+        (["--data.train", "photo/train"], "photos/train?"),
+        (["--data.train", "empty"], "is empty"),
+        (["--data.val", "shards"], "label 6 (00006.png"),
+        (["--data.train.init_args.clases", 2], "Did you mean classes?"),
+        (["--data.train.init_args.classes", "many"], "many"),
+        (["--data.image_size", 5], "images of 5 px"),
+        (["--data.global_batch_size", 500], "fewer than one batch"),
+        (["--model.init_from", "empty"], "last.ckpt"),
+        (["--trainer.callbacks", "EarlyStoping"], "Did you mean EarlyStopping?"),
+        (["--batch_size", 4], "Did you mean data.global_batch_size?"),
+        (["--data.val", "{class_path: pretrain.formulas.VisualAtom, init_args: {classes: 6, seed: 1}}"], "-seed1"),
+        (["--data.augment.repeats", 6], "over half"),
+        (["--config", "nothing.yaml"], "does not exist"),
+        (["--run_dir", "shards/part-000.tar/run"], "is a file"),
+        (["--trainer.devices", 3, "--data.train", "empty"], "is empty"),
+    ],
+)
+def test_bad_input_is_refused_once_and_leaves_nothing(arguments, message, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "photos/train").mkdir(parents=True)
+    write_shards(tmp_path / "shards", *numbered_images(9, classes=9), 9)
+    output = refusal("fit", *TINY, "--run_dir", "run", *arguments)
+    assert message in output
+    assert output.count("error: ") == 1
+    assert not Path("run").exists()
+
+
+def test_an_unwritable_run_folder_is_refused(tmp_path):
+    (tmp_path / "locked").mkdir(0o555)
+    command = [*as_plain_user(), *PRETRAIN, "fit", *TINY, "--run_dir", "locked/run"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert f"cannot write to {tmp_path}/locked" in done.stderr
+
+
+def test_a_broken_validation_image_costs_no_training(tmp_path):
+    for split in ("train", "val"):
+        write_folders(tmp_path / split, *numbered_images(20))
+    (tmp_path / "val/1/00004.png").write_text("<html>")
+    flags = ["--run_dir", "run", "--data.train", "train", "--data.val", "val", "--trainer.val_check_interval", 12]
+    assert "val/1/00004.png" in refusal("fit", *TINY, *flags)
+    shutil.copy("train/1/00004.png", "val/1")
+    assert "continues from step 12" in pretrain("fit", *TINY, *flags).output
+    assert result("run")["val_samples"] == 20
+
+
+def test_the_config_of_a_copied_run_means_the_copy(tiny_run):
+    shutil.copytree(tiny_run, "copy")
+    pretrain("fit", "--config", "copy/config.yaml", "--trainer.max_steps", 13)
+    assert (result("copy")["step"], result(tiny_run)["step"]) == (13, 12)
+
+
+def test_a_broken_image_on_any_rank_is_named(tmp_path):
+    write_folders(tmp_path / "photos", *numbered_images(20))
+    (tmp_path / "photos/1/00004.png").write_text("<html>")
+    layout = ["--trainer.devices", 2, "--data.num_workers", 1]
+    assert "photos/1/00004.png" in refusal("fit", *TINY, "--run_dir", "run", "--data.train", "photos", *layout)
+
+
+def test_a_dry_run_plans_for_512_gpus_that_it_cannot_see(tmp_path):
+    gpus = ["--trainer.accelerator", "gpu", "--trainer.devices", 4, "--trainer.num_nodes", 128]
+    config = ["--config", ROOT / "configs/visualatom-21k.yaml", "--model.arch_kwargs.depth", 1]
+    output = pretrain("fit", *config, *gpus, "--dry_run", env={"CUDA_VISIBLE_DEVICES": ""}).output
+    for fact in ("512 ranks on 128 nodes", "8,192 = 512 ranks x 1 micro-batch x 16", "230,670 = 90 epochs x 2,563"):
+        assert fact in output
+    assert "21,000,000 images in 21,000 classes" in output
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.stem)
+def test_every_shipped_config_trains(config, tiny_run, tmp_path):
+    small = ["--data.train", write_folders(tmp_path / "photos", *numbered_images(8)), "--data.global_batch_size", 6]
+    if config.parent.name == "finetune":
+        small += ["--model.init_from", tiny_run, "--data.image_size", 14]
+    elif not config.stem.startswith("smoke"):
+        small += ["--model.arch_kwargs.depth", 1, "--data.image_size", 32]
+    assert "finished at step 2" in pretrain("fit", "--config", config, *small, "--trainer.fast_dev_run", 2).output
+    assert not Path("runs").exists()
+
+
+def test_a_terminal_gets_a_bar_with_speed_and_time_left():
+    screen, terminal = pty.openpty()
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+    process = subprocess.Popen([*PRETRAIN, "fit", *TINY, "--run_dir", "run"], stdout=terminal, env=env)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    assert process.wait() == 0
+    assert all(part in shown.decode() for part in ("━", "step 12/12", "images/s", "left"))

@@ -1,0 +1,64 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from pretrain.data.opening import open_source
+from pretrain.health.devices import check_arithmetic
+from pretrain.jobs.fleet import CONTACT, Fleet
+from pretrain.jobs.staging import stage
+from pretrain.settings.schema import DataSettings, Settings
+from tests.commands import TINY, pretrain
+from tests.samples import numbered_images, write_folders, write_idx, write_shards
+
+
+def test_doctor_passes_here_and_names_each_failure_with_its_fix(tmp_path):
+    assert "a matrix product is right" in pretrain("doctor", *TINY, "--run_dir", "new/run").output
+    (tmp_path / "unmounted").mkdir()
+    flags = ["--data.train", "gone/*.tar", "--data.val", "unmounted"]
+    output = pretrain("doctor", *flags, env={"PRETRAIN_SCRATCH": "/proc"}, expect=1).output
+    failed = [line.split()[1] for line in output.splitlines() if line.startswith("FAILED")]
+    assert failed == ["scratch", "data.train", "data.val"]
+    assert "--bind" in output
+
+
+def test_one_wrong_element_of_a_product_is_noticed(monkeypatch):
+    def nearly(left, right):
+        product = torch.matmul(left, right)
+        product[200, 17] += 1
+        return product
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", nearly)
+    assert "comes out wrong" in check_arithmetic(torch.device("cpu"))[0].text
+
+
+@pytest.mark.parametrize(
+    "write",
+    [write_folders, write_idx, lambda *arguments: write_shards(*arguments, 7) / "part-{000..002}.tar"],
+    ids=["folders", "idx", "shards"],
+)
+def test_staged_data_is_read_from_scratch_and_copied_once(write, tmp_path, monkeypatch):
+    path, scratch = str(write(tmp_path / "data", *numbered_images(20))), tmp_path / "scratch"
+    original, settings = open_source(path), Settings(data=DataSettings(train=path))
+    scratch.mkdir()
+    monkeypatch.setenv("PRETRAIN_SCRATCH", str(scratch))
+    assert [line.split(",")[0] for line in stage(settings, scratch)] == ["staged data.train"]
+    assert list(stage(settings, scratch)) == []
+    (tmp_path / "data").rename("moved")
+    assert open_source(path).fingerprint() == original.fingerprint()
+
+
+def test_only_an_agent_with_the_word_joins_and_one_that_falls_silent_is_lost(tmp_path):
+    fleet = Fleet(tmp_path, ["a", "b"], "127.0.0.1", patience_seconds=1)
+    contact = json.loads((tmp_path / CONTACT).read_text())
+    assert Path(tmp_path, CONTACT).stat().st_mode & 0o077 == 0
+    lines = [{"host": "a", "token": contact["token"]}, {"host": "b", "token": "guess"}, "GET / HTTP/1.0"]
+    clients = [socket.create_connection(("127.0.0.1", contact["port"])) for _ in lines]
+    for client, line in zip(clients, lines, strict=True):
+        client.sendall(json.dumps(line).encode() + b"\n")
+    fleet.until(lambda: len(fleet.lost) == 2, 60)
+    assert (list(fleet.hellos), fleet.present) == (["a"], [])
+    for each in (fleet, *clients):
+        each.close()
