@@ -1,0 +1,125 @@
+"""What safety costs a healthy run: the guard in a ViT-Tiny step, and the hold-up of a ViT-Base save.
+
+Both are timed inside real runs, by callbacks. The guard's share is far below the noise between two runs.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import lightning.pytorch as pl
+import torch
+
+from benchmarks.timing import ratio
+from pretrain.training import precision
+from pretrain.training.checkpoints import Checkpoints
+from pretrain.training.loop import checkpoint_content
+
+GUARD_CALLBACKS = ("Beats", "Pulse", "Trap", "Healer", "Stopper")
+GUARD_HOOKS = ("on_train_batch_start", "on_before_backward", "on_train_batch_end", "on_step_end")
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def watch(self, owner: object, name: str, sign: int = 1) -> None:
+        work = getattr(owner, name)
+
+        def timed(*args: object, **kwargs: object) -> object:
+            start = time.perf_counter()
+            try:
+                return work(*args, **kwargs)
+            finally:
+                self.seconds += sign * (time.perf_counter() - start)
+
+        setattr(owner, name, timed)
+
+
+class GuardCost(pl.Callback):
+    """All that the precision plugin does beside the passes and the optimizer, and the guard's callbacks."""
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.guard, self.marks = Stopwatch(), []
+        plugin = precision.precision_of(trainer)
+        step = plugin.optimizer_step
+
+        def step_without_passes(optimizer: object, model: object, closure: object, **kwargs: object) -> object:
+            passes = type("Passes", (), {"run": closure})()
+            self.guard.watch(passes, "run", sign=-1)
+            return step(optimizer, model, passes.run, **kwargs)
+
+        plugin.optimizer_step = step_without_passes
+        self.guard.watch(plugin, "optimizer_step")
+        self.guard.watch(trainer.optimizers[0], "step", sign=-1)
+        for callback in trainer.callbacks:
+            for hook in GUARD_HOOKS if type(callback).__name__ in GUARD_CALLBACKS else ():
+                if hasattr(callback, hook):
+                    self.guard.watch(callback, hook)
+
+    def on_train_batch_start(self, *_: object) -> None:
+        self.marks.append((time.perf_counter(), self.guard.seconds))
+
+    def on_train_end(self, *_: object) -> None:
+        steps, guards = torch.tensor(self.marks[1:], dtype=torch.float64).diff(dim=0).T.tolist()
+        step, guard = median(steps), median(guards)
+        print(f"FIGURE the guard: {1000 * guard:.1f} ms of a ViT-Tiny step of {1000 * step:.0f} ms: {guard / step:.2%}")
+
+
+class SaveCost(pl.Callback):
+    """Takes turns, a pair after each step. The disk is idle when either begins."""
+
+    def __init__(self) -> None:
+        self.held, self.plain = [], []
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: object) -> None:
+        if trainer.global_step == 1:  # the optimizer has only now made its state
+            return
+        checkpoints = next(each for each in trainer.callbacks if isinstance(each, Checkpoints))
+        start = time.perf_counter()
+        checkpoints.save(trainer)
+        self.held.append(time.perf_counter() - start)
+        checkpoints.finish_save(must_succeed=True)
+        start = time.perf_counter()
+        with open("plain.ckpt", "wb") as file:
+            torch.save(checkpoint_content(trainer), file)
+            file.flush()
+            os.fsync(file.fileno())
+        self.plain.append(time.perf_counter() - start)
+        self.gigabytes = os.path.getsize("plain.ckpt") / 1e9
+        os.remove("plain.ckpt")
+
+    def on_train_end(self, *_: object) -> None:
+        print(
+            f"FIGURE a ViT-Base save of {self.gigabytes:.2f} GB holds up training for {median(self.held):.2f} s "
+            f"(the first: {self.held[0]:.2f} s); a plain save and sync takes {median(self.plain):.2f} s: "
+            f"{ratio(self.plain, self.held)}"
+        )
+
+
+def measure(callback: str, arch: str, batch_size: int, steps: int) -> None:
+    settings = {
+        "run_dir": "run",
+        "model.arch": arch,
+        "data.train": "visualatom-1k",
+        "data.global_batch_size": batch_size,
+        "checkpoint.keep": 1,
+        "trainer.accelerator": "cpu",
+        "trainer.max_steps": steps,
+        "trainer.callbacks": json.dumps({"class_path": f"benchmarks.overheads.{callback}"}),
+    }
+    command = [sys.executable, "-m", "pretrain", "fit", *(f"--{key}={value}" for key, value in settings.items())]
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)}
+        output = subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(output.partition("FIGURE ")[2].splitlines()[0], flush=True)
+
+
+if __name__ == "__main__":
+    measure("GuardCost", "vit_tiny_patch16_224", batch_size=16, steps=16)
+    measure("SaveCost", "vit_base_patch16_224", batch_size=2, steps=6)
