@@ -21,7 +21,7 @@ from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
 from pretrain.formulas import VisualAtom
-from pretrain.settings.schema import DataSettings
+from pretrain.settings.data import DataSettings
 from pretrain.training.datamodule import ImageData
 
 BATCH, BATCHES_A_ROUND, ROUNDS = 64, 3, 31

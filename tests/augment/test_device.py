@@ -6,7 +6,7 @@ from torchvision.transforms.functional import normalize
 from pretrain.augment.boxes import Box
 from pretrain.augment.device import DeviceAugment
 from pretrain.augment.edits import Erasure, Mix
-from pretrain.settings.schema import AugmentSettings, DataSettings
+from pretrain.settings.data import AugmentSettings, DataSettings
 
 SETTINGS = DataSettings(image_size=64)
 CPU = torch.device("cpu")

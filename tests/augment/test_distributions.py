@@ -16,7 +16,7 @@ from pretrain.augment.edits import draw_erasure, draw_mix
 from pretrain.augment.randaugment import RandAugment
 from pretrain.augment.views import Picture, Views
 from pretrain.errors import InputError
-from pretrain.settings.schema import AugmentSettings, DataSettings
+from pretrain.settings.data import AugmentSettings, DataSettings
 
 DRAWS = 4000
 LEVEL = 1e-4

@@ -14,7 +14,7 @@ from pretrain.augment.randaugment import OPERATIONS, RandAugment
 from pretrain.augment.resize import resize
 from pretrain.augment.views import Picture, Views
 from pretrain.formulas import VisualAtom
-from pretrain.settings.schema import DataSettings
+from pretrain.settings.data import DataSettings
 from tests.samples import photo
 
 FILTERS = {True: Image.Resampling.BICUBIC, False: Image.Resampling.BILINEAR}

@@ -14,7 +14,7 @@ from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
 from pretrain.errors import InputError
-from pretrain.settings.schema import AugmentSettings, DataSettings
+from pretrain.settings.data import AugmentSettings, DataSettings
 from pretrain.training.datamodule import ImageData
 from tests.commands import PRETRAIN, TINY
 

@@ -9,7 +9,8 @@ from pretrain.data.opening import open_source
 from pretrain.health.devices import check_arithmetic
 from pretrain.jobs.fleet import CONTACT, Fleet
 from pretrain.jobs.staging import stage
-from pretrain.settings.schema import DataSettings, Settings
+from pretrain.settings.data import DataSettings
+from pretrain.settings.schema import Settings
 from tests.commands import TINY, pretrain
 from tests.samples import numbered_images, write_folders, write_idx, write_shards
 

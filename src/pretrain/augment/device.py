@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pretrain.augment.edits import NOISE_STARTS, Erasure, Mix
-from pretrain.settings.schema import DataSettings
+from pretrain.settings.data import DataSettings
 
 _CACHE_BYTES = 1 << 20
 

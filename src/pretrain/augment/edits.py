@@ -4,7 +4,7 @@ from random import Random
 from typing import NamedTuple
 
 from pretrain.augment.boxes import Box, draw_cut, draw_erased
-from pretrain.settings.schema import AugmentSettings
+from pretrain.settings.data import AugmentSettings
 
 NOISE_STARTS = 1 << 20
 """How many different places of the device's noise table an erased box can be filled from."""

@@ -11,7 +11,7 @@ from pretrain.augment.boxes import Box, draw_crop
 from pretrain.augment.colour import to_grey
 from pretrain.augment.randaugment import RandAugment, draw_cubic
 from pretrain.augment.resize import resize
-from pretrain.settings.schema import DataSettings
+from pretrain.settings.data import DataSettings
 
 
 class Picture(NamedTuple):
@@ -20,6 +20,8 @@ class Picture(NamedTuple):
     height: int
     width: int
     window: Callable[[Box], np.ndarray]
+    vary: Callable[[Random], "Picture"] | None = None
+    """For an image that is drawn anew each time that it is trained on."""
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Picture":
@@ -51,6 +53,8 @@ class Views:
     def random(self, picture: Picture, draws: Random) -> np.ndarray:
         """The training view: crop, flip, RandAugment."""
         augment, size = self.augment, self.settings.image_size
+        if picture.vary:
+            picture = picture.vary(draws)
         if augment.crop_area is None:
             image = self.central(picture)
         else:

@@ -21,7 +21,7 @@ def main(command: str, arguments: list[str]) -> int:
 def _render(options: argparse.Namespace) -> int:
     from rich.progress import Progress
 
-    from pretrain.cluster.resources import usable_cores
+    from pretrain.cores import usable_cores
     from pretrain.data.render import render
     from pretrain.formulas import NAMED_FORMULAS
 

@@ -19,7 +19,7 @@ COMMANDS = {
     "doctor": ("doctor", "Check this node, and say how to fix what fails"),
     "init": ("init", "Write configs/ and launch/ into a folder"),
     "job": ("job", "For the scripts in launch/"),
-    "data": ("data", "Write a formula's images to files"),
+    "data": ("data", "Check, preview, index, shard or render a source"),
 }
 
 

@@ -19,7 +19,7 @@ from pretrain.formulas import NAMED_FORMULAS, Formula
 from pretrain.paths import glob_matches, missing_path, natural_order
 from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
-from pretrain.settings.schema import SourceSetting
+from pretrain.settings.data import SourceSetting
 
 _SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _UP_TO_SPLIT = re.compile(r"(?:.*[^a-z])?(train|val|test)(?=(?:ing|id|idation)?[^a-z])", re.IGNORECASE)

@@ -10,7 +10,7 @@ from pretrain.data.drawn import DrawnSource
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
 from pretrain.optim.steps import limited
-from pretrain.settings.schema import DataSettings, SourceSetting
+from pretrain.settings.data import DataSettings, SourceSetting
 
 _EVALUATION_BATCH_SIZE = 128
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pretrain.settings.schema import ModelSettings
+from pretrain.settings.model import ModelSettings
 
 
 def parameter_groups(network: nn.Module, weight_decay: float) -> list[dict[str, Any]]:

@@ -65,17 +65,19 @@ class Sighting:
 
 def look_at_lease(folder: Path) -> Sighting | None:
     while number := max(_numbers(folder), default=0):
-        try:
-            # Opening makes NFS ask the server, where a bare stat may answer from its cache.
-            with open(folder / str(number), "rb") as file:
-                renewed, text = os.fstat(file.fileno()).st_mtime, file.read()
-        except FileNotFoundError:
-            continue
-        try:
-            return Sighting(number, Holder(**json.loads(text)), renewed)
-        except (ValueError, TypeError):  # not written yet
-            return Sighting(number, Holder(), renewed)
+        with suppress(FileNotFoundError):
+            return sighting_of(folder / str(number), number)
     return None
+
+
+def sighting_of(path: Path, number: int = 0) -> Sighting:
+    # Opening makes NFS ask the server, where a bare stat may answer from its cache.
+    with open(path, "rb") as file:
+        renewed, text = os.fstat(file.fileno()).st_mtime, file.read()
+    try:
+        return Sighting(number, Holder(**json.loads(text)), renewed)
+    except (ValueError, TypeError):  # not written yet
+        return Sighting(number, Holder(), renewed)
 
 
 def is_held_by(folder: Path, pid: int) -> bool:

@@ -13,9 +13,10 @@ from pretrain.errors import InputError, suggest
 from pretrain.optim.schedule import WarmupCosine
 from pretrain.settings.class_paths import allow_local_imports, import_class, instantiate
 from pretrain.settings.schema import Settings
+from pretrain.training.finetuning import Finetuning
 from pretrain.training.hardware import Hardware
 from pretrain.training.loop import leave_signals_alone
-from pretrain.training.modules import Finetuning, Pretraining
+from pretrain.training.modules import Pretraining
 from pretrain.training.precision import SkippingPrecision
 from pretrain.training.strategy import KnownRank, strategy_for
 

@@ -9,7 +9,7 @@ import torch
 from pretrain.augment.device import DeviceAugment, send
 from pretrain.data.batches import Images, TrainingImages
 from pretrain.data.loader import Loader
-from pretrain.settings.schema import DataSettings
+from pretrain.settings.data import DataSettings
 from pretrain.training.modules import TrainingBatch
 
 

@@ -1,6 +1,7 @@
-"""The LightningModules: pre-training from random weights, and fine-tuning from a run."""
+"""The LightningModule that pre-trains from random weights."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import lightning.pytorch as pl
@@ -12,9 +13,7 @@ from torch import Tensor, nn
 
 from pretrain.draws import seed_for
 from pretrain.models.build import build_network
-from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.fp32 import attention_modules, matching_modules, promote
-from pretrain.models.weights import load_weights
 from pretrain.optim.ema import MovingAverage
 from pretrain.optim.optimizers import build_optimizer
 from pretrain.optim.schedule import WarmupCosine
@@ -58,8 +57,8 @@ class Pretraining(pl.LightningModule):
         self.scores: dict[str, float] = {}
         self.lr_factor = 1.0
 
-    def initialise(self) -> str:
-        """Set the weights of a run that starts. Returns where they come from."""
+    def initialise(self, classes: Sequence[str], fingerprint: str) -> str:
+        """Set the weights of a run that starts on this training data. Returns where they come from."""
         return "random"
 
     def apply_remedies(self, remedies: Remedies) -> None:
@@ -144,15 +143,3 @@ class Pretraining(pl.LightningModule):
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
-
-
-class Finetuning(Pretraining):
-    """Starts from the weights in `model.init_from`, under a new head."""
-
-    def initialise(self) -> str:
-        model = self.settings.model
-        checkpoint = Checkpoint.find(str(model.init_from), "model.init_from")
-        load_weights(self.network, checkpoint.weights(model.init_from_ema), str(checkpoint.path), keep_head=False)
-        if self.ema:
-            self.ema.load_state_dict(self.network.state_dict())
-        return f"{'EMA of ' * model.init_from_ema}{checkpoint.path} (step {checkpoint.step:,}), with a new head"

@@ -14,19 +14,16 @@ from pretrain.data.shares import Shares
 from pretrain.data.source import Source
 from pretrain.data.splits import ScoredSplit, validation_split
 from pretrain.errors import InputError
-from pretrain.models.checkpoint import Checkpoint
 from pretrain.optim.steps import Steps, count_steps
-from pretrain.recovery.history import History, Recipe
+from pretrain.recovery.history import Recipe
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
-from pretrain.settings.resolve import Resolved, resolve
+from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
 from pretrain.training.hardware import Hardware
-from pretrain.training.inheritance import resolve_over
-
-_ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
+from pretrain.training.inheritance import with_inherited
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Run:
     def open(cls, job: Job) -> "Run":
         given = resolve(job.layers).settings
         folder = RunFolder(given.run_dir) if given.run_dir and not given.trainer.fast_dev_run else None
-        settings, notes = _with_inherited(job, given, folder)
+        settings, notes = with_inherited(job, given, folder)
         data, trainer = settings.data, settings.trainer
         views = Views(data)
         assert data.train is not None
@@ -92,13 +89,3 @@ class Run:
             scored = replace(self.val, batch_size=at_once).batches(self.views, rank.index, rank.world_size)
             evaluation = Loader(scored, range(len(scored)), hardware.workers, hardware.device.is_gpu)
         return ImageData(self.settings.data, len(self.classes), training, evaluation)
-
-
-def _with_inherited(job: Job, given: Settings, folder: RunFolder | None) -> Resolved:
-    """Without a model.arch, fine-tuning takes that of its weights. A run under way no longer needs them."""
-    if given.model.arch is None:
-        past = History.of(folder.read_events()).attempts if folder and folder.checkpoint_steps() else []
-        init_from = str(given.model.init_from)
-        stored = past[-1].recipe.settings if past else Checkpoint.find(init_from, "model.init_from").record["settings"]
-        return resolve_over(stored, _ARCHITECTURE, init_from, job.layers)
-    return resolve_over({}, (), "", job.layers)

@@ -1,0 +1,144 @@
+"""Costly files that many processes want at once, such as an index: one makes each, and the others find it.
+
+A claim only saves work. Whoever makes a file makes the same one and renames it into place, so a lost race is harmless.
+"""
+
+import json
+import multiprocessing
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pretrain.cores import usable_cores
+from pretrain.errors import InputError
+from pretrain.lifetime import die_with_parent
+from pretrain.runs.files import create, make_folder, safe_write
+from pretrain.runs.lease import RENEW_SECONDS, Holder, sighting_of
+
+T = TypeVar("T")
+
+_MOST_WORKERS = 8  # each rank of a node starts its own
+_ALONE_SECONDS = 1.0
+_REPORT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Product(Generic[T]):
+    places: Sequence[Path]
+    """Where it may lie, best first."""
+    read: Callable[[Path], T | None]
+    """None if that file is stale or damaged. It may raise OSError for a missing one."""
+    make: Callable[[], bytes]
+
+    def find(self) -> T | None:
+        for path in self.places:
+            with suppress(OSError):
+                if (found := self.read(path)) is not None:
+                    return found
+        return None
+
+
+def obtain(products: Sequence[Product[T]], doing: str, workers: int | None = None) -> list[T]:
+    """Make those that are missing, together with every other process that wants them."""
+    found = [product.find() for product in products]
+    began = reported = time.monotonic()
+    helpers: list[multiprocessing.process.BaseProcess] = []
+    more_helpers = (workers or min(usable_cores(), _MOST_WORKERS)) - 1
+    try:
+        while missing := [at for at, value in enumerate(found) if value is None]:
+            for at in _shuffled(missing):
+                found[at] = _find_or_make(products[at])
+                if more_helpers and time.monotonic() - began > _ALONE_SECONDS:
+                    left = [products[each] for each in missing if found[each] is None]
+                    helpers, more_helpers = [_start_helper(left) for _ in left[:more_helpers]], 0
+                if time.monotonic() - reported > _REPORT_SECONDS:
+                    reported, done = time.monotonic(), sum(value is not None for value in found)
+                    print(f"{doing}, once" + f": {done:,} of {len(found):,}" * (len(found) > 1), flush=True)
+            if all(found[at] is None for at in missing):
+                time.sleep(min(2.0, 0.02 + (time.monotonic() - began) / 20))
+    finally:
+        for helper in helpers:
+            helper.join(0 if any(value is None for value in found) else 1)
+            helper.kill()
+            helper.join()
+    return [value for value in found if value is not None]
+
+
+def _shuffled(items: Sequence[T]) -> list[T]:
+    """Processes that start together each take their own order, and so seldom meet."""
+    return random.SystemRandom().sample(items, len(items))
+
+
+def _start_helper(products: Sequence[Product]) -> multiprocessing.process.BaseProcess:
+    def help_out(parent_pid: int) -> None:
+        die_with_parent(parent_pid)
+        with suppress(Exception, KeyboardInterrupt):  # the parent meets the same failure, and reports it
+            for product in _shuffled(products):
+                _find_or_make(product)
+
+    helper = multiprocessing.get_context("fork").Process(target=help_out, args=(os.getpid(),))
+    helper.start()
+    return helper
+
+
+def _find_or_make(product: Product[T]) -> T | None:
+    """None while another process makes it."""
+    if (found := product.find()) is not None:
+        return found
+    content, cause = None, ""
+    for path in product.places:
+        with _claimed(path) as is_ours:
+            if is_ours is None:
+                continue
+            if not is_ours or (found := product.find()) is not None:
+                return found
+            content = content or product.make()
+            try:
+                with safe_write(path) as file:
+                    file.write(content)
+            except OSError as error:
+                cause = f" ({error.strerror})"
+                continue
+        if (found := product.read(path)) is None:
+            raise InputError(f"what {path.name} describes changed as it was read. Wait until it is written.")
+        return found
+    raise InputError(f"found nowhere to keep {product.places[0].name}{cause}. Set PRETRAIN_CACHE to a writable folder.")
+
+
+@contextmanager
+def _claimed(path: Path) -> Iterator[bool | None]:
+    """Whether this process is the one to make the file. None if it cannot write there."""
+    claim = path.with_name(f".{path.name}.claim")
+    try:
+        make_folder(path.parent)
+        with suppress(FileNotFoundError):
+            if not sighting_of(claim).is_live():
+                claim.unlink()
+        with create(claim) as file:
+            file.write(json.dumps(asdict(Holder.of(os.getpid()))).encode())
+        is_ours: bool | None = True
+    except OSError as error:
+        is_ours = False if isinstance(error, FileExistsError) and path.parent.is_dir() else None
+    if not is_ours:
+        yield is_ours
+        return
+    done = threading.Event()
+    threading.Thread(target=_renew, args=(claim, done), daemon=True).start()
+    try:
+        yield True
+    finally:
+        done.set()
+        with suppress(OSError):
+            claim.unlink()
+
+
+def _renew(claim: Path, done: threading.Event) -> None:
+    while not done.wait(RENEW_SECONDS):
+        with suppress(OSError):
+            os.utime(claim)

@@ -1,0 +1,85 @@
+"""The settings under `data`."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pretrain.settings.limits import Count, NonNegative, Positive, Probability, Share, Whole
+
+SourceSetting = str | dict
+"""A formula's name, a path, or a `class_path` with its `init_args`."""
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    enabled: bool = True
+    """False trains on the evaluation view, with none of the settings below."""
+    crop_area: tuple[Share, Share] | None = (0.08, 1.0)
+    """Range of the random crop's share of the image; null takes the evaluation view."""
+    crop_ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
+    """Range of its width over its height."""
+    interpolation: Literal["random", "bilinear", "bicubic"] = "random"
+    """For the crop and for RandAugment."""
+    hflip: Probability = 0.5
+    """Chance of a left-right flip."""
+    vflip: Probability = 0.0
+    """Chance of a top-bottom flip."""
+    rand_augment: str | None = "rand-m9-mstd0.5-inc1"
+    """A RandAugment string as timm reads it, or null."""
+    repeats: Count = 1
+    """Repeated augmentation: each image of a batch appears this often, augmented differently."""
+    erase_prob: Probability = 0.25
+    """Chance of random erasing."""
+    erase_mode: Literal["noise", "constant"] = "noise"
+    """What fills the erased box: timm's `pixel` or `const`."""
+    mixup_alpha: NonNegative = 0.8
+    """0 turns mixup off."""
+    cutmix_alpha: NonNegative = 1.0
+    """0 turns CutMix off."""
+    mix_prob: Probability = 1.0
+    """Chance that a pair of images is mixed at all."""
+    cutmix_share: Probability = 0.5
+    """Chance of CutMix instead of mixup, when both are on."""
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mix_prob and (self.mixup_alpha or self.cutmix_alpha))
+
+    def in_effect(self) -> "AugmentSettings":
+        if self.enabled:
+            return self
+        return replace(self, crop_area=None, hflip=0, vflip=0, rand_augment=None, repeats=1, erase_prob=0, mix_prob=0)
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    train: SourceSetting | None = None
+    """A formula's name, a folder of class folders, tar shards, an IDX file, or a class_path."""
+    val: SourceSetting | None = None
+    """The source that `fit` and `validate` score."""
+    test: SourceSetting | None = None
+    """The source that `test` scores; by default val."""
+    held_out_instances: Whole = 0
+    """With a formula as train and no val: validate on this many unseen images of each class."""
+    num_classes: Count | None = None
+    """For a training set with numbered classes whose highest numbers have no images."""
+    image_size: Count = 224
+    """The side of the model's square input."""
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    """For each channel, from 0 to 1. One value, here and in std, makes a one-channel model."""
+    std: tuple[Positive, ...] = (0.229, 0.224, 0.225)
+    """For each channel."""
+    global_batch_size: Count = 1024
+    """Images in one optimizer step, over all ranks."""
+    micro_batch_size: Count | None = None
+    """The most images that a rank takes at once; by default what is estimated to fit."""
+    num_workers: Whole | None = None
+    """Loader processes for each rank; by default chosen from its cores."""
+    eval_crop: Share = 0.875
+    """The central share of the short side that evaluation sees."""
+    eval_interpolation: Literal["bilinear", "bicubic"] = "bicubic"
+    """For the evaluation view."""
+    augment: AugmentSettings = field(default_factory=AugmentSettings)
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)

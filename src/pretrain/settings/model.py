@@ -1,0 +1,64 @@
+"""The settings under `model`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pretrain.settings.limits import BelowOne, NonNegative, Positive, Whole
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    arch: str | None = None
+    """Any timm model. With init_from it defaults to the model of those weights."""
+    arch_kwargs: dict = field(default_factory=dict)
+    """Keyword arguments of that model. The image size and the class count come from the data."""
+    init_from: str | None = None
+    """Weights to start from: a run folder, a checkpoint or safetensors file, a model's folder, or hf-hub:NAME."""
+    init_from_step: Literal["last", "best"] | Whole = "last"
+    """Which checkpoint of a run folder in init_from."""
+    init_from_ema: bool = False
+    """Take the moving average in init_from instead of its live weights."""
+    keep_head: bool | None = None
+    """Whether `fit` keeps the head of init_from; by default only if the classes are the same."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """Biases, norms and position embeddings get no weight decay."""
+    lr: Positive = 1e-3
+    """The peak learning rate. It is never rescaled."""
+    min_lr: NonNegative | None = None
+    """Where the cosine ends; by default a hundredth of lr."""
+    warmup_lr: NonNegative | None = None
+    """Where the warm-up starts; by default a thousandth of lr."""
+    warmup_epochs: NonNegative = 5.0
+    """Length of the linear warm-up."""
+    warmup_steps: Whole | None = None
+    """Replaces warmup_epochs when set."""
+    weight_decay: NonNegative = 0.05
+    """Decoupled with AdamW, added to the gradient with SGD."""
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
+    """Of AdamW."""
+    eps: Positive = 1e-8
+    """Of AdamW."""
+    momentum: BelowOne = 0.9
+    """Of SGD."""
+    nesterov: bool = True
+    """Of SGD."""
+    label_smoothing: BelowOne = 0.1
+    """The share of each target that is spread over all classes."""
+    drop_path: BelowOne = 0.0
+    """Stochastic depth, at the last block."""
+    ema_decay: BelowOne | None = None
+    """Keep a moving average of the weights, and validate it beside them."""
+    z_loss: NonNegative = 0.0
+    """Weight of the squared log of the softmax's sum, which keeps logits from drifting. 1e-4 is usual."""
+    qk_norm: bool = False
+    """Normalise a ViT's queries and keys, which keeps attention logits from growing."""
+    fp32_attention: bool = False
+    """Run all attention in fp32, whatever trainer.precision is."""
+    fp32_modules: list[str] = field(default_factory=list)
+    """Names or patterns of modules to run in fp32, such as blocks.11.mlp. The guard adds its own."""
+    compile: bool = False
+    """Run the model through torch.compile."""
+    class_path: str | None = None
+    """Your own subclass of pretrain.training.modules.Pretraining or finetuning.Finetuning."""
+    init_args: dict = field(default_factory=dict)
+    """The arguments that this subclass adds."""
