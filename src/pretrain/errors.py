@@ -22,6 +22,10 @@ class InputError(RunError):
     exit_status = EXIT_BAD_INPUT
 
 
+class UnreadableImageError(InputError):
+    """One image of a source that is otherwise sound. The message is its name, a colon and the cause."""
+
+
 class DivergedError(RunError):
     """Training no longer gives finite numbers."""
 
