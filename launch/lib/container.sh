@@ -52,16 +52,38 @@ want_folder() {
   folders+=("$folder")
 }
 
+# want_config WORD FOLDER: the file that WORD means there, by path or by name, and all that it extends.
+# The image cannot tell us, since it does not see them yet. See settings/configs.py for the rules.
+want_config() {
+  local path=${1/#\~\//$HOME/} library=$2/ word
+  [[ $path == /* ]] || path=$2/$path
+  if [[ $library == */configs/* ]]; then library=${library%/configs/*}/configs; else library+=configs; fi
+  if [[ ! -f $path ]]; then
+    path=$library/$1.yaml
+    [[ -f $path ]] || return 0  # the image has it, or will say that it is missing
+    want "$library"
+  fi
+  want "$path"
+  path=$(readlink -f "$path")
+  [[ $configs_seen != *"<$path>"* ]] || return 0
+  configs_seen+="<$path>"
+  while IFS= read -r word; do want_config "$word" "$(dirname "$path")"; done < <(
+    # From `extends:` to the next key. A stray word does no harm, since it names no file.
+    tr -d '\r' <"$path" | awk '/^[^ #-]/ { on = sub(/^[^#a-z]*extends"? *:/, "") } on' |
+      sed -E 's/(^| )#.*//; s/^ *- //' | tr ',[]' '\n' | sed -E "s/^[ \"']+|[ \"']+$//g; /^$/d"
+  )
+}
+
 # Only the image can read a config, and only then is it known what else to bind. Sets run_dir and folders.
 derive_binds() {
-  local at paths=() existing
+  local at paths=() existing configs_seen=
   folders=()
   want_folder "$PWD"
   want "${binds[@]}" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
   for at in "${!arguments[@]}"; do
     case ${arguments[at]} in
-      --config | -c) want "${arguments[at + 1]}" ;;
-      --config=*) want "${arguments[at]#*=}" ;;
+      --config | -c) want_config "${arguments[at + 1]}" "$(pwd -P)" ;;
+      --config=*) want_config "${arguments[at]#*=}" "$(pwd -P)" ;;
     esac
   done
   read_list paths pretrain_exec job paths -- "${arguments[@]}" || exit

@@ -4,20 +4,20 @@ import argparse
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, some_of
-
-_PACKAGE = Path(__file__).parent.parent
+from pretrain.settings.configs import SHIPPED_ROOT
 
 
 def main(command: str, arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=__doc__)
     parser.add_argument("folder", metavar="DIR", type=Path, help="gets configs/ and launch/; nothing is overwritten")
     folder = parser.parse_args(arguments).folder.expanduser()
-    root = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
-    files = [path for name in ("configs", "launch") for path in sorted((root / name).rglob("*")) if path.is_file()]
+    files = sorted(
+        path for name in ("configs", "launch") for path in (SHIPPED_ROOT / name).rglob("*") if path.is_file()
+    )
     differing = []
     try:
         for file in files:
-            target, content = folder / file.relative_to(root), file.read_bytes()
+            target, content = folder / file.relative_to(SHIPPED_ROOT), file.read_bytes()
             if not target.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(content)

@@ -1,13 +1,14 @@
-"""Turns a command line into layers of assignments: one for each config, then one for all the flags."""
+"""Turns a command line into layers of assignments: one for each config file, then one for all the flags."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.errors import InputError
+from pretrain.settings.configs import configs_behind
 from pretrain.settings.keys import KEYS, SECTIONS
 from pretrain.settings.values import choices_of
-from pretrain.settings.yaml_text import parse_yaml, read_config
+from pretrain.settings.yaml_text import parse_yaml
 
 COMMAND_LINE = "the command line"
 
@@ -27,7 +28,10 @@ def layers_from(arguments: Sequence[str]) -> list[Layer]:
     flags: Layer = []
     for key, text in _pairs(arguments):
         if key == "config":
-            configs.append([*_assignments(read_config(text), "", text), *_own_folder(Path(text).expanduser())])
+            if not text:
+                raise InputError("--config is empty. Is a shell variable not set?")
+            for path, content in configs_behind(text):
+                configs.append([*_assignments(content, "", str(path)), *_own_folder(path)])
         else:
             flags += _assignments({key: _flag_value(key, text)}, "", COMMAND_LINE)
     return [*configs, flags]
