@@ -18,7 +18,12 @@ _FIXED = (
     "model.init_from_step",
     "model.init_from_ema",
     "model.keep_head",
+    "model.loss",
     "model.optimizer",
+    # These three decide which parameters the optimizer holds, and in what order.
+    "model.layer_decay",
+    "model.linear_probe",
+    "model.frozen",
     "model.qk_norm",
     "data.image_size",
     "data.mean",
@@ -29,7 +34,13 @@ _FIXED = (
 )
 # Outside these groups, settings only say where and how fast the same run is computed.
 _RECIPE_PREFIXES = ("model.", "data.", "trainer.max_", "trainer.gradient_clip_")
-_NOT_RECIPE = ("model.compile", "data.micro_batch_size", "data.num_workers", "data.test")
+_NOT_RECIPE = (
+    "model.activation_checkpointing",
+    "model.compile",
+    "data.micro_batch_size",
+    "data.num_workers",
+    "data.test",
+)
 _UNLISTED = ("run_dir", "dry_run", "detach")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pretrain.settings.limits import BelowOne, NonNegative, Positive, Whole
+from pretrain.settings.limits import BelowOne, NonNegative, Positive, Share, Whole
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,11 @@ class ModelSettings:
     """Take the moving average in init_from instead of its live weights."""
     keep_head: bool | None = None
     """Whether `fit` keeps the head of init_from; by default only if the classes are the same."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    linear_probe: bool = False
+    """Train the head alone. The rest computes as in evaluation, so without drop_path."""
+    frozen: list[str] = field(default_factory=list)
+    """Names or patterns of modules and parameters that stay as they are, such as patch_embed or blocks.[0-5]."""
+    optimizer: Literal["adamw", "sgd", "lamb"] = "adamw"
     """Biases, norms and position embeddings get no weight decay."""
     lr: Positive = 1e-3
     """The peak learning rate. It is never rescaled."""
@@ -32,16 +36,22 @@ class ModelSettings:
     """Length of the linear warm-up."""
     warmup_steps: Whole | None = None
     """Replaces warmup_epochs when set."""
+    layer_decay: Share | None = None
+    """The head learns at lr, and each layer before it at this share of the next one's rate. 0.75 is usual."""
+    normalise_layer_gradients: bool = False
+    """Scale the gradient of each parameter tensor to norm 1, before any clipping."""
     weight_decay: NonNegative = 0.05
-    """Decoupled with AdamW, added to the gradient with SGD."""
+    """Decoupled with AdamW and LAMB, added to the gradient with SGD."""
     betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
-    """Of AdamW."""
+    """Of AdamW and LAMB."""
     eps: Positive = 1e-8
-    """Of AdamW."""
+    """Of AdamW and LAMB. timm's default for LAMB is 1e-6."""
     momentum: BelowOne = 0.9
     """Of SGD."""
     nesterov: bool = True
     """Of SGD."""
+    loss: Literal["cross_entropy", "bce"] = "cross_entropy"
+    """bce is binary cross-entropy on the mixed, smoothed targets, averaged over the classes as in timm."""
     label_smoothing: BelowOne = 0.1
     """The share of each target that is spread over all classes."""
     drop_path: BelowOne = 0.0
@@ -56,6 +66,8 @@ class ModelSettings:
     """Run all attention in fp32, whatever trainer.precision is."""
     fp32_modules: list[str] = field(default_factory=list)
     """Names or patterns of modules to run in fp32, such as blocks.11.mlp. The guard adds its own."""
+    activation_checkpointing: bool = False
+    """Compute each block again in the backward pass: far less memory, one more forward pass, the same result."""
     compile: bool = False
     """Run the model through torch.compile."""
     class_path: str | None = None

@@ -22,6 +22,8 @@ from pretrain.settings.trainer import PRECISION_NAMES
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _CPU_MEMORY_BYTES = 4 << 30  # fixed, so that the layout does not depend on what else the machine runs
 _BYTES_PER_PARAMETER = 24  # weights, gradients, two moments, the average and a half-precision copy
+# With activation checkpointing or a linear probe, only about one block's activations are alive at a time.
+ONE_BLOCK_SHARE = 0.4
 _HEAVY_FLOPS = 1e9  # past this an image costs a CPU far more to train on than to load
 _MOST_WORKERS = 16
 
@@ -100,7 +102,8 @@ def fit_to_device(device: Device, job: Job, settings: Settings, cost: Cost, reme
     threads = 1 if device.is_gpu else cores if heavy else max(1, cores - workers)
     if os.environ.get("OMP_NUM_THREADS", "").isdecimal():
         threads = max(1, int(os.environ["OMP_NUM_THREADS"]))
-    limit = chosen or _images_that_fit(device, precision, cost) or settings.data.global_batch_size
+    share = ONE_BLOCK_SHARE if settings.model.activation_checkpointing or settings.model.linear_probe else 1.0
+    limit = chosen or _images_that_fit(device, precision, cost, share) or settings.data.global_batch_size
     return Hardware(device, precision, min(limit, remedies.micro_batch_limit or limit), workers, threads)
 
 
@@ -138,11 +141,11 @@ def peak_flops(hardware: Hardware) -> float:
     return 2 * side**3 / min(seconds)
 
 
-def _images_that_fit(device: Device, precision: str, cost: Cost) -> int | None:
+def _images_that_fit(device: Device, precision: str, cost: Cost, activation_share: float) -> int | None:
     if device.memory_bytes is None:
         return None
     free = 0.8 * device.memory_bytes - _BYTES_PER_PARAMETER * cost.parameters
-    per_image = cost.activation_bytes_per_image * (1.2 if precision == "fp32" else 0.8)
+    per_image = cost.activation_bytes_per_image * activation_share * (1.2 if precision == "fp32" else 0.8)
     return max(1, int(free / max(per_image, 1)))
 
 

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any, NamedTuple, Self
 
 import lightning.pytorch as pl
 import numpy as np
@@ -15,11 +16,13 @@ from pretrain.draws import seed_for
 from pretrain.models.build import build_network
 from pretrain.models.fp32 import attention_modules, matching_modules, promote
 from pretrain.optim.ema import MovingAverage
-from pretrain.optim.optimizers import build_optimizer
+from pretrain.optim.freezing import Frozen
+from pretrain.optim.optimizers import build_optimizer, set_rate
+from pretrain.optim.recomputation import recompute_activations, require_recomputation, statistics_kept
 from pretrain.optim.schedule import WarmupCosine
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
-from pretrain.training.precision import SkippingPrecision
+from pretrain.training.precision import SkippingPrecision, precision_of
 from pretrain.training.scores import Tally
 
 
@@ -51,6 +54,9 @@ class Pretraining(pl.LightningModule):
         )
         promote(self.network, matching_modules(self.network, model.fp32_modules))
         promote(self.network, attention_modules(self.network) if model.fp32_attention else ())
+        self.frozen = Frozen.of(self.network, model)
+        if model.activation_checkpointing:
+            require_recomputation(self.network, str(model.arch))
         self.ema: nn.Module | None = None
         if model.ema_decay:
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
@@ -74,7 +80,11 @@ class Pretraining(pl.LightningModule):
         return self.network(images)
 
     def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(logits, targets, label_smoothing=self.settings.model.label_smoothing, reduction="sum")
+        smoothing, classes = self.settings.model.label_smoothing, logits.shape[-1]
+        if self.settings.model.loss == "bce":
+            smoothed = targets * (1 - smoothing) + smoothing / classes
+            return F.binary_cross_entropy_with_logits(logits, smoothed, reduction="sum") / classes
+        return F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="sum")
 
     def blank_images(self, count: int) -> Tensor:
         data = self.settings.data
@@ -84,6 +94,10 @@ class Pretraining(pl.LightningModule):
         return build_optimizer(self.network, self.settings.model)
 
     def configure_model(self) -> None:
+        # Only now, since the memory estimate counts what a pass keeps, and these two would hide most of what it needs.
+        self.frozen.stop_gradients(self.network)
+        if self.settings.model.activation_checkpointing:
+            recompute_activations(self.network)
         if self.settings.model.compile:
             # Or the backward pass of a module in fp32 would be compiled in half precision.
             torch._functorch.config.backward_pass_autocast = "off"
@@ -98,7 +112,15 @@ class Pretraining(pl.LightningModule):
             for name in self.ema.state_dict():
                 stored.setdefault(f"ema.{name}", stored[f"network.{name}"])
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.frozen.hold_still(self.network)
+        return self
+
     def on_train_start(self) -> None:
+        self.frozen.hold_still(self.network)
+        if self.settings.model.normalise_layer_gradients:
+            precision_of(self.trainer).normalises_layers = True
         decay = self.settings.model.ema_decay
         self._average = MovingAverage(self.ema, self.network, decay) if self.ema and decay else None
 
@@ -107,8 +129,7 @@ class Pretraining(pl.LightningModule):
         place = (self.global_step, self.global_rank, batch_idx % self.trainer.accumulate_grad_batches)
         self.seed_dropout(seed_for("dropout", self.settings.seed_everything, *place))
         assert self.learning_rate is not None
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate(self.global_step) * self.lr_factor
+        set_rate(self.trainer.optimizers[0], self.learning_rate(self.global_step) * self.lr_factor)
 
     def training_step(self, batch: TrainingBatch) -> Tensor:
         logits = self(batch.images).float()
@@ -116,6 +137,10 @@ class Pretraining(pl.LightningModule):
         if weight := self.settings.model.z_loss:
             loss = loss + weight * logits.logsumexp(-1).square().sum()
         return loss * batch.loss_weight
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with statistics_kept(self.network) if self.settings.model.activation_checkpointing else nullcontext():
+            super().backward(loss, *args, **kwargs)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

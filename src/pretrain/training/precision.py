@@ -1,4 +1,4 @@
-"""One precision plugin for fp32, bf16 and fp16: unscale, measure, clip, then step or skip."""
+"""One precision plugin for fp32, bf16 and fp16: unscale, measure, normalise, clip, then step or skip."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +11,7 @@ from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import Tensor
 
 from pretrain.errors import InputError
+from pretrain.optim.gradients import gradients_of, normalise_layers, tensor_norms
 from pretrain.optim.optimizers import prepare_for_skips
 from pretrain.optim.statistics import RunningStatistics
 from pretrain.training.hardware import DTYPES, precision_name
@@ -24,6 +25,7 @@ class Update(NamedTuple):
     """What became of an optimizer step. All on the device."""
 
     gradient_norm: Tensor
+    """As the backward pass left it, unscaled: before any normalising or clipping."""
     skipped: Tensor
     loss_scale: Tensor
 
@@ -40,6 +42,7 @@ class SkippingPrecision(Precision):
         self.precision = _LIGHTNING_NAMES[precision]
         self.skips = skips or precision == "fp16"
         self.device = torch.device("cpu")
+        self.normalises_layers = False
         self.last_update: Update | None = None
         self._scale = torch.tensor(FIRST_SCALE if precision == "fp16" else 1.0)
         self._clean_steps = torch.tensor(0.0)
@@ -67,15 +70,17 @@ class SkippingPrecision(Precision):
         self, optimizer: Any, model: pl.LightningModule, closure: Callable[[], Any], **kwargs: Any
     ) -> Any:
         loss = closure()
-        gradients = _gradients(optimizer)
+        gradients = gradients_of(optimizer)
         if not gradients:
             return loss
         if self.name == "fp16":
             torch._foreach_mul_(gradients, self._scale.reciprocal())
         # DDP has already averaged the gradients, so every rank sees the same norm and skips together.
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))).float()
+        norms = tensor_norms(gradients)
+        norm = torch.linalg.vector_norm(norms).float()
         skipped = norm.isfinite().logical_not().float() if self.skips else torch.zeros_like(norm)
         self.last_update = Update(norm, skipped, self._scale)
+        self._norm_to_clip = normalise_layers(gradients, norms) if self.normalises_layers else norm
         self._statistics.restore_if(skipped)
         self._after_closure(model, optimizer)
         if getattr(optimizer, "_step_supports_amp_scaling", False):  # the fused ones
@@ -91,8 +96,8 @@ class SkippingPrecision(Precision):
         self, optimizer: Any, clip_val: float = 0.0, gradient_clip_algorithm: Any = GradClipAlgorithmType.NORM
     ) -> None:
         if clip_val > 0 and gradient_clip_algorithm == GradClipAlgorithmType.NORM and self.last_update:
-            factor = (clip_val / (self.last_update.gradient_norm + 1e-6)).clamp(max=1.0)
-            torch._foreach_mul_(_gradients(optimizer), factor)
+            factor = (clip_val / (self._norm_to_clip + 1e-6)).clamp(max=1.0)
+            torch._foreach_mul_(gradients_of(optimizer), factor)
         else:
             super().clip_gradients(optimizer, clip_val, gradient_clip_algorithm)
 
@@ -127,7 +132,3 @@ def precision_of(trainer: pl.Trainer) -> SkippingPrecision:
     if not isinstance(trainer.precision_plugin, SkippingPrecision):
         raise InputError('the guard needs its plugin: Trainer(plugins=[SkippingPrecision("16-mixed")]).')
     return trainer.precision_plugin
-
-
-def _gradients(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
