@@ -1,12 +1,10 @@
 # Fine-tunes the model of smoke.yaml, by default on 8 VisualAtom classes that it has not seen.
-#   pretrain fit --config configs/smoke-finetune.yaml --model.init_from runs/smoke
-# Other images: add --data.train SOURCE --data.val SOURCE.
+#   pretrain fit --config smoke-finetune --model.init_from runs/smoke
+# No result was published. Other images: add --data.train SOURCE --data.val SOURCE.
+extends: parts/cpu-vit
 run_dir: runs/smoke-finetune
 
 model:
-  arch: vit_tiny_patch16_224
-  arch_kwargs: {patch_size: 7, embed_dim: 64, depth: 4, num_heads: 4}
-  lr: 1.5e-3
   warmup_epochs: 0.25
 
 data:
@@ -14,11 +12,6 @@ data:
     class_path: pretrain.formulas.VisualAtom
     init_args: {first_class: 1000, classes: 8, instances: 320}
   held_out_instances: 64
-  image_size: 28
-  global_batch_size: 64
-  eval_crop: 1.0
-  mean: [0.5, 0.5, 0.5]
-  std: [0.5, 0.5, 0.5]
   # Five epochs are too few to gain from more than a flip.
   augment:
     crop_area: null
@@ -28,4 +21,3 @@ data:
 
 trainer:
   max_epochs: 5
-  log_every_n_steps: 20

@@ -1,12 +1,10 @@
 # Pre-trains a very small ViT on 16 VisualAtom classes, in under a minute on a CPU.
-#   pretrain fit --config configs/smoke.yaml
-# Other images: add --data.train SOURCE --data.val SOURCE.
+#   pretrain fit --config smoke
+# No result was published. Other images: add --data.train SOURCE --data.val SOURCE.
+extends: parts/cpu-vit
 run_dir: runs/smoke
 
 model:
-  arch: vit_tiny_patch16_224
-  arch_kwargs: {patch_size: 7, embed_dim: 64, depth: 4, num_heads: 4}
-  lr: 1.5e-3
   warmup_epochs: 0.5
 
 data:
@@ -14,11 +12,6 @@ data:
     class_path: pretrain.formulas.VisualAtom
     init_args: {classes: 16, instances: 320}
   held_out_instances: 32
-  image_size: 28
-  global_batch_size: 64
-  eval_crop: 1.0
-  mean: [0.5, 0.5, 0.5]
-  std: [0.5, 0.5, 0.5]
   # The DeiT recipe, gentler: a model this small underfits.
   augment:
     crop_area: [0.7, 1.0]
@@ -28,4 +21,3 @@ data:
 
 trainer:
   max_epochs: 4
-  log_every_n_steps: 20

@@ -1,21 +1,9 @@
 # Pre-trains ViT-Base on VisualAtom-21k: 21 million images, drawn on the fly.
-#   pretrain fit --config configs/visualatom-21k.yaml
-# Published with this recipe, not reproduced here: 82.7% top-1 after fine-tuning on ImageNet-1k.
+#   pretrain fit --config visualatom-21k
+# Published, not reproduced here: 82.7% top-1 after fine-tuning on ImageNet-1k. With parts/short-warmup: 97.68% on
+# CIFAR-10, 86.05% on CIFAR-100 and 82.53% on ImageNet-1k (83.38% at 384 px), after 15 hours on 512 GPUs.
+extends: parts/pretrain-21k
 run_dir: runs/visualatom-21k
-
-model:
-  arch: deit_base_patch16_224
-  lr: 1e-3
-  warmup_steps: 5000
-  warmup_lr: 1e-6
-  min_lr: 1e-5
-  drop_path: 0.1
 
 data:
   train: visualatom-21k
-  global_batch_size: 8192
-  augment:
-    hflip: 0
-
-trainer:
-  max_epochs: 90

@@ -1,0 +1,8 @@
+# VisualAtom-1k with another amplitude.
+#   pretrain fit --config studies/visualatom-1k-amplitude
+# Published, not reproduced here: 73.58% to 74.05% top-1 after fine-tuning on ImageNet-1k, over all these studies.
+extends: visualatom-1k
+run_dir: runs/visualatom-1k-amplitude
+
+data:
+  train: visualatom-1k-amplitude
