@@ -5,7 +5,6 @@ import copy
 import lightning.pytorch as pl
 import numpy as np
 import pytest
-import timm
 import torch
 from timm.data.mixup import mixup_target
 from timm.loss import BinaryCrossEntropy
