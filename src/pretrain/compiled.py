@@ -1,6 +1,7 @@
 """Compiles kernels with numba, and holds the hash that they draw random numbers from."""
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import numba
@@ -25,6 +26,16 @@ def kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
             return numba.njit(argument_types, error_model="numpy")(function)
 
     return compile_now
+
+
+def late_kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
+    """Compile at the first call, for code that most runs never use. Call it once before the workers fork."""
+
+    def compile_later(function: Kernel) -> Kernel:
+        compiled = cache(lambda: kernel(*argument_types)(function))
+        return wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return compile_later
 
 
 def inlined(function: Kernel) -> Kernel:

@@ -49,7 +49,7 @@ def test_rings_wave_at_the_frequencies_of_their_class(class_index):
     calm = VisualAtom(noise=(0, 0), stretch=(1, 1), rings=(40, 40), start_radius=(60, 60))
     atom, rings = calm.parameters_of(class_index), calm.rings_of(class_index, 0)
     angles = 2 * np.pi * np.arange(atom.vertices) / atom.vertices
-    waves = 0.5 * np.sin(atom.frequency_1 * angles) + 0.5 * np.sin(atom.frequency_2 * angles)
+    waves = sum(0.5 * np.sin(frequency * angles) for frequency in atom.frequencies)
     radius = 60 + 40 * (atom.spacing + waves)
     expected = np.stack([rings.x.mean() + radius * np.cos(angles), rings.y.mean() + radius * np.sin(angles)])
     assert np.abs(trace_rings(rings)[0][-1, :, :-1] - expected).max() < 1.001
@@ -57,6 +57,8 @@ def test_rings_wave_at_the_frequencies_of_their_class(class_index):
 
 def test_class_parameters_cover_their_ranges_evenly():
     atoms = [ATOM.parameters_of(index) for index in range(5000)]
+    for atom in atoms:
+        (atom.frequency_1, atom.frequency_2), (atom.stretch_x, atom.stretch_y) = atom.frequencies, atom.stretch
     for name, low, high in (
         ("vertices", 200, 1000),
         ("rings", 1, 200),

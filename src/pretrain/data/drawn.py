@@ -1,20 +1,31 @@
 """A formula as a source: every image is drawn when it is needed."""
 
+from random import Random
+
+import numpy as np
+
 from pretrain.augment.views import Picture
 from pretrain.data.source import Source, checksum
+from pretrain.draws import draw_whole
+from pretrain.errors import InputError
 from pretrain.formulas import Formula
 
 
 class DrawnSource(Source):
     def __init__(self, formula: Formula, instances: range | None = None) -> None:
+        """Given `instances`, it holds exactly those, and none is drawn afresh."""
         self.formula = formula
         self.instances = range(formula.instances) if instances is None else instances
-        seed = f"-seed{formula.seed}" if formula.seed else ""  # another seed makes other classes
-        self.classes = [f"{formula.first_class + label:05}{seed}" for label in range(formula.classes)]
+        self._fresh_instances = formula.fresh_instances if instances is None else 0
+        # The first image also finds the classes and compiles the kernels, which the loader's workers then inherit.
+        _check_canvas(formula, formula.draw(formula.first_class, self.instances.start))
+        self.classes = formula.class_names()
+        self.notes = formula.notes()
 
     def held_out(self, instances: int) -> "DrawnSource":
-        """The same classes, with instances that this source does not have."""
-        return DrawnSource(self.formula, range(self.instances.stop, self.instances.stop + instances))
+        """The same classes, with instances that this source never shows."""
+        first = max(self.instances.stop, self._fresh_instances)
+        return DrawnSource(self.formula, range(first, first + instances))
 
     def __len__(self) -> int:
         return len(self.classes) * len(self.instances)
@@ -23,8 +34,12 @@ class DrawnSource(Source):
         return index // len(self.instances)
 
     def picture(self, index: int) -> Picture:
-        drawing, size = self._drawing(index), self.formula.size
-        return Picture(size, size, lambda box: self.formula.draw_window(*drawing, *box))
+        class_index, instance = self._drawing(index)
+
+        def vary(draws: Random) -> Picture:
+            return self._picture(class_index, draw_whole(draws, 0, self._fresh_instances - 1))
+
+        return self._picture(class_index, instance)._replace(vary=vary if self._fresh_instances else None)
 
     def kind(self) -> str:
         return f"{type(self.formula).__name__}, drawn on the fly"
@@ -35,8 +50,23 @@ class DrawnSource(Source):
     def fingerprint(self) -> str:
         # The pixels, not the parameters: a formula may gain parameters and still draw the same images.
         drawings = [self.picture(index).whole() for index in (0, len(self) // 2, len(self) - 1)]
-        return checksum(len(self.classes), self.instances, *(pixels.tobytes() for pixels in drawings))
+        fresh = [self._fresh_instances] if self._fresh_instances else []
+        return checksum(len(self.classes), self.instances, *(pixels.tobytes() for pixels in drawings), *fresh)
+
+    def _picture(self, class_index: int, instance: int) -> Picture:
+        size = self.formula.size
+        return Picture(size, size, lambda box: self.formula.draw_window(class_index, instance, *box))
 
     def _drawing(self, index: int) -> tuple[int, int]:
         label, instance = divmod(int(index), len(self.instances))
         return self.formula.first_class + label, self.instances[instance]
+
+
+def _check_canvas(formula: Formula, pixels: object) -> None:
+    grey = (formula.size, formula.size)
+    if not (isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.shape in (grey, (*grey, 3))):
+        found = f"{pixels.dtype} of shape {pixels.shape}" if isinstance(pixels, np.ndarray) else type(pixels).__name__
+        raise InputError(
+            f"{type(formula).__name__} draws {found}. With its size of {formula.size}, it must return a NumPy array "
+            f"of uint8 and of shape {grey} or {(*grey, 3)}."
+        )

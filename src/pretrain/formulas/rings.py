@@ -1,11 +1,11 @@
-"""Grows noisy rings from a start polygon and draws the part of them that lies in a window."""
+"""Grows noisy rings from a start polygon."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import float64, int32, int64, uint8
 
-from pretrain.compiled import array, inlined, kernel, random_bits
+from pretrain.compiled import array, late_kernel, random_bits
 
 _NOISE_BITS = 12
 
@@ -21,6 +21,10 @@ class Rings(NamedTuple):
     """How far each vertex moves outward from ring to ring, before noise."""
     noise_gain: float
     number: int
+    greys: tuple[int, int]
+    """The darkest and the lightest."""
+    stroke: int
+    background: int
     key: int
     """Decides all the noise and greys."""
 
@@ -44,22 +48,14 @@ def trace_rings(rings: Rings) -> tuple[np.ndarray, np.ndarray]:
     corners = np.empty((rings.number, 2, len(rings.x) + 1), np.int32)
     greys = np.empty(rings.number, np.uint8)
     x, y, noise = rings.x.copy(), rings.y.copy(), rings.noise_gain * NOISE
-    _trace(x, y, rings.cos, rings.sin, rings.growth, noise, rings.key, corners, greys)
+    _trace(x, y, rings.cos, rings.sin, rings.growth, noise, rings.key, *rings.greys, corners, greys)
     return corners, greys
 
 
-def draw_rings(rings: Rings, top: int, left: int, height: int, width: int) -> np.ndarray:
-    # One spare byte takes the pixels that fall outside, which saves a branch for each pixel.
-    pixels = np.zeros(height * width + 1, np.uint8)
-    corners, greys = trace_rings(rings)
-    _draw(corners, greys, top, left, height, width, pixels)
-    return pixels[:-1].reshape(height, width)
-
-
-@kernel(
+@late_kernel(
     *[array(float64, 1, writable=True)] * 2,
     *[_REALS] * 4,
-    int64,
+    *[int64] * 3,
     array(int32, 3, writable=True),
     array(uint8, 1, writable=True),
 )
@@ -71,53 +67,27 @@ def _trace(
     growth: np.ndarray,
     noise: np.ndarray,
     key: int,
+    darkest: int,
+    lightest: int,
     corners: np.ndarray,
     greys: np.ndarray,
 ) -> None:
     vertices = len(x)
     mask = np.uint64((1 << _NOISE_BITS) - 1)
+    bits, noise_x, noise_y = np.empty(vertices, np.uint64), np.empty(vertices), np.empty(vertices)
     for ring in range(len(greys)):
         counter = ring * (vertices + 1)
-        greys[ring] = random_bits(key, counter + vertices) & np.uint64(255)
+        greys[ring] = np.uint64(darkest) + random_bits(key, counter + vertices) % np.uint64(lightest - darkest + 1)
         xs, ys = corners[ring, 0], corners[ring, 1]
+        # The look-ups have a loop of their own, so that the other two vectorise.
         for vertex in range(vertices):
-            bits = random_bits(key, counter + vertex)
-            x[vertex] += cos[vertex] * (growth[vertex] - noise[bits & mask])
-            y[vertex] += sin[vertex] * (growth[vertex] - noise[(bits >> np.uint64(32)) & mask])
+            bits[vertex] = random_bits(key, counter + vertex)
         for vertex in range(vertices):
+            noise_x[vertex], noise_y[vertex] = noise[bits[vertex] & mask], noise[(bits[vertex] >> np.uint64(32)) & mask]
+        for vertex in range(vertices):
+            x[vertex] += cos[vertex] * (growth[vertex] - noise_x[vertex])
             xs[vertex] = np.int32(x[vertex])
+        for vertex in range(vertices):
+            y[vertex] += sin[vertex] * (growth[vertex] - noise_y[vertex])
             ys[vertex] = np.int32(y[vertex])
         xs[vertices], ys[vertices] = xs[0], ys[0]
-
-
-@inlined
-def _overlaps(a: int, b: int, first: int, length: int) -> np.bool_:
-    return (max(a, b) >= np.int32(first)) & (min(a, b) < np.int32(first + length))
-
-
-@kernel(array(int32, 3), array(uint8, 1), *[int64] * 4, array(uint8, 1, writable=True))
-def _draw(
-    corners: np.ndarray, greys: np.ndarray, top: int, left: int, height: int, width: int, pixels: np.ndarray
-) -> None:
-    """Bresenham's lines in 32.32 fixed point, each without its last pixel, which the next line starts on."""
-    lines, outside = corners.shape[2] - 1, np.uint64(height * width)
-    shows = np.empty(lines, np.bool_)
-    for ring in range(len(greys)):
-        xs, ys, grey = corners[ring, 0], corners[ring, 1], greys[ring]
-        next_xs, next_ys = xs[1:], ys[1:]
-        for line in range(lines):  # on its own, so that it vectorises
-            across = _overlaps(xs[line], next_xs[line], left, width)
-            shows[line] = across & _overlaps(ys[line], next_ys[line], top, height)
-        for line in range(lines):
-            if not shows[line]:
-                continue
-            dx, dy = next_xs[line] - xs[line], next_ys[line] - ys[line]
-            length = max(abs(dx), abs(dy), 1)
-            unit = int(2.0**32 / length) + 1  # rounding the slope away from zero breaks ties as Bresenham does
-            x, y = ((xs[line] - left) << 32) + (1 << 31), ((ys[line] - top) << 32) + (1 << 31)
-            for _ in range(length):
-                column, row = np.uint64(x >> 32), np.uint64(y >> 32)
-                inside = (column < np.uint64(width)) & (row < np.uint64(height))
-                pixels[row * np.uint64(width) + column if inside else outside] = grey
-                x += dx * unit
-                y += dy * unit

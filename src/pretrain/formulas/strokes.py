@@ -1,0 +1,152 @@
+"""Draws the outlines of polygons, without anti-aliasing, as Pillow's `line` does.
+
+An image has tens of thousands of lines, nearly all of them short. Stepping along each would mispredict a branch at its
+end, so every short line is drawn once and kept as a stamp: a list of offsets, which are written eight at a time.
+"""
+
+from functools import cache
+
+import numpy as np
+from numba import int32, int64, uint8, uint32
+
+from pretrain.compiled import array, inlined, late_kernel
+
+WIDEST_STROKE = 9
+_SHORT = 31
+"""The most that a line with a stamp spans along either axis."""
+_SPANS = 2 * _SHORT + 1
+_REACH = WIDEST_STROKE // 2
+_BORDER = _SHORT + 2 * _REACH
+"""Around the window, so that a stamp that touches it needs no clipping."""
+_GROUP = 8
+
+
+def draw_polygons(
+    corners: np.ndarray, greys: np.ndarray, stroke: int, background: int, size: int, window: tuple[int, int, int, int]
+) -> np.ndarray:
+    """A window (top, left, height, width) of a canvas. `corners` is (polygon, axis, vertex), and each is closed."""
+    top, left, height, width = window
+    canvas = np.full((height + 2 * _BORDER, size + 2 * _BORDER), background, np.uint8)
+    _draw(corners, greys, stroke, *_stamps(stroke, canvas.shape[1]), top, left, height, width, canvas)
+    return canvas[_BORDER:-_BORDER, _BORDER : _BORDER + width].copy()
+
+
+@inlined
+def _draw_thin(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, grey: int) -> None:
+    """Bresenham's line in 32.32 fixed point, without its last pixel, which the next line starts on."""
+    length = max(abs(dx), abs(dy), 1)
+    unit = int(2.0**32 / length) + 1  # rounding the slope away from zero breaks ties as Bresenham does
+    x, y = (x << 32) + (1 << 31), (y << 32) + (1 << 31)
+    for _ in range(length):
+        column, row = np.uint64(x >> 32), np.uint64(y >> 32)
+        if column < np.uint64(canvas.shape[1]) and row < np.uint64(canvas.shape[0]):
+            canvas[row, column] = grey
+        x += dx * unit
+        y += dy * unit
+
+
+@inlined
+def _nearest(value: float) -> int:
+    """Halves go towards zero."""
+    return int(np.copysign(np.ceil(abs(value) - 0.5), value))
+
+
+@inlined
+def _draw_wide(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, stroke: int, grey: int) -> None:
+    """Fills a rectangle around the line, whose corners are rounded to pixels."""
+    length = np.sqrt(dx * dx + dy * dy)
+    less, more = (stroke - 1) // 2 / length, stroke // 2 / length
+    x0, y0 = x - _nearest(less * dy), y + _nearest(more * dx)
+    x1, y1 = x + _nearest(more * dy), y - _nearest(less * dx)
+    xs, ys = (x0, x0 + dx, x1 + dx, x1, x0), (y0, y0 + dy, y1 + dy, y1, y0)
+    for row in range(max(min(ys), 0), min(max(ys) + 1, len(canvas))):
+        first, last = np.inf, -np.inf
+        for edge in range(4):
+            rise, run = ys[edge + 1] - ys[edge], xs[edge + 1] - xs[edge]
+            if min(ys[edge], ys[edge + 1]) <= row <= max(ys[edge], ys[edge + 1]):
+                crossing = xs[edge] + ((row - ys[edge]) * run / rise if rise else 0.0)
+                first, last = min(first, crossing), max(last, crossing)
+        for column in range(max(int(np.floor(first + 0.5)), 0), min(int(np.ceil(last + 0.5)), canvas.shape[1])):
+            canvas[row, column] = grey
+
+
+@inlined
+def _draw_line(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, stroke: int, grey: int) -> None:
+    if stroke == 1 or dx == dy == 0:
+        _draw_thin(canvas, x, y, dx, dy, grey)
+    else:
+        _draw_wide(canvas, x, y, dx, dy, stroke, grey)
+
+
+@cache
+def _stamps(stroke: int, row_length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each stamp's offsets begin, and the offsets. They count from `_SHORT + _REACH` up and to the left."""
+    starts = np.zeros(_SPANS**2 + 1, np.uint32)
+    offsets = np.empty(_SPANS**2 * (2 * _SHORT * stroke + _GROUP), np.uint32)
+    _cut_stamps(stroke, row_length, starts, offsets)
+    return starts, offsets[: starts[-1]].copy()
+
+
+@late_kernel(int64, int64, *[array(uint32, 1, writable=True)] * 2)
+def _cut_stamps(stroke: int, row_length: int, starts: np.ndarray, offsets: np.ndarray) -> None:
+    middle, count = _SHORT + _REACH, 0
+    scratch = np.zeros((2 * middle + 1, 2 * middle + 1), np.uint8)
+    for stamp in range(_SPANS**2):
+        dx, dy = stamp % _SPANS - _SHORT, stamp // _SPANS - _SHORT
+        _draw_line(scratch, np.int64(middle), np.int64(middle), dx, dy, stroke, np.uint8(1))
+        for row in range(_SHORT + min(dy, 0), middle + max(dy, 0) + _REACH + 1):
+            for column in range(_SHORT + min(dx, 0), middle + max(dx, 0) + _REACH + 1):
+                if scratch[row, column]:
+                    scratch[row, column], offsets[count] = 0, row * row_length + column
+                    count += 1
+        while count % _GROUP:
+            offsets[count] = offsets[count - 1]
+            count += 1
+        starts[stamp + 1] = count
+
+
+@inlined
+def _overlaps(a: int, b: int, first: int, stop: int) -> np.bool_:
+    return (max(a, b) >= np.int32(first)) & (min(a, b) < np.int32(stop))
+
+
+@late_kernel(
+    array(int32, 3), array(uint8, 1), int64, *[array(uint32, 1)] * 2, *[int64] * 4, array(uint8, 2, writable=True)
+)
+def _draw(
+    corners: np.ndarray,
+    greys: np.ndarray,
+    stroke: int,
+    starts: np.ndarray,
+    offsets: np.ndarray,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    canvas: np.ndarray,
+) -> None:
+    lines, reach, row_length, pixels = corners.shape[2] - 1, stroke // 2, canvas.shape[1], canvas.reshape(-1)
+    shows, shown = np.empty(lines, np.bool_), np.empty(lines, np.uint32)
+    for polygon in range(len(greys)):
+        xs, ys, grey = corners[polygon, 0], corners[polygon, 1], greys[polygon]
+        next_xs, next_ys = xs[1:], ys[1:]
+        for line in range(lines):  # on its own, so that it vectorises
+            across = _overlaps(xs[line], next_xs[line], left - reach, left + width + reach)
+            shows[line] = across & _overlaps(ys[line], next_ys[line], top - reach, top + height + reach)
+        count = 0
+        for line in range(lines):
+            shown[np.uint64(count)] = line
+            count += shows[line]
+        for at in range(count):
+            line = shown[at]
+            x, y, dx, dy = xs[line] - left, ys[line] - top, next_xs[line] - xs[line], next_ys[line] - ys[line]
+            if max(abs(dx), abs(dy)) > _SHORT:
+                _draw_line(canvas, x + _BORDER, y + _BORDER, dx, dy, stroke, grey)
+                continue
+            stamp = np.uint64((dy + _SHORT) * _SPANS + dx + _SHORT)
+            origin = (y + _REACH) * row_length + x + _REACH
+            first, stop = np.int64(starts[stamp]), np.int64(starts[stamp + np.uint64(1)])
+            while first < stop:
+                for each in range(_GROUP):  # unsigned indices spare numba the check for negative ones
+                    pixels[np.uint64(origin + offsets[np.uint64(first + each)])] = grey
+                first += _GROUP
