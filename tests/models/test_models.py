@@ -1,29 +1,8 @@
-import os
-
 import pytest
-import torch
 
 from pretrain.errors import InputError
-from pretrain.models.build import build_network
-from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.build import build_network, window_for
 from pretrain.models.cost import measure_cost
-from pretrain.models.weights import load_weights
-
-
-@pytest.mark.parametrize("arch", ["deit_tiny_distilled_patch16_224", "resnet10t", "swin_tiny_patch4_window7_224"])
-def test_only_the_head_is_replaced(arch):
-    old, new = (build_network(arch, {}, 5, 32, 3, drop_path=0.1) for _ in range(2))
-    stored = {name: tensor + 1 for name, tensor in old.state_dict().items()}
-    load_weights(new, stored, "old", keep_head=False)
-    differing = [name for name, tensor in new.state_dict().items() if not torch.equal(tensor, stored[name])]
-    assert differing
-    assert all(len(stored[name]) == 5 for name in differing)
-
-
-def test_weights_of_another_model_are_refused():
-    old, new = (build_network("vit_tiny_patch16_224", {"depth": depth}, 5, 16 * depth, 3) for depth in (1, 2))
-    with pytest.raises(InputError, match=r"lacks blocks\.1.*another shape for pos_embed"):
-        load_weights(new, old.state_dict(), "old", keep_head=False)
 
 
 @pytest.mark.parametrize(
@@ -47,12 +26,22 @@ def test_the_cost_of_deit_tiny_is_the_published_one():
     assert (cost.parameters, cost.flops_per_image / 6) == pytest.approx((5.72e6, 1.26e9), rel=0.01)
 
 
-def test_a_checkpoint_cannot_run_code(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
+@pytest.mark.parametrize(
+    ("arch", "arguments", "size", "window"),
+    [
+        ("swin_base_patch4_window7_224", {}, 384, 12),
+        ("swin_base_patch4_window12_384", {}, 224, 7),
+        ("swinv2_tiny_window8_256", {}, 384, 12),
+        ("swin_base_patch4_window7_224", {}, 448, None),
+        ("swin_base_patch4_window7_224", {}, 32, None),
+        ("swin_base_patch4_window7_224", {"window_size": 6}, 384, None),
+        ("deit_base_patch16_224", {}, 384, None),
+    ],
+)
+def test_a_swins_window_follows_the_image_where_its_own_would_not_tile_it(arch, arguments, size, window):
+    assert window_for(arch, arguments, size) == window
 
-    torch.save({"pretrain": Trap()}, tmp_path / "a.ckpt")
-    with pytest.raises(InputError, match="not a checkpoint that pretrain wrote"):
-        Checkpoint(tmp_path / "a.ckpt")
-    assert not (tmp_path / "ran").exists()
+
+def test_no_drop_path_means_none_also_where_timm_has_another_default():
+    swin = build_network("swin_tiny_patch4_window7_224", {"embed_dim": 24}, 5, 32, 3)
+    assert not any(getattr(module, "drop_prob", 0) for module in swin.modules())

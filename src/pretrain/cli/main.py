@@ -14,6 +14,8 @@ COMMANDS = {
     "fit": ("train", "Start a run, or continue it"),
     "validate": ("train", "Score weights on data.val"),
     "test": ("train", "Score weights on data.test"),
+    "predict": ("train", "Write the likeliest classes, or features, of images as CSV"),
+    "export": ("export", "Write a run's model for timm and the Hugging Face hub"),
     "status": ("runs", "Show how runs are doing"),
     "stop": ("runs", "Have a run save and stop"),
     "doctor": ("doctor", "Check this node, and say how to fix what fails"),

@@ -1,4 +1,4 @@
-"""`pretrain fit`, `validate` and `test`: check what needs no torch, then start the ranks."""
+"""`pretrain fit`, `validate`, `test` and `predict`: check what needs no torch, then start the ranks."""
 
 import importlib
 import os

@@ -10,6 +10,7 @@ from braceexpand import braceexpand
 
 from pretrain.paths import glob_matches
 from pretrain.settings.schema import Settings
+from pretrain.settings.weight_names import HUB
 
 _MOST_FILES = 1_000_000
 
@@ -23,14 +24,18 @@ def input_paths(settings: Settings) -> dict[str, str]:
     return {
         key: os.path.abspath(os.path.expanduser(value))
         for key, value in named.items()
-        if isinstance(value, str) and (os.sep in value or "." in value or os.path.lexists(value))
+        if isinstance(value, str)
+        and not value.startswith(HUB)
+        and (os.sep in value or "." in value or os.path.lexists(value))
     }
 
 
 def paths_to_bind(settings: Settings) -> list[str]:
     """The host's shell passes over those that do not exist."""
-    data = settings.data
-    values = (data.train, data.val, data.test, settings.model.init_from, settings.ckpt_path, settings.model.init_args)
+    data, weights = settings.data, settings.model.init_from
+    if weights and weights.startswith(HUB):  # its cache; the usual one is at home, which is bound anyway
+        weights = os.environ.get("HF_HUB_CACHE") or os.environ.get("HF_HOME")
+    values = (data.train, data.val, data.test, weights, settings.ckpt_path, settings.model.init_args)
     texts = _texts([*values, settings.trainer.callbacks, settings.trainer.logger])
     return list(dict.fromkeys(_before_any_pattern(os.path.abspath(os.path.expanduser(text))) for text in texts))
 

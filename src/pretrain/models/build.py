@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 from timm.layers import to_2tuple
+from timm.models import VisionTransformer
 from torch import nn
 
 from pretrain.errors import InputError, suggest
@@ -16,6 +17,11 @@ _FROM_ELSEWHERE = {
     "in_chans": "It is the number of values in data.mean.",
     "drop_path_rate": "It is model.drop_path.",
 }
+LAYER_NORM_EPS = "layer_norm_eps"
+"""Our one addition to a ViT's arguments, since timm has none for it that a config file could hold."""
+TIMM_VIT_EPS = 1e-6
+_SWIN_NAME = re.compile(r"swin(?:v2)?_[a-z]+(?:_patch4)?_window(\d+)_(\d+)(?:\.\w+)?")
+_SMALLEST_WINDOW = 4
 
 
 def build_network(
@@ -41,13 +47,33 @@ def build_network(
     if arch_kwargs.get("pretrained") or arch_kwargs.get("checkpoint_path"):
         raise InputError("model.arch_kwargs cannot load weights. Use model.init_from.")
     arguments = {name: value for name, value in {**derived, **arch_kwargs}.items() if value is not None}
-    if not drop_path:
-        del arguments["drop_path_rate"]
+    if window := window_for(arch, arch_kwargs, image_size):
+        arguments["window_size"] = window
+    eps = arguments.pop(LAYER_NORM_EPS, None)
     network = _create(arch, {**arguments, "qk_norm": True} if qk_norm else arguments)
     if qk_norm and not any(list(module.parameters()) for name, module in network.named_modules() if "q_norm" in name):
         raise _no_qk_norm(arch)
+    if eps is not None:
+        _set_layer_norm_eps(arch, network, eps)
     _refuse_swallowed(arch, network, arch_kwargs)
     return network
+
+
+def named_window(arch: str) -> int | None:
+    return int(swin[1]) if (swin := _SWIN_NAME.fullmatch(arch)) else None
+
+
+def window_for(arch: str, arch_kwargs: dict[str, Any], image_size: int) -> int | None:
+    """A Swin's window, where its own would not tile the image and one in proportion does: 12 at 384 px, for 7 at 224.
+
+    timm would keep the window and pad every stage.
+    """
+    swin = _SWIN_NAME.fullmatch(arch)
+    if not swin or arch_kwargs.get("window_size") or arch_kwargs.get("patch_size") not in (None, 4):
+        return None
+    own_window, own_size = int(swin[1]), int(swin[2])
+    window, rest = divmod(own_window * image_size, own_size)
+    return window if image_size % own_size and not rest and window >= _SMALLEST_WINDOW else None
 
 
 def unseen_margin(network: nn.Module, image_size: int) -> list[str]:
@@ -67,7 +93,8 @@ def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:
     except Exception as error:  # timm checks its arguments with anything from an assert to a KeyError
         unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         name = unexpected[1] if unexpected else None
-        if name == "img_size" and name in arguments:  # a convolutional model takes any size
+        # A convolutional model takes any size. A drop path of 0 is spelt out, since Swin's default is 0.1.
+        if name in arguments and (name == "img_size" or (name == "drop_path_rate" and not arguments[name])):
             return _create(arch, {key: value for key, value in arguments.items() if key != name})
         if name == "drop_path_rate":
             raise InputError(f"{arch} has no stochastic depth. Set model.drop_path to 0.") from None
@@ -79,6 +106,16 @@ def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:
             raise _unknown_argument(arch, name, _argument_names(classes) - {name}) from None
         cause = str(error) or type(error).__name__
         raise InputError(f"timm cannot build {arch} with {arguments}: {cause}. Check model.arch_kwargs.") from None
+
+
+def _set_layer_norm_eps(arch: str, network: nn.Module, eps: Any) -> None:
+    if not isinstance(network, VisionTransformer):
+        raise InputError(f"model.arch_kwargs.{LAYER_NORM_EPS} is for a ViT, and {arch} is none. Leave it out.")
+    if not (isinstance(eps, float) and 0 < eps < 1):
+        raise InputError(f"model.arch_kwargs.{LAYER_NORM_EPS} must be a small number, such as 1e-6, not {eps!r}.")
+    for module in network.modules():
+        if isinstance(module, nn.LayerNorm):
+            module.eps = eps
 
 
 def _refuse_swallowed(arch: str, network: nn.Module, arch_kwargs: dict[str, Any]) -> None:

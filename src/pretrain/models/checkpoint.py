@@ -1,69 +1,80 @@
-"""Opens our checkpoints, never running code from them."""
+"""Finds and opens our own checkpoints."""
 
-import pickle
-import zipfile
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from pretrain.errors import InputError
+from pretrain.errors import InputError, some_of
+from pretrain.models.stored import StoredWeights, Tensors
+from pretrain.models.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
+
+__all__ = ["CHECKPOINT_FORMAT", "RECORD", "Checkpoint", "DamagedCheckpointError", "is_ours"]
 
 CHECKPOINT_FORMAT = 1
 RECORD = "pretrain"
 """The key, beside Lightning's, of what says how the weights came about."""
 
 
-class DamagedCheckpointError(InputError):
-    pass
+def is_ours(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get(RECORD), dict) and "format" in content[RECORD]
 
 
 class Checkpoint:
-    def __init__(self, path: Path, verify: bool = False) -> None:
-        """Tensors are memory-mapped, so this is quick unless `verify` asks for every byte to be checked."""
+    def __init__(self, path: Path, verify: bool = False, content: Any = None) -> None:
+        """Give `content` if the file has been read already."""
         self.path = path
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if verify and (member := archive.testzip()):
-                    raise zipfile.BadZipFile(f"wrong checksum in {member}")
-            self.content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except PermissionError:
-            raise InputError(f"cannot read {path}: permission denied.") from None
-        except pickle.UnpicklingError:
-            self.content = None
-        except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, NotImplementedError) as error:
-            raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint: {error}.") from None
-        if not isinstance(self.content, dict) or RECORD not in self.content:
-            raise InputError(f"{path} is not a checkpoint that pretrain wrote. Give a run folder or one of its files.")
+        self.content = read_tensor_file(path, verify) if content is None else content
+        if not is_ours(self.content):
+            raise InputError(
+                f"{path} is not a checkpoint that pretrain wrote. Give a run folder or one of its files. "
+                "Other weights go in model.init_from."
+            )
         self.record: dict[str, Any] = self.content[RECORD]
         if self.record["format"] > CHECKPOINT_FORMAT:
             raise InputError(f"{path} was written by a newer pretrain (format {self.record['format']}). Upgrade.")
         self.step: int = self.content["global_step"]
 
     @classmethod
-    def find(cls, name: str, key: str) -> "Checkpoint":
-        """A checkpoint file, or the last one of a run folder."""
+    def find(cls, name: str, key: str, step: str | int = "last", verify: bool = True) -> "Checkpoint":
+        """A checkpoint file, or the last, the best or a step's checkpoint of a run folder."""
         path = Path(name)
-        if path.is_dir():
-            last = RunFolder(path).last
-            if not last.exists():
-                raise InputError(f"{key}: there is no {last}. Give the run_dir of a run that has saved.")
-            path = last
         if not path.exists():
             raise missing_path(f"{key}:", path)
-        return cls(path, verify=True)
+        if path.is_dir():
+            return cls(_checkpoint_in(RunFolder(path), key, step), verify)
+        if step != "last":
+            raise InputError(f"{key}: {path} is one checkpoint. To choose the step {step}, give its run folder.")
+        return cls(path, verify)
 
-    @property
-    def has_ema(self) -> bool:
-        return any(name.startswith("ema.") for name in self.content["state_dict"])
+    def weights(self) -> StoredWeights:
+        return StoredWeights(
+            origin=f"{self.path} (step {self.step:,})",
+            tensors=self._under("network."),
+            average=self._under("ema.") or None,
+            settings=self.record["settings"],
+            classes=self.record["classes"],
+            train_fingerprint=self.record["train_fingerprint"],
+            record=self.record,
+        )
 
-    def weights(self, ema: bool = False) -> dict[str, Tensor]:
-        """Under timm's names."""
-        if ema and not self.has_ema:
-            raise InputError(f"{self.path} has no moving average. Set model.init_from_ema to false.")
-        prefix = "ema." if ema else "network."
+    def _under(self, prefix: str) -> Tensors:
         stored = self.content["state_dict"]
         return {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
+
+
+def _checkpoint_in(run: RunFolder, key: str, step: str | int) -> Path:
+    if not run.last.exists():
+        raise InputError(f"{key}: there is no {run.last}. Give the run_dir of a run that has saved.")
+    if step == "last":
+        return run.last
+    if step == "best":
+        if not run.best.exists():
+            raise InputError(f"{key}: {run.path} has not been validated, so it has no best checkpoint. Take the last.")
+        return run.best
+    kept = {each: run.milestone_at(each) for each in run.checkpoint_steps("milestone")}
+    kept |= {each: run.checkpoint_at(each) for each in run.checkpoint_steps()}
+    if step not in kept:
+        steps = some_of(map(str, sorted(kept, reverse=True)), most=12) or "last"
+        raise InputError(f"{key}: {run.path} has no checkpoint of step {step}. Choose from: {steps}.")
+    return kept[int(step)]

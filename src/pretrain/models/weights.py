@@ -1,32 +1,126 @@
-"""Puts stored weights into a model, and refuses weights of another model."""
+"""Fits stored weights into a model, says what that took, and refuses weights of another model."""
 
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from timm.models import adapt_input_conv
+from timm.models.vision_transformer import checkpoint_filter_fn as vit_filter
+from torch import nn
 
 from pretrain.errors import InputError, some_of
+from pretrain.models.build import build_network
+from pretrain.models.foreign import head_size, likeliest_prefix, under
+from pretrain.models.stored import StoredWeights, Tensors
+
+# A model computes these for itself, but older versions of timm stored them.
+_DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
+# Only pre-training had a use for these: masked autoencoders' parts, and the layer under a 21k head.
+_OF_PRETRAINING = ("mask_token", "decoder_", "pre_logits.")
 
 
-def load_weights(network: nn.Module, weights: dict[str, Tensor], origin: str, keep_head: bool) -> None:
-    """Without `keep_head` the model keeps its own new head, even if the stored one has the same shape."""
-    own = network.state_dict()
-    if not keep_head:
-        head = _head_prefixes(network)
-        weights = {name: tensor for name, tensor in weights.items() if not name.startswith(head)}
-        weights |= {name: tensor for name, tensor in own.items() if name.startswith(head)}
-    reshaped = [name for name in own if name in weights and weights[name].shape != own[name].shape]
+def load_weights(network: nn.Module, weights: StoredWeights, head_rows: Sequence[int] | None) -> list[str]:
+    """Every tensor of the model is set, except that without `head_rows` it keeps its own head. Returns what changed."""
+    own, head = network.state_dict(), _head_prefixes(network)
+    prefix = likeliest_prefix(weights.tensors, own)
+    stored = {name: tensor for name, tensor in under(prefix, weights.tensors).items() if not name.endswith(_DERIVED)}
+    unused = [name for name in weights.tensors if not name.startswith(prefix)]
+    for name in [name for name in stored if name not in own and name.startswith(_OF_PRETRAINING)]:
+        if head_rows is not None and name.startswith("pre_logits."):
+            raise InputError(f"the head of {weights.origin} needs a pre_logits layer, which timm no longer builds.")
+        unused.append(prefix + name)
+        del stored[name]
+    fitted = stored if _shapes(stored) == _shapes(own) else _with_channels(network, _filtered(network, stored))
+    done = [*([f"took off the prefix {prefix}"] if prefix else []), *_describe(stored, fitted)]
+    if head_rows is None:
+        fitted = {name: tensor for name, tensor in fitted.items() if not name.startswith(head)}
+        fitted |= {name: tensor for name, tensor in own.items() if name.startswith(head)}
+    else:
+        classes, rows = (head_size(weights),), list(head_rows)
+        fitted |= {name: t[rows] for name, t in fitted.items() if name.startswith(head) and t.shape[:1] == classes}
+    # Before version 0.4, torch's BatchNorm did not count.
+    fitted = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")} | fitted
+    _refuse_poor_match(weights.origin, fitted, own)
+    _refuse_other_heads(weights, network)
+    network.load_state_dict(fitted)
+    return done + ([f"left out {some_of(unused)}"] if unused else [])
+
+
+def _shapes(tensors: Tensors) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
+
+
+def _filtered(network: nn.Module, stored: Tensors) -> Tensors:
+    """timm's filter for the model's family knows its older names, and resizes position embeddings and bias tables."""
+    families = (inspect.getmodule(kind) for kind in type(network).__mro__)
+    convert = next(filter(None, (getattr(family, "checkpoint_filter_fn", None) for family in families)), None)
+    options = {"adapt_layer_scale": True} if convert is vit_filter else {}  # DeiT III's names
+    widened = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in stored.items()}
+    # It trips over another model's weights in any number of ways, and those are refused by name later.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return dict(convert(dict(widened), network, **options)) if convert else widened
+    return widened
+
+
+def _with_channels(network: nn.Module, tensors: Tensors) -> Tensors:
+    """Colour filters are summed for grey images, and a grey filter is spread over the colours."""
+    for name, module in network.named_modules():
+        if isinstance(module, nn.Conv2d) and (weight := tensors.get(f"{name}.weight")) is not None:
+            if weight.ndim == 4 and {weight.shape[1], module.weight.shape[1]} == {1, 3}:
+                adapted = adapt_input_conv(module.in_channels, weight, base_chans=weight.shape[1])
+                return tensors | {f"{name}.weight": adapted}
+            break  # only the first one sees the image
+    return tensors
+
+
+def _describe(before: Tensors, after: Tensors) -> Iterator[str]:
+    if gone := [name for name in before if name not in after]:
+        yield f"mapped {len(gone):,} names to timm's present ones, such as {gone[0]}"
+    old, new = _shapes(before), _shapes(after)
+    resized = [name for name in new if old.get(name, new[name]) != new[name] and "downsample" not in name]
+    if tables := [name for name in resized if name.endswith("relative_position_bias_table")]:
+        yield f"resized {len(tables)} bias tables from {old[tables[0]][0]} to {new[tables[0]][0]} offsets"
+    yield from (f"resized {name} from {list(old[name])} to {list(new[name])}" for name in resized if name not in tables)
+
+
+def _refuse_poor_match(origin: str, fitted: Tensors, own: Tensors) -> None:
+    reshaped = [name for name in own if name in fitted and fitted[name].shape != own[name].shape]
     differences = {
-        "lacks": [name for name in own if name not in weights],
-        "has no place for": [name for name in weights if name not in own],
-        "has another shape for": [f"{n} ({list(weights[n].shape)}, not {list(own[n].shape)})" for n in reshaped],
+        "lacks": [name for name in own if name not in fitted],
+        "has tensors that the model has no place for:": [name for name in fitted if name not in own],
+        "has another shape for": [f"{n} ({list(fitted[n].shape)}, not {list(own[n].shape)})" for n in reshaped],
     }
     if any(differences.values()):
         found = "; ".join(f"it {what} {some_of(names)}" for what, names in differences.items() if names)
         raise InputError(
             f"{origin} does not fit this model: {found}. "
-            "Use the model.arch, model.arch_kwargs, model.qk_norm and data.image_size of that run."
+            "Leave model.arch out, or set it, model.arch_kwargs and model.qk_norm to those of the weights."
         )
-    network.load_state_dict(weights)
+    if broken := [name for name, tensor in fitted.items() if not tensor.float().isfinite().all()]:
+        raise InputError(f"{origin} has NaN or infinity in {some_of(broken)}. Take an earlier checkpoint.")
+
+
+def _refuse_other_heads(weights: StoredWeights, network: nn.Module) -> None:
+    """No shape shows the number of attention heads, yet with another one the weights mean nothing."""
+    settings, own = weights.settings, _attention_heads(network)
+    if not (own and "model.arch_kwargs" in settings):  # then their model is unknown, or only guessed
+        return
+    arch, kwargs, stored = settings["model.arch"], settings["model.arch_kwargs"], {}
+    with suppress(InputError), torch.device("meta"):  # a few models cannot be built without values
+        stored = _attention_heads(build_network(arch, kwargs, 1, settings["data.image_size"], 3))
+    for name in sorted(own.keys() & stored.keys()):
+        if own[name] != stored[name]:
+            raise InputError(
+                f"{weights.origin} does not fit this model: its {name} has {stored[name]} attention heads, not "
+                f"{own[name]}. Leave model.arch and model.arch_kwargs out."
+            )
+
+
+def _attention_heads(network: nn.Module) -> dict[str, int]:
+    return {name: heads for name, part in network.named_modules() if (heads := getattr(part, "num_heads", None))}
 
 
 def _head_prefixes(network: Any) -> tuple[str, ...]:

@@ -12,8 +12,9 @@ from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import REFUSED
 from pretrain.settings.values import choices_of, converted, describe, words_of
+from pretrain.settings.weight_names import anchored_weights
 
-_PATHS = ("run_dir", "ckpt_path", "model.init_from")
+_PATHS = ("run_dir", "ckpt_path")
 _DURATIONS = ("time_limit", "restart.hang_after", "job.join_within")
 # What other trainers call them. The nearest spelling would be a valid setting that means something else.
 _OTHER_NAMES = {
@@ -121,6 +122,8 @@ def _checked(key: str, value: Any) -> Any:
         raise ValueError(value)
     if key in _PATHS and value:
         return os.path.abspath(os.path.expanduser(value))
+    if key == "model.init_from" and value:
+        return anchored_weights(value)
     if key in _DURATIONS and value is not None and seconds_in(value) <= 0:
         raise ValueError(value)
     return value

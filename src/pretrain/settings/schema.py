@@ -7,6 +7,7 @@ from pretrain.settings.data import DataSettings
 from pretrain.settings.job import JobSettings
 from pretrain.settings.limits import Limit, Positive
 from pretrain.settings.model import ModelSettings
+from pretrain.settings.predict import PredictSettings
 from pretrain.settings.recovery import CheckpointSettings, GuardSettings, RestartSettings
 from pretrain.settings.trainer import TrainerSettings
 
@@ -28,9 +29,10 @@ class Settings:
     detach: bool = False
     """Go on in the background, with the output in run_dir/job.log."""
     ckpt_path: str | None = None
-    """The checkpoint that `fit` forks into a new run_dir, or that `validate` and `test` score."""
+    """The checkpoint that `fit` forks into a new run_dir, or that `validate`, `test` and `predict` use."""
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
+    predict: PredictSettings = field(default_factory=PredictSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     guard: GuardSettings = field(default_factory=GuardSettings)
     restart: RestartSettings = field(default_factory=RestartSettings)

@@ -10,6 +10,7 @@ from pretrain.recovery.signals import StopSignals
 from pretrain.training.evaluate import evaluate
 from pretrain.training.fit import fit
 from pretrain.training.peers import disconnect
+from pretrain.training.predict import predict
 
 # Advice that does not hold here: the plan states the hardware, and the loader is ours.
 _MUTED = (
@@ -33,6 +34,9 @@ def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
         warnings.filterwarnings("ignore", message)
     if hasattr(sys.stdout, "reconfigure"):  # a batch log should be live
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    status = fit(job, signals, heart) if job.command == "fit" else evaluate(job)
+    if job.command == "fit":
+        status = fit(job, signals, heart)
+    else:
+        status = predict(job) if job.command == "predict" else evaluate(job)
     disconnect()
     return status

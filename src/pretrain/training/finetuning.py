@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.heads import choose_head
+from pretrain.models.opening import open_weights
 from pretrain.models.weights import load_weights
 from pretrain.training.modules import Pretraining
 
 
 class Finetuning(Pretraining):
-    """Starts from the weights in `model.init_from`, under a new head."""
+    """Starts from the weights in `model.init_from`, under a new head unless their classes are the same."""
 
     def initialise(self, classes: Sequence[str], fingerprint: str) -> str:
         model = self.settings.model
-        checkpoint = Checkpoint.find(str(model.init_from), "model.init_from")
-        load_weights(self.network, checkpoint.weights(model.init_from_ema), str(checkpoint.path), keep_head=False)
+        weights = open_weights(str(model.init_from), model.init_from_step, model.init_from_ema)
+        head = choose_head(weights, classes, fingerprint, model.keep_head)
+        adaptations = load_weights(self.network, weights, head.rows)
         if self.ema:
             self.ema.load_state_dict(self.network.state_dict())
-        return f"{'EMA of ' * model.init_from_ema}{checkpoint.path} (step {checkpoint.step:,}), with a new head"
+        return "; ".join([f"{weights.origin}, with {head.reason}", *adaptations])

@@ -1,33 +1,83 @@
 """Settings that weights bring with them. They go beneath everything that the user wrote."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from pretrain.cluster.job import Job
 from pretrain.data.opening import anchored
+from pretrain.errors import InputError
+from pretrain.models.build import LAYER_NORM_EPS
 from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.opening import open_weights
+from pretrain.models.stored import StoredWeights
 from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
+from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.resolve import Resolved, resolve
 from pretrain.settings.schema import Settings
 
+# Never a class_path or a source: a checkpoint must not be able to name code to run.
 _ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
+FOR_TRAINING = (*_ARCHITECTURE, "data.mean", "data.std")
+FOR_INFERENCE = (
+    *FOR_TRAINING,
+    "model.ema_decay",
+    "model.fp32_attention",
+    "model.fp32_modules",
+    "data.image_size",
+    "data.eval_crop",
+    "data.eval_interpolation",
+)
 
 
 def with_inherited(job: Job, given: Settings, folder: RunFolder | None) -> Resolved:
-    """Without a model.arch, fine-tuning takes that of its weights. A run under way no longer needs them."""
-    if given.model.arch is None:
-        past = History.of(folder.read_events()).attempts if folder and folder.checkpoint_steps() else []
-        init_from = str(given.model.init_from)
-        stored = past[-1].recipe.settings if past else Checkpoint.find(init_from, "model.init_from").record["settings"]
-        return resolve_over(stored, _ARCHITECTURE, init_from, job.layers)
-    return resolve_over({}, (), "", job.layers)
+    """Fine-tuning takes the model and the normalisation of its weights. A run under way no longer needs them."""
+    model = given.model
+    if model.init_from is None:
+        return _resolve_over({}, "", job.layers)
+    if stored := _settings_so_far(given, folder):
+        return _resolve_over(_beneath(stored, FOR_TRAINING, given), "the run so far", job.layers)
+    return inherit(open_weights(model.init_from, model.init_from_step, verify=False), FOR_TRAINING, job.layers)
 
 
-def resolve_over(stored: dict[str, Any], keys: Sequence[str], origin: str, layers: list[Layer]) -> Resolved:
-    beneath = [Assignment(key, stored[key], origin) for key in keys if key in stored]
-    settings, notes = resolve([beneath, *layers])
+def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) -> Resolved:
+    given = resolve(layers).settings
+    settings, notes = _resolve_over(_beneath(weights.settings, keys, given), weights.origin, layers)
+    if settings.model.arch is None:
+        raise InputError(f"{weights.origin} does not say what model it is. Set model.arch to its name in timm.")
+    before, after, theirs = flat_values(given), flat_values(settings), weights.settings
+    if taken := [f"{key} {json.dumps(after[key])}" for key in keys if after[key] != before[key]]:
+        notes.append(f"from the weights: {', '.join(taken)}")
+    for key in ("data.mean", "data.std"):
+        if theirs.get(key, after[key]) != after[key]:
+            notes.append(f"{key} is {after[key]}, but the weights were trained with {theirs[key]}")
+    return Resolved(settings, [*notes, *weights.notes])
+
+
+def _settings_so_far(given: Settings, folder: RunFolder | None) -> dict[str, Any] | None:
+    """Of a run that goes on from a checkpoint: its own, or the one that it forks."""
+    if folder and (folder.checkpoints_newest_first() or folder.origin.exists()):
+        if past := History.of(folder.read_events()).attempts:
+            return past[-1].recipe.settings
+        return Checkpoint([*folder.checkpoints_newest_first(), folder.origin][0]).record["settings"]
+    return Checkpoint.find(given.ckpt_path, "ckpt_path", verify=False).record["settings"] if given.ckpt_path else None
+
+
+def _beneath(stored: dict[str, Any], keys: Sequence[str], given: Settings) -> dict[str, Any]:
+    values = {key: stored[key] for key in keys if key in stored}
+    arch = given.model.arch
+    if arch and arch.partition(".")[0] != str(values.get("model.arch")).partition(".")[0]:
+        # The user means another model, or a twin such as deit for vit. An epsilon belongs to the weights.
+        eps = values.get("model.arch_kwargs", {}).get(LAYER_NORM_EPS) if arch.startswith(("vit", "deit")) else None
+        values = {key: value for key, value in values.items() if key not in _ARCHITECTURE}
+        return values | ({"model.arch_kwargs": {LAYER_NORM_EPS: eps}} if eps else {})
+    return values | ({"model.arch": arch} if arch else {})
+
+
+def _resolve_over(beneath: dict[str, Any], origin: str, layers: list[Layer]) -> Resolved:
+    settings, notes = resolve([[Assignment(key, value, origin) for key, value in beneath.items()], *layers])
     sources = {split: anchored(getattr(settings.data, split)) for split in ("train", "val", "test")}
     return Resolved(replace(settings, data=replace(settings.data, **sources)), notes)  # type: ignore[arg-type]

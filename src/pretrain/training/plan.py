@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pretrain.cluster.job import Job
 from pretrain.data.splits import describe_source, name_of
+from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
 from pretrain.settings.schema import Settings
@@ -27,6 +28,8 @@ def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) 
     if settings.trainer.precision == "auto":
         precision = f"{precision} (auto)" if device.memory_bytes else "auto: bf16 if the GPU has it, else fp16 or fp32"
     size = f"{cost.parameters / 1e6:.2f}M parameters, {settings.data.image_size} px"
+    if window := window_for(str(settings.model.arch), settings.model.arch_kwargs, settings.data.image_size):
+        size += f", window {window}"
     return [
         ("hardware", f"{ranks}; {device.name}" + f"; {helpers}" * bool(device.memory_bytes)),
         ("precision", precision),

@@ -1,0 +1,110 @@
+"""Images to predict on: a source, a plain folder or one file, and their batches."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pretrain.augment.views import Picture, Views
+from pretrain.data.batches import Images
+from pretrain.data.decode import IMAGE_EXTENSIONS, decode
+from pretrain.data.opening import open_source
+from pretrain.data.source import Source
+from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.paths import natural_order
+from pretrain.settings.data import SourceSetting
+
+
+class LooseImages(Source):
+    """Image files that belong to no class."""
+
+    classes = ()
+
+    def __init__(self, files: list[str]) -> None:
+        self.files = list(filter(_is_image, files))
+        if others := [file for file in files if not _is_image(file)]:
+            self.notes = [f"left out, for their name's ending: {some_of(others)}"]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def label(self, index: int) -> int:
+        raise InputError(f"{self.files[index]} has no label. Arrange the images as CLASS/IMAGE.jpg.")
+
+    def picture(self, index: int) -> Picture:
+        try:
+            content = Path(self.files[index]).read_bytes()
+        except OSError as error:
+            raise UnreadableImageError(f"{self.files[index]}: {error.strerror}") from None
+        return Picture.of(decode(content, self.files[index]))
+
+    def kind(self) -> str:
+        return "unlabelled"
+
+    def name_of(self, index: int) -> str:
+        return self.files[index]
+
+
+def open_images(setting: SourceSetting, key: str) -> Source:
+    """A folder with images directly in it is taken as unlabelled, with all the folders below it."""
+    if isinstance(setting, str):
+        try:
+            if os.path.isfile(setting) and _is_image(setting):
+                return LooseImages([setting])
+            names = _visible(setting) if os.path.isdir(setting) else []
+            if any(map(_is_image, names)) and not any(name.endswith(".tar") for name in names):
+                return LooseImages(list(_files_below(setting)))
+        except OSError as error:
+            raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None
+    return open_source(setting, key)
+
+
+@dataclass(frozen=True)
+class ImagesToPredict(Images):
+    """`labels` are the images' places in their source."""
+
+    problems: dict[int, str]
+    """Why some of them could not be read. Their pixels are black."""
+
+
+@dataclass(frozen=True)
+class PredictionBatches:
+    """Batches are dealt to the ranks in turn, so one from each rank continues the source's order."""
+
+    source: Source
+    views: Views
+    batch_size: int
+    rank: int
+    ranks: int
+
+    def __len__(self) -> int:
+        return -(-len(self.source) // (self.batch_size * self.ranks))
+
+    def __getitem__(self, number: int) -> ImagesToPredict:
+        first, settings = (number * self.ranks + self.rank) * self.batch_size, self.views.settings
+        indices, problems = range(len(self.source))[first : first + self.batch_size], {}
+        pixels = np.zeros((len(indices), settings.channels, settings.image_size, settings.image_size), np.uint8)
+        for planes, index in zip(pixels, indices, strict=True):
+            try:
+                planes[:] = np.atleast_3d(self.views.central(self.source.picture(index))).transpose(2, 0, 1)
+            except UnreadableImageError as error:
+                problems[index] = str(error).removeprefix(f"{self.source.name_of(index)}: ")
+        return ImagesToPredict(torch.from_numpy(pixels), np.array(indices, np.int64), problems)
+
+
+def _is_image(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
+
+
+def _visible(folder: str) -> list[str]:
+    return sorted((name for name in os.listdir(folder) if name[0] != "." and name != "__MACOSX"), key=natural_order)
+
+
+def _files_below(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:
+        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
+    for path in (os.path.join(folder, name) for name in _visible(folder)):
+        yield from _files_below(path, (*above, real)) if os.path.isdir(path) else [path]

@@ -1,0 +1,31 @@
+"""Weights from anywhere, in one form."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import Tensor
+
+from pretrain.errors import InputError
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    origin: str
+    """As the plan and messages name them."""
+    tensors: Tensors
+    average: Tensors | None = None
+    """Their moving average."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What is known of their model and its input, under our dotted keys."""
+    classes: list[str] | None = None
+    train_fingerprint: str | None = None
+    record: dict[str, Any] = field(default_factory=dict)
+    """Of a checkpoint of ours: how it came about."""
+    notes: tuple[str, ...] = ()
+
+    def averaged(self) -> "StoredWeights":
+        if self.average is None:
+            raise InputError(f"{self.origin} has no moving average. Ask for its live weights, without EMA.")
+        return replace(self, origin=f"EMA of {self.origin}", tensors=self.average, average=None)

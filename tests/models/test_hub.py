@@ -1,0 +1,152 @@
+import hashlib
+import http.server
+import json
+import multiprocessing
+import socket
+import threading
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import timm
+import torch
+from huggingface_hub import constants
+
+from pretrain.errors import InputError
+from pretrain.jobs.paths import input_paths
+from pretrain.models.heads import choose_head
+from pretrain.models.hub import hub_folder
+from pretrain.models.opening import open_weights
+from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
+from tests.commands import pretrain, printed_scores, require
+from tests.models.networks import gap, images, rebuilt, shaken
+from tests.samples import encoded, photo
+
+RESNET, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
+LADYBIRD = "n02165456"
+
+
+def from_the_hub(name):
+    try:
+        return open_weights(f"hf-hub:{name}")
+    except InputError as error:
+        require(False, f"the Hugging Face hub: {error}")
+
+
+def a_photo(weights):
+    mean, std = (torch.tensor(weights.settings[key]) for key in ("data.mean", "data.std"))
+    return ((torch.tensor(photo()) / 255 - mean) / std).permute(2, 0, 1)[None]
+
+
+def test_timms_resnet_gives_timms_logits():
+    weights = from_the_hub(RESNET)
+    theirs = timm.create_model(f"local-dir:{hub_folder(RESNET)}", pretrained=True).eval()
+    assert gap(rebuilt(weights), theirs, a_photo(weights)) < 1e-4
+    assert choose_head(weights, timm.data.ImageNetInfo().label_names(), "", None).rows == list(range(1000))
+
+
+def test_googles_vit_gives_the_logits_of_transformers():
+    from transformers import ViTForImageClassification
+
+    weights = from_the_hub(VIT)
+    theirs = ViTForImageClassification.from_pretrained(hub_folder(VIT))
+    assert gap(rebuilt(weights), lambda batch: theirs(batch).logits, a_photo(weights)) < 1e-4
+    assert (weights.settings["data.mean"], weights.classes[301]) == ([0.5] * 3, LADYBIRD)
+
+
+def test_any_vit_of_transformers_is_converted_with_its_epsilon():
+    from transformers import ViTConfig, ViTForImageClassification
+
+    sizes = {"hidden_size": 22, "intermediate_size": 30, "num_hidden_layers": 2, "num_attention_heads": 2}
+    others = {"image_size": 32, "patch_size": 8, "num_channels": 1, "qkv_bias": False, "hidden_act": "gelu_new"}
+    config = ViTConfig(**sizes, **others, layer_norm_eps=0.01, id2label={0: "cat", 1: "dog"})
+    theirs = shaken(ViTForImageClassification(config))
+    theirs.save_pretrained("model")
+    weights = open_weights("model/model.safetensors")
+    assert gap(rebuilt(weights), lambda batch: theirs(batch).logits, images(channels=1)) < 1e-5
+    assert weights.classes == ["cat", "dog"]
+
+
+def test_imagenets_weights_score_a_folder_of_synsets_with_no_config():
+    from_the_hub(RESNET)
+    Path("val", LADYBIRD).mkdir(parents=True)
+    Path("val", LADYBIRD, "a.png").write_bytes(encoded(photo((640, 400))))
+    command = pretrain("validate", "--model.init_from", "resnet18.a1_in1k", "--data.val", "val")
+    assert "data.eval_crop 0.95" in command.output
+    assert printed_scores(command)["top5"] == 100
+
+
+@pytest.mark.parametrize("name", [f"hf-hub:{RESNET}", f"hf_hub:{RESNET}", "resnet18.a1_in1k"])
+def test_a_name_on_the_hub_is_not_taken_for_a_path(name):
+    settings = resolve(layers_from(["--model.init_from", name])).settings
+    assert (settings.model.init_from, input_paths(settings)) == (f"hf-hub:{RESNET}", {})
+
+
+@pytest.fixture
+def hub_at(monkeypatch, tmp_path):
+    """Points the client, with an empty cache, to a port of the test's own."""
+
+    def point(port):
+        address = f"http://127.0.0.1:{port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("PRETRAIN_CACHE", str(tmp_path / "ours"))
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        huggingface_hub.close_session()
+
+    yield point
+    huggingface_hub.close_session()
+
+
+@pytest.fixture
+def requests_to_a_hub(hub_at):
+    files = {"config.json": json.dumps({"architecture": "resnet18"}).encode(), "model.safetensors": b"weights"}
+    requests = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = files.get(self.path.removeprefix("/lab/model/resolve/main/"), b"")
+            requests.append((self.command, self.path.rpartition("/")[2]))
+            self.send_response(200 if content else 404)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", hashlib.sha1(content).hexdigest())
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        hub_at(server.server_port)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield requests
+        server.shutdown()
+
+
+def test_many_ranks_download_once_and_later_need_no_network(requests_to_a_hub):
+    with multiprocessing.get_context("fork").Pool(4) as ranks:
+        (folder,) = set(ranks.map(hub_folder, ["hf-hub:lab/model"] * 4))
+    assert (folder / "model.safetensors").read_bytes() == b"weights"
+    assert [method for method, file in requests_to_a_hub if file == "model.safetensors"] == ["HEAD", "GET"]
+    requests_to_a_hub.clear()
+    assert (hub_folder("hf-hub:lab/model"), requests_to_a_hub) == (folder, [])
+
+
+def test_a_wrong_name_is_told_from_a_missing_network(requests_to_a_hub):
+    with pytest.raises(InputError, match="the hub has no hf-hub:lab/modle"):
+        hub_folder("hf-hub:lab/modle")
+
+
+def test_offline_it_says_what_to_download(hub_at, caplog):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        hub_at(deaf.getsockname()[1])
+        with pytest.raises(InputError, match=rf"hf download {RESNET} .*\nand give the folder resnet18.a1_in1k"):
+            hub_folder(f"hf-hub:{RESNET}")
+    assert "Retrying" not in caplog.text
