@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pretrain.formulas import VisualAtom
+from pretrain.formulas import Formula
 
 PHOTOS = Path("/usr/share/backgrounds/mate/nature")
 
@@ -27,8 +27,8 @@ def write_photos(folder: Path, count: int) -> Path:
     return folder
 
 
-def write_rgb_pngs(folder: Path, formula: VisualAtom) -> Path:
-    """As the authors store VisualAtom."""
+def write_rgb_pngs(folder: Path, formula: Formula) -> Path:
+    """As the authors store their sets."""
     for index in range(formula.classes):
         (folder / str(index)).mkdir(parents=True)
         for instance in range(formula.instances):

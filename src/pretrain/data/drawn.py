@@ -33,6 +33,9 @@ class DrawnSource(Source):
     def label(self, index: int) -> int:
         return index // len(self.instances)
 
+    def labels(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.classes), dtype=np.int32), len(self.instances))
+
     def picture(self, index: int) -> Picture:
         class_index, instance = self._drawing(index)
 

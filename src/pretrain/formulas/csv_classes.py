@@ -42,7 +42,10 @@ def read_maps(path: Path, coefficients: int) -> np.ndarray:
     columns = [*string.ascii_lowercase[:coefficients], "p"]
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is too large to hold the maps of one class. Move it out of csv_folder.")
-    rows = csv.reader(path.read_text("utf-8-sig", errors="replace").splitlines(), skipinitialspace=True)
+    text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not text in UTF-8. Save it as CSV in that encoding.")
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
     maps = []
     for row in rows:
         cells = [cell.strip() for cell in row]
@@ -61,7 +64,7 @@ def _map_of(cells: list[str], columns: list[str], where: str) -> list[float]:
     if len(cells) != len(columns):
         raise InputError(
             f"{where}: a map is the {len(columns)} numbers {','.join(columns)}, with commas between them and decimal "
-            f"points, in UTF-8. This line has {len(cells)}: {','.join(cells)[:60]!r}."
+            f"points. This line has {len(cells)}: {','.join(cells)[:60]!r}."
         )
     numbers = []
     for column, cell in zip(columns, cells, strict=True):

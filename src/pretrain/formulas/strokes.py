@@ -4,6 +4,7 @@ An image has tens of thousands of lines, nearly all of them short. Stepping alon
 end, so every short line is drawn once and kept as a stamp: a list of offsets, which are written eight at a time.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,8 @@ _REACH = WIDEST_STROKE // 2
 _BORDER = _SHORT + 2 * _REACH
 """Around the window, so that a stamp that touches it needs no clipping."""
 _GROUP = 8
+_LONG, _HIDDEN = np.uint32(_SPANS**2), np.uint32(_SPANS**2 + 1)
+"""In place of the number of a stamp."""
 
 
 def draw_polygons(
@@ -48,25 +51,25 @@ def _draw_thin(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, grey: int) 
 @inlined
 def _nearest(value: float) -> int:
     """Halves go towards zero."""
-    return int(np.copysign(np.ceil(abs(value) - 0.5), value))
+    return math.ceil(value - 0.5) if value > 0 else math.floor(value + 0.5)
 
 
 @inlined
 def _draw_wide(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, stroke: int, grey: int) -> None:
     """Fills a rectangle around the line, whose corners are rounded to pixels."""
-    length = np.sqrt(dx * dx + dy * dy)
+    length = math.sqrt(dx * dx + dy * dy)
     less, more = (stroke - 1) // 2 / length, stroke // 2 / length
     x0, y0 = x - _nearest(less * dy), y + _nearest(more * dx)
     x1, y1 = x + _nearest(more * dy), y - _nearest(less * dx)
     xs, ys = (x0, x0 + dx, x1 + dx, x1, x0), (y0, y0 + dy, y1 + dy, y1, y0)
-    for row in range(max(min(ys), 0), min(max(ys) + 1, len(canvas))):
-        first, last = np.inf, -np.inf
+    for row in range(max(y + min(dy, 0) - _REACH, 0), min(y + max(dy, 0) + _REACH + 1, len(canvas))):
+        first, last = canvas.shape[1], -1
         for edge in range(4):
             rise, run = ys[edge + 1] - ys[edge], xs[edge + 1] - xs[edge]
-            if min(ys[edge], ys[edge + 1]) <= row <= max(ys[edge], ys[edge + 1]):
+            if (row - ys[edge]) * (row - ys[edge + 1]) <= 0:
                 crossing = xs[edge] + ((row - ys[edge]) * run / rise if rise else 0.0)
-                first, last = min(first, crossing), max(last, crossing)
-        for column in range(max(int(np.floor(first + 0.5)), 0), min(int(np.ceil(last + 0.5)), canvas.shape[1])):
+                first, last = min(first, math.floor(crossing + 0.5)), max(last, math.ceil(crossing - 0.5))
+        for column in range(max(first, 0), min(last + 1, canvas.shape[1])):
             canvas[row, column] = grey
 
 
@@ -83,14 +86,14 @@ def _stamps(stroke: int, row_length: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each stamp's offsets begin, and the offsets. They count from `_SHORT + _REACH` up and to the left."""
     starts = np.zeros(_SPANS**2 + 1, np.uint32)
     offsets = np.empty(_SPANS**2 * (2 * _SHORT * stroke + _GROUP), np.uint32)
-    _cut_stamps(stroke, row_length, starts, offsets)
+    scratch = np.zeros((2 * (_SHORT + _REACH) + 1,) * 2, np.uint8)
+    _cut_stamps(stroke, row_length, scratch, starts, offsets)
     return starts, offsets[: starts[-1]].copy()
 
 
-@late_kernel(int64, int64, *[array(uint32, 1, writable=True)] * 2)
-def _cut_stamps(stroke: int, row_length: int, starts: np.ndarray, offsets: np.ndarray) -> None:
+@late_kernel(int64, int64, array(uint8, 2, writable=True), *[array(uint32, 1, writable=True)] * 2)
+def _cut_stamps(stroke: int, row_length: int, scratch: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> None:
     middle, count = _SHORT + _REACH, 0
-    scratch = np.zeros((2 * middle + 1, 2 * middle + 1), np.uint8)
     for stamp in range(_SPANS**2):
         dx, dy = stamp % _SPANS - _SHORT, stamp // _SPANS - _SHORT
         _draw_line(scratch, np.int64(middle), np.int64(middle), dx, dy, stroke, np.uint8(1))
@@ -107,7 +110,7 @@ def _cut_stamps(stroke: int, row_length: int, starts: np.ndarray, offsets: np.nd
 
 @inlined
 def _overlaps(a: int, b: int, first: int, stop: int) -> np.bool_:
-    return (max(a, b) >= np.int32(first)) & (min(a, b) < np.int32(stop))
+    return ((a >= np.int32(first)) | (b >= np.int32(first))) & ((a < np.int32(stop)) | (b < np.int32(stop)))
 
 
 @late_kernel(
@@ -125,28 +128,34 @@ def _draw(
     width: int,
     canvas: np.ndarray,
 ) -> None:
-    lines, reach, row_length, pixels = corners.shape[2] - 1, stroke // 2, canvas.shape[1], canvas.reshape(-1)
-    shows, shown = np.empty(lines, np.bool_), np.empty(lines, np.uint32)
+    """Each pass over a polygon's lines has one job, so that it vectorises or at least does not branch."""
+    lines, reach, row_length = corners.shape[2] - 1, stroke // 2, canvas.shape[1]
+    pixels = canvas.reshape(canvas.size)
+    stamps, origins, shown = np.empty(lines, np.uint32), np.empty(lines, np.int32), np.empty(lines, np.uint32)
     for polygon in range(len(greys)):
         xs, ys, grey = corners[polygon, 0], corners[polygon, 1], greys[polygon]
-        next_xs, next_ys = xs[1:], ys[1:]
-        for line in range(lines):  # on its own, so that it vectorises
-            across = _overlaps(xs[line], next_xs[line], left - reach, left + width + reach)
-            shows[line] = across & _overlaps(ys[line], next_ys[line], top - reach, top + height + reach)
-        count = 0
+        any_long = False
         for line in range(lines):
-            shown[np.uint64(count)] = line
-            count += shows[line]
+            x, y, dx, dy = xs[line], ys[line], xs[line + 1] - xs[line], ys[line + 1] - ys[line]
+            shows = _overlaps(x, xs[line + 1], left - reach, left + width + reach)
+            shows &= _overlaps(y, ys[line + 1], top - reach, top + height + reach)
+            column, row = np.uint32(dx + _SHORT), np.uint32(dy + _SHORT)
+            short = (column < np.uint32(_SPANS)) & (row < np.uint32(_SPANS))
+            stamps[line] = (np.uint32(row * _SPANS + column) if short else _LONG) if shows else _HIDDEN
+            origins[line] = (y - top + _REACH) * row_length + x - left + _REACH
+            any_long |= shows & ~short
+        count = np.uint64(0)  # unsigned indices spare numba the check for negative ones
+        for line in range(lines):
+            shown[count] = line
+            count += np.uint64(stamps[line] < _LONG)
         for at in range(count):
-            line = shown[at]
-            x, y, dx, dy = xs[line] - left, ys[line] - top, next_xs[line] - xs[line], next_ys[line] - ys[line]
-            if max(abs(dx), abs(dy)) > _SHORT:
-                _draw_line(canvas, x + _BORDER, y + _BORDER, dx, dy, stroke, grey)
-                continue
-            stamp = np.uint64((dy + _SHORT) * _SPANS + dx + _SHORT)
-            origin = (y + _REACH) * row_length + x + _REACH
-            first, stop = np.int64(starts[stamp]), np.int64(starts[stamp + np.uint64(1)])
+            stamp, origin = stamps[shown[at]], origins[shown[at]]
+            first, stop = np.int64(starts[stamp]), np.int64(starts[stamp + np.uint32(1)])
             while first < stop:
-                for each in range(_GROUP):  # unsigned indices spare numba the check for negative ones
+                for each in range(_GROUP):
                     pixels[np.uint64(origin + offsets[np.uint64(first + each)])] = grey
                 first += _GROUP
+        for line in range(lines if any_long else 0):
+            if stamps[line] == _LONG:
+                x, y, dx, dy = xs[line], ys[line], xs[line + 1] - xs[line], ys[line + 1] - ys[line]
+                _draw_line(canvas, x - left + _BORDER, y - top + _BORDER, dx, dy, stroke, grey)
