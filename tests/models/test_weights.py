@@ -44,7 +44,10 @@ def test_from_224_to_384_px_the_model_is_the_one_that_timm_makes(model, told):
 
 def test_a_swin_from_before_timm_0_9_is_mapped():
     old, new = trained(SWIN, size=224), build_network(*SWIN, 5, 224, 3).eval()
-    tensors = {"layers.0.blocks.1.attn_mask": torch.zeros(1), "layers.0.blocks.0.attn.relative_position_index": 0}
+    tensors = {
+        "layers.0.blocks.1.attn_mask": torch.zeros(1),
+        "layers.0.blocks.0.attn.relative_position_index": torch.zeros(1),
+    }
     for name, tensor in old.state_dict().items():
         name = re.sub(r"(\d)\.downsample", lambda match: f"{int(match[1]) - 1}.downsample", name)
         tensors[name.replace("head.fc", "head")] = tensor

@@ -35,11 +35,13 @@ class LooseImages(Source):
         raise InputError(f"{self.files[index]} has no label. Arrange the images as CLASS/IMAGE.jpg.")
 
     def picture(self, index: int) -> Picture:
+        file = self.files[index]
         try:
-            content = Path(self.files[index]).read_bytes()
+            return Picture.of(decode(Path(file).read_bytes(), file))
         except OSError as error:
-            raise UnreadableImageError(f"{self.files[index]}: {error.strerror}") from None
-        return Picture.of(decode(content, self.files[index]))
+            raise UnreadableImageError(f"{file}: {error.strerror}") from None
+        except InputError as error:
+            raise UnreadableImageError(str(error)) from None
 
     def kind(self) -> str:
         return "unlabelled"
