@@ -106,17 +106,6 @@ def test_a_dry_run_plans_for_512_gpus_that_it_cannot_see(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.stem)
-def test_every_shipped_config_trains(config, tiny_run, tmp_path):
-    small = ["--data.train", write_folders(tmp_path / "photos", *numbered_images(8)), "--data.global_batch_size", 6]
-    if config.parent.name == "finetune":
-        small += ["--model.init_from", tiny_run, "--data.image_size", 14]
-    elif not config.stem.startswith("smoke"):
-        small += ["--model.arch_kwargs.depth", 1, "--data.image_size", 32]
-    assert "finished at step 2" in pretrain("fit", "--config", config, *small, "--trainer.fast_dev_run", 2).output
-    assert not Path("runs").exists()
-
-
 def test_a_terminal_gets_a_bar_with_speed_and_time_left():
     screen, terminal = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}

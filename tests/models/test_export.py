@@ -9,6 +9,7 @@ import timm
 from PIL import Image
 
 from pretrain.cli.main import main
+from pretrain.errors import InputError
 from pretrain.models.export import export
 from pretrain.models.opening import open_weights
 from pretrain.models.stored import StoredWeights
@@ -56,6 +57,15 @@ def test_an_epsilon_that_timm_cannot_hold_is_measured_and_comes_back():
     network, weights = of_a_run((VIT[0], VIT[1] | {"layer_norm_eps": 0.1}))
     assert export(weights, "card", Path("out")) > 1e-4
     assert gap(rebuilt(open_weights("out")), network, images()) == 0
+
+
+def test_an_export_of_a_newer_format_is_refused():
+    export(of_a_run(VIT)[1], "card", Path("out"))
+    config = json.loads(Path("out/config.json").read_text())
+    config["pretrain"]["format"] += 1
+    Path("out/config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="newer pretrain"):
+        open_weights("out")
 
 
 def test_an_export_follows_the_umask_and_replaces_nothing_unasked(tiny_run, capsys):

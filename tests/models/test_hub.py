@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import constants
 
 from pretrain.errors import InputError
-from pretrain.jobs.paths import input_paths
+from pretrain.jobs.paths import input_paths, paths_to_bind
 from pretrain.models.heads import choose_head
 from pretrain.models.hub import hub_folder
 from pretrain.models.opening import open_weights
@@ -53,6 +53,7 @@ def test_googles_vit_gives_the_logits_of_transformers():
     theirs = ViTForImageClassification.from_pretrained(hub_folder(VIT))
     assert gap(rebuilt(weights), lambda batch: theirs(batch).logits, a_photo(weights)) < 1e-4
     assert (weights.settings["data.mean"], weights.classes[301]) == ([0.5] * 3, LADYBIRD)
+    assert "crops its centre" in weights.notes[0]
 
 
 def test_any_vit_of_transformers_is_converted_with_its_epsilon():
@@ -78,9 +79,19 @@ def test_imagenets_weights_score_a_folder_of_synsets_with_no_config():
 
 
 @pytest.mark.parametrize("name", [f"hf-hub:{RESNET}", f"hf_hub:{RESNET}", "resnet18.a1_in1k"])
-def test_a_name_on_the_hub_is_not_taken_for_a_path(name):
+def test_a_name_on_the_hub_is_not_taken_for_a_path(name, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", "/shared/hub")
     settings = resolve(layers_from(["--model.init_from", name])).settings
     assert (settings.model.init_from, input_paths(settings)) == (f"hf-hub:{RESNET}", {})
+    assert paths_to_bind(settings) == ["/shared/hub"]
+
+
+def test_a_job_needs_local_weights_only_until_its_first_checkpoint():
+    settings = resolve(layers_from(["--model.init_from", "theirs/a.pth", "--run_dir", "run"])).settings
+    assert paths_to_bind(settings) == [*input_paths(settings).values()] == [str(Path("theirs/a.pth").absolute())]
+    Path("run/checkpoints").mkdir(parents=True)
+    Path("run/checkpoints/step-00000001.ckpt").touch()
+    assert input_paths(settings) == {}
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@ import argparse
 import os
 import pickle
 import shutil
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import lightning.pytorch as pl
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from lightning.fabric.utilities.data import AttributeDict
 from timm.utils import CheckpointSaver, ModelEmaV3
 
 from pretrain.errors import InputError
@@ -39,6 +42,30 @@ def test_a_checkpoint_of_timms_script_brings_its_model_normalisation_and_average
     assert (weights.settings["data.mean"], weights.settings["data.std"]) == ([0.5] * 3, [0.229, 0.224, 0.225])
     assert gap(rebuilt(weights), network, images()) == 0
     assert gap(loaded("last.pth.tar", ema=True), average, images()) == 0
+
+
+def test_a_checkpoint_of_deits_script_has_a_number_for_its_input_size():
+    network, args = trained(VIT), argparse.Namespace(model=VIT[0], input_size=32, eval_crop_ratio=0.875)
+    torch.save({"model": network.state_dict(), "args": args}, "a.pth")
+    settings = open_weights("a.pth").settings
+    assert (settings["data.image_size"], settings["data.mean"]) == (32, [0.485, 0.456, 0.406])
+    # The script was changed to make the model narrower, so the 3 heads that its name implies say nothing.
+    assert gap(loaded("a.pth"), network, images()) == 0
+
+
+def test_a_model_that_timm_does_not_know_still_brings_its_input():
+    args = argparse.Namespace(model="vit_deit_tiny_patch16_224", mean=(0.5,) * 3, std=(0.2,) * 3)
+    state = trained(VIT, size=48).state_dict()
+    weights = foreign_weights(Path("a.pth"), {"model": state, "args": args})
+    assert weights.settings == {"data.image_size": 48, "data.mean": [0.5] * 3, "data.std": [0.2] * 3}
+    assert "check data.mean" in foreign_weights(Path("a.pth"), state).notes[0]
+
+
+def test_settings_of_other_libraries_beside_the_weights_are_passed_over():
+    others = {"hyper_parameters": AttributeDict(lr=1, kind=Any), "seen": defaultdict(list, a=[1])}
+    network = trained(VIT)
+    torch.save({"state_dict": network.state_dict(), **others}, "a.ckpt")
+    assert gap(loaded("a.ckpt"), network, images()) == 0
 
 
 @pytest.mark.parametrize("is_zip", [True, False])

@@ -52,4 +52,5 @@ def test_the_command_that_fine_tuned_a_run_validates_that_run(tiny_run):
 
 def test_validate_needs_weights_and_images(tiny_run):
     assert "needs weights" in refusal("validate", "--data.val", "visualatom-1k")
+    assert "--model.init_from runs/a" in refusal("validate", "runs/a")
     assert "Set data.val" in refusal("validate", "--model.init_from", tiny_run)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from pretrain.cli.main import main
 from pretrain.errors import InputError
 from pretrain.models.stored import StoredWeights
 from pretrain.settings.layers import layers_from
@@ -30,11 +31,11 @@ def inherited(flags="", keys=FOR_TRAINING, stored=STORED):
 
 def test_weights_bring_their_model_and_normalisation_beneath_what_the_user_wrote():
     settings, notes = inherited("--data.mean [0.5] --data.std [0.1] --model.arch_kwargs.fc_norm true")
-    assert (settings.data.mean, settings.data.std, settings.data.image_size) == ((0.5,), (0.1,), 224)
+    assert (settings.data.mean, settings.data.std, settings.data.image_size) == ((0.5,), (0.1,), 384)
     assert settings.model.arch_kwargs == STORED["model.arch_kwargs"] | {"fc_norm": True}
     assert "data.std is [0.1], but the weights were trained with [0.25]" in notes
-    data = inherited(keys=FOR_INFERENCE).settings.data
-    assert (data.std, data.image_size) == ((0.25,), 384)
+    data = inherited("--data.image_size 224", FOR_INFERENCE).settings.data
+    assert (data.std, data.image_size) == ((0.25,), 224)
 
 
 def test_another_arch_takes_only_the_epsilon():
@@ -65,6 +66,18 @@ def test_a_swin_of_timms_script_goes_to_384_px_and_resumes_without_its_file():
     saved = checkpoint("run")
     assert len(saved["state_dict"]["network.layers.0.blocks.0.attn.relative_position_bias_table"]) == 23**2
     assert saved["pretrain"]["settings"]["data.mean"] == [0.5] * 3
+
+
+def test_a_vit_of_transformers_is_fine_tuned_into_a_model_that_timm_reproduces(capsys):
+    from transformers import ViTConfig, ViTModel
+
+    sizes = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ViTModel(ViTConfig(**sizes, image_size=8, patch_size=4, layer_norm_eps=0.01)).save_pretrained("theirs")
+    data = ["--data.train", write_folders(Path("photos"), *numbered_images(6)), "--data.global_batch_size", 2]
+    output = pretrain("fit", "--run_dir", "run", "--model.init_from", "theirs", *data, "--trainer.max_steps", 1).output
+    assert all(part in output for part in (", 8 px", "timm's LayerNorm epsilon"))
+    assert main(["export", "run", "out"]) == 0
+    assert capsys.readouterr().out.endswith("logits differ by 0\n")
 
 
 def test_the_step_and_average_that_a_run_began_from_do_not_choose_its_own_weights(tiny_run):

@@ -35,6 +35,8 @@ def _export(options: argparse.Namespace) -> int:
     gap = export(weights, model_card(checkpoint, options.ema), Path(folder), options.overwrite)
     print(f"exported {weights.origin}")
     print(f"timm.create_model({f'local-dir:{folder}'!r}, pretrained=True) loads it; logits differ by {gap:.2g}")
+    if own_class := weights.settings["model.class_path"]:
+        print(f"warning: this is the timm model alone, without what {own_class} adds to it.", file=sys.stderr)
     if not gap <= SAME_LOGITS:
         print(f"warning: timm's model is not quite the run's. See Use in {folder}/{CARD}.", file=sys.stderr)
     return EXIT_FINISHED

@@ -55,6 +55,8 @@ def main(command: str, arguments: list[str]) -> int:
 
 
 def _run(command: str, arguments: list[str], launched: Rank | None, started: float) -> Verdict:
+    if command != "fit" and arguments and not arguments[0].startswith("-"):
+        raise InputError(f"{command} takes its weights after a flag: --model.init_from {shlex.quote(arguments[0])}.")
     layers = layers_from([argument for argument in arguments if argument != "--print_config"])
     settings = resolve(layers).settings
     if "--print_config" in arguments:

@@ -13,6 +13,7 @@ from pretrain.settings.schema import Settings
 from pretrain.settings.weight_names import HUB
 
 _MOST_FILES = 1_000_000
+_HUB_CACHE_VARIABLES = ("HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")
 
 
 def input_paths(settings: Settings) -> dict[str, str]:
@@ -34,7 +35,7 @@ def paths_to_bind(settings: Settings) -> list[str]:
     """The host's shell passes over those that do not exist."""
     data, weights = settings.data, settings.model.init_from
     if weights and weights.startswith(HUB):  # its cache; the usual one is at home, which is bound anyway
-        weights = os.environ.get("HF_HUB_CACHE") or os.environ.get("HF_HOME")
+        weights = next(filter(None, map(os.environ.get, _HUB_CACHE_VARIABLES)), None)
     values = (data.train, data.val, data.test, weights, settings.ckpt_path, settings.model.init_args)
     texts = _texts([*values, settings.trainer.callbacks, settings.trainer.logger])
     return list(dict.fromkeys(_before_any_pattern(os.path.abspath(os.path.expanduser(text))) for text in texts))

@@ -14,7 +14,7 @@ from torch import nn
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS, build_network
 from pretrain.models.class_names import descriptions_of
-from pretrain.models.model_folder import CONFIG, EXPORT_RECORD, WEIGHT_FILES
+from pretrain.models.model_folder import CONFIG, EXPORT_FORMAT, EXPORT_RECORD, WEIGHT_FILES
 from pretrain.models.stored import StoredWeights
 from pretrain.models.weights import load_weights
 from pretrain.runs.files import make_folder, share_file
@@ -62,7 +62,7 @@ def _write_config(network: Any, weights: StoredWeights, path: Path) -> None:
     network.pretrained_cfg = {
         key: value for key, value in network.pretrained_cfg.items() if key in _OF_THE_ARCHITECTURE
     }
-    ours = {"train_fingerprint": weights.train_fingerprint}
+    ours = {"format": EXPORT_FORMAT, "train_fingerprint": weights.train_fingerprint}
     if eps := settings["model.arch_kwargs"].get(LAYER_NORM_EPS):
         ours[LAYER_NORM_EPS] = eps
     labels = {"label_names": classes, "label_descriptions": descriptions_of(classes)}

@@ -19,6 +19,11 @@ _LIVE = ("current_model_state", "state_dict", "model", "model_state_dict", "mode
 _AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
 _EMA_PREFIX = re.compile(r"([a-z]+_)?ema(_[a-z]+)?\.")
 _HEAD = re.compile(r"(head|head\.fc|head\.l|fc|classifier|classifier\.\d+)\.weight")
+_INPUT_ARGUMENTS: dict[str, Any] = {
+    **dict.fromkeys(("input_size", "mean", "std"), list | tuple),
+    "crop_pct": float,
+    "interpolation": str,
+}
 
 # The models that the field publishes without a name, by their width and their number of blocks.
 _VITS = {(192, 12): "tiny", (384, 12): "small", (768, 12): "base"}
@@ -77,17 +82,20 @@ def _tensors_in(mapping: dict) -> Tensors:
 
 
 def _described_model(content: dict, tensors: Tensors) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """timm's training script, which the formula papers use, stores its arguments."""
+    """timm's training script, which the formula papers use, stores its arguments. So does DeiT's."""
     stored = content.get("args")
     args = vars(stored) if isinstance(stored, argparse.Namespace) else stored if isinstance(stored, dict) else {}
+    inputs = {name: args[name] for name in _INPUT_ARGUMENTS if isinstance(args.get(name), _INPUT_ARGUMENTS[name])}
     names = (str(name).partition(".")[0] for name in (args.get("model"), content.get("arch")))
     if arch := next(filter(timm.is_model, names), None):
-        model_args = {"img_size": args.get("img_size") or _vit_image_size(tensors), "global_pool": args.get("gp")}
+        side = args.get("input_size") if isinstance(args.get("input_size"), int) else None  # DeiT's, not timm's
+        size = args.get("img_size") or side or _vit_image_size(tensors)
+        model_args = {"img_size": size, "global_pool": args.get("gp"), "in_chans": args.get("in_chans")}
         model_args |= args["model_kwargs"] if isinstance(args.get("model_kwargs"), dict) else {}
-        config = {name: args.get(name) for name in ("input_size", "mean", "std", "crop_pct", "interpolation")}
-        return timm_settings(arch, model_args, config), ()
-    if not (guess := _guessed_model(tensors)):
-        return {}, ()
+        return timm_settings(arch, model_args, inputs), ()
+    guess = ({"data.image_size": size} if (size := _vit_image_size(tensors)) else {}) | _guessed_model(tensors)
+    if len(inputs.get("mean", ())) == len(inputs.get("std", ())) == 3:
+        return guess | {f"data.{name}": list(inputs[name]) for name in ("mean", "std")}, ()
     return guess, ("the weights do not say how their images were normalised: check data.mean and data.std",)
 
 
@@ -96,8 +104,7 @@ def _guessed_model(tensors: Tensors) -> dict[str, Any]:
     blocks = {match[0] for name in tensors if (match := re.match(r"(layers\.\d+\.)?(blocks|layer\d)\.\d+", name))}
     patches = tensors.get("patch_embed.proj.weight")
     if patches is not None and patches.shape[2:] == (16, 16) and (size := _VITS.get((len(patches), len(blocks)))):
-        arch = f"deit_{size}{'_distilled' * ('dist_token' in tensors)}_patch16_224"
-        return {"model.arch": arch, "data.image_size": _vit_image_size(tensors) or 224}
+        return {"model.arch": f"deit_{size}{'_distilled' * ('dist_token' in tensors)}_patch16_224"}
     table = tensors.get("layers.0.blocks.0.attn.relative_position_bias_table")
     if patches is not None and table is not None and (size := _SWINS.get((len(patches), len(blocks)))):
         window = (math.isqrt(len(table)) + 1) // 2

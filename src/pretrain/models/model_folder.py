@@ -10,7 +10,7 @@ import timm
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS, named_window, window_for
 from pretrain.models.class_names import imagenet_synsets
-from pretrain.models.stored import StoredWeights
+from pretrain.models.stored import UNCROPPED, StoredWeights
 from pretrain.models.tensor_files import read_tensor_file
 from pretrain.models.transformers_vit import from_transformers
 
@@ -18,6 +18,7 @@ CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 EXPORT_RECORD = "pretrain"
 """The key in config.json of what our exports add to timm's."""
+EXPORT_FORMAT = 1
 
 # The data decides the first four. The others would have timm load other weights.
 _NOT_ARCHITECTURE = ("num_classes", "img_size", "in_chans", "drop_path_rate", "pretrained", "checkpoint_path")
@@ -88,6 +89,8 @@ def _for_channels(values: list[float], channels: int) -> list[float]:
 
 def _from_timm(weights: StoredWeights, config: dict[str, Any], folder: Path) -> StoredWeights:
     arch, ours = config["architecture"].partition(".")[0], config.get(EXPORT_RECORD, {})
+    if ours.get("format", EXPORT_FORMAT) > EXPORT_FORMAT:
+        raise InputError(f"{weights.origin} was exported by a newer pretrain (format {ours['format']}). Upgrade.")
     if not timm.is_model(arch):
         raise InputError(f"{weights.origin} is a {arch}, which timm {timm.__version__} does not have. Upgrade timm.")
     pretrained_cfg = config.get("pretrained_cfg", config)  # it was flat before timm 0.9
@@ -106,4 +109,5 @@ def _from_timm(weights: StoredWeights, config: dict[str, Any], folder: Path) -> 
         settings=timm_settings(arch, model_args, pretrained_cfg),
         classes=list(map(str, names)) if names else None,
         train_fingerprint=ours.get("train_fingerprint"),
+        notes=(UNCROPPED,) if pretrained_cfg.get("crop_mode") in ("squash", "border") else (),
     )

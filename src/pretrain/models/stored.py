@@ -8,6 +8,7 @@ from torch import Tensor
 from pretrain.errors import InputError
 
 Tensors = dict[str, Tensor]
+UNCROPPED = "the weights' own library fits the whole image into a square; here evaluation crops its centre"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,33 @@ class _Skipped:
         pass
 
 
+def _empty_dict(*arguments: Any) -> dict:
+    return {}
+
+
 _NOT_NEEDED = (
     "numpy.dtype",
     "numpy.ndarray",
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
     *(f"{module}.{name}" for module in ("pathlib", "pathlib._local") for name in ("PosixPath", "WindowsPath")),
+    # Hydra's settings, and the types that they mention.
+    *(f"omegaconf.{name}" for name in ("dictconfig.DictConfig", "listconfig.ListConfig")),
+    *(f"omegaconf.base.{name}" for name in ("ContainerMetadata", "Metadata")),
+    *(f"omegaconf.nodes.{name}Node" for name in ("Any", "Boolean", "Float", "Integer", "Path", "String")),
+    *(f"builtins.{name}" for name in ("bool", "dict", "float", "int", "list", "str")),
+    "typing.Any",
 )
-_ALLOWED: list[Any] = [argparse.Namespace, *((_Skipped, name) for name in _NOT_NEEDED)]
+_MAPPINGS = (
+    "yacs.config.CfgNode",  # the settings of Swin's own script
+    *(f"{package}.utilities.data.AttributeDict" for package in ("lightning.fabric", "lightning_fabric")),
+    "pytorch_lightning.utilities.parsing.AttributeDict",
+)
+_ALLOWED: list[Any] = [
+    argparse.Namespace,
+    (_empty_dict, "collections.defaultdict"),
+    *((_Skipped, name) for name in _NOT_NEEDED),
+    *((OrderedDict, name) for name in _MAPPINGS),
+]
 _ZIP, _LFS_POINTER = b"PK\x03\x04", b"version https://git-lfs"
 
 

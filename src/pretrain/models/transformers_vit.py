@@ -9,7 +9,7 @@ import torch
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS, TIMM_VIT_EPS
 from pretrain.models.class_names import as_synsets
-from pretrain.models.stored import StoredWeights, Tensors
+from pretrain.models.stored import UNCROPPED, StoredWeights, Tensors
 
 _RENAMES = (
     (r"^vit\.", ""),
@@ -48,7 +48,9 @@ def from_transformers(
         raise InputError(f"{weights.origin} uses {config['hidden_act']}; only {', '.join(_ACTIVATIONS)} are converted.")
     if "head.weight" in tensors and "id2label" in config:
         classes = as_synsets([str(config["id2label"][str(label)]) for label in range(len(tensors["head.weight"]))])
-    notes = () if preprocessor else ("the weights have no preprocessor_config.json: check data.mean and data.std",)
+    notes: tuple[str, ...] = ("the weights have no preprocessor_config.json: check data.mean and data.std",)
+    if preprocessor:
+        notes = () if preprocessor.get("do_center_crop") else (UNCROPPED,)
     settings = _model_settings(config) | _input_settings(config, preprocessor or {})
     return replace(weights, tensors=tensors, settings=settings, classes=classes, notes=notes)
 

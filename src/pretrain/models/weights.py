@@ -112,15 +112,22 @@ def _refuse_other_heads(weights: StoredWeights, network: nn.Module) -> None:
     with suppress(InputError), torch.device("meta"):  # a few models cannot be built without values
         stored = _attention_heads(build_network(arch, kwargs, 1, settings["data.image_size"], 3))
     for name in sorted(own.keys() & stored.keys()):
-        if own[name] != stored[name]:
+        (heads, size), (stored_heads, stored_size) = own[name], stored[name]
+        # With another size the description is at fault, since the tensors fit: a script may change timm's model.
+        if heads != stored_heads and size == stored_size:
             raise InputError(
-                f"{weights.origin} does not fit this model: its {name} has {stored[name]} attention heads, not "
-                f"{own[name]}. Leave model.arch and model.arch_kwargs out."
+                f"{weights.origin} does not fit this model: its {name} has {stored_heads} attention heads, not "
+                f"{heads}. Leave model.arch and model.arch_kwargs out."
             )
 
 
-def _attention_heads(network: nn.Module) -> dict[str, int]:
-    return {name: heads for name, part in network.named_modules() if (heads := getattr(part, "num_heads", None))}
+def _attention_heads(network: nn.Module) -> dict[str, tuple[int, int]]:
+    """For each attention module, its number of heads and the size of its largest tensor."""
+    return {
+        name: (heads, max((tensor.numel() for tensor in part.parameters()), default=0))
+        for name, part in network.named_modules()
+        if (heads := getattr(part, "num_heads", None))
+    }
 
 
 def _head_prefixes(network: Any) -> tuple[str, ...]:

@@ -50,5 +50,8 @@ def _chosen_split(command: str, settings: Settings, classes: list[str]) -> Score
         train = open_source(data.train, "data.train") if data.train and holds_out else None
         split = validation_split(data, train, classes, limit)
     if not (split and split.samples):
-        raise InputError(f"{command} has no images to score. Set data.{'test' if command == 'test' else 'val'}.")
+        raise InputError(
+            f"{command} has no images to score. Set data.{'test' if command == 'test' else 'val'}, "
+            "or give a run's config.yaml as --config for its own."
+        )
     return split

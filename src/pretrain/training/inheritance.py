@@ -21,26 +21,26 @@ from pretrain.settings.schema import Settings
 
 # Never a class_path or a source: a checkpoint must not be able to name code to run.
 _ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
-FOR_TRAINING = (*_ARCHITECTURE, "data.mean", "data.std")
+FOR_TRAINING = (*_ARCHITECTURE, "data.image_size", "data.mean", "data.std")
 FOR_INFERENCE = (
     *FOR_TRAINING,
     "model.ema_decay",
     "model.fp32_attention",
     "model.fp32_modules",
-    "data.image_size",
     "data.eval_crop",
     "data.eval_interpolation",
 )
 
 
 def with_inherited(job: Job, given: Settings, folder: RunFolder | None) -> Resolved:
-    """Fine-tuning takes the model and the normalisation of its weights. A run under way no longer needs them."""
+    """Fine-tuning takes the model and the input of its weights. A run under way no longer needs them."""
     model = given.model
     if model.init_from is None:
         return _resolve_over({}, "", job.layers)
     if stored := _settings_so_far(given, folder):
         return _resolve_over(_beneath(stored, FOR_TRAINING, given), "the run so far", job.layers)
-    return inherit(open_weights(model.init_from, model.init_from_step, verify=False), FOR_TRAINING, job.layers)
+    weights = open_weights(model.init_from, model.init_from_step, verify=False)
+    return inherit(weights if LAYER_NORM_EPS in model.arch_kwargs else _as_timms(weights), FOR_TRAINING, job.layers)
 
 
 def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) -> Resolved:
@@ -55,6 +55,15 @@ def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) ->
         if theirs.get(key, after[key]) != after[key]:
             notes.append(f"{key} is {after[key]}, but the weights were trained with {theirs[key]}")
     return Resolved(settings, [*notes, *weights.notes])
+
+
+def _as_timms(weights: StoredWeights) -> StoredWeights:
+    """timm's config cannot hold an epsilon, so with the weights' own an export would not be quite the run's model."""
+    kwargs = dict(weights.settings.get("model.arch_kwargs", {}))
+    if not (eps := kwargs.pop(LAYER_NORM_EPS, None)):
+        return weights
+    note = f"training takes timm's LayerNorm epsilon for the weights' {eps:g}, so that an export is the same model"
+    return replace(weights, settings=weights.settings | {"model.arch_kwargs": kwargs}, notes=(*weights.notes, note))
 
 
 def _settings_so_far(given: Settings, folder: RunFolder | None) -> dict[str, Any] | None:

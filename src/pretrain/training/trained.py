@@ -43,6 +43,8 @@ class Trained:
         torch.set_num_threads(1)
         weights = _chosen_weights(job, resolve(job.layers).settings)
         settings, notes = inherit(weights, FOR_INFERENCE, job.layers)
+        if (theirs := weights.settings.get("model.class_path")) and not settings.model.class_path:
+            notes.append(f"the run's {theirs} is not used, only its timm model; --config with its config.yaml uses it")
         is_predicting, device = job.command == "predict", device_of(job)
         if weights.average is None or is_predicting:
             settings = replace(settings, model=replace(settings.model, ema_decay=None))
