@@ -18,7 +18,7 @@ from benchmarks.timing import ratio, take_turns, use_one_core
 from pretrain.augment import geometry
 from pretrain.augment.resize import resize
 from pretrain.data.decode import decode
-from pretrain.data.tar_scan import scan_shard
+from pretrain.data.shards.scan import scan_shard
 
 BICUBIC = Image.Resampling.BICUBIC
 

@@ -21,7 +21,7 @@ PRETRAIN = [sys.executable, "-m", "pretrain"]
 PATIENCE_SECONDS = 180
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pretrain.training.commands", "tests.commands"])
+_context.set_forkserver_preload(["pretrain.training.commands", "pretrain.cli.data_actions", "tests.commands"])
 started = []
 
 

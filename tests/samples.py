@@ -3,6 +3,7 @@
 import gzip
 import io
 import struct
+import tarfile
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +56,15 @@ def write_shards(root, images, labels, per_shard):
         for number, (image, label) in enumerate(zip(images, labels, strict=True)):
             writer.write({"__key__": f"{number:05}", "png": encoded(image), "cls": int(label)})
     return root
+
+
+def write_tar(path, members, form=tarfile.PAX_FORMAT):
+    with tarfile.open(path, "w", format=form) as tar:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return path
 
 
 def write_idx(folder, images, labels, name="part"):

@@ -1,5 +1,6 @@
 """Where files that can be rebuilt go when they cannot lie beside their origin."""
 
+import hashlib
 import os
 import tempfile
 from pathlib import Path
@@ -13,3 +14,8 @@ def cache_folders() -> list[Path]:
         Path(chosen) if chosen else Path(home, "pretrain"),
         Path(tempfile.gettempdir(), f"pretrain-cache-{os.getuid()}"),
     ]
+
+
+def name_for(*parts: object) -> str:
+    """A short file name that stands for these."""
+    return hashlib.sha256(os.fsencode("\0".join(map(str, parts)))).hexdigest()[:16]

@@ -42,6 +42,11 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     return f" Did you mean {name}?" if name else ""
 
 
+def printable(line: str) -> str:
+    """A file's name must not steer the terminal, nor fail to encode."""
+    return "".join(each if each.isprintable() or each == "\u3000" else ascii(each)[1:-1] for each in line)
+
+
 def some_of(names: Iterable[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     names = list(names)

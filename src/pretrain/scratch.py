@@ -14,6 +14,14 @@ def copy_of(path: str, scratch: Path) -> Path:
     return scratch / "data" / path.lstrip(os.sep)
 
 
+def original_of(path: Path) -> Path:
+    """What lies beside a source is not copied with it. A path that is no copy comes back as it is."""
+    scratch = scratch_folder()
+    if scratch and path.is_relative_to(copies := copy_of("", scratch)):
+        return os.sep / path.relative_to(copies)
+    return path
+
+
 def mark_as_staged(path: str, scratch: Path) -> None:
     _marker(path, scratch).touch()
 

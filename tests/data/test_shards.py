@@ -1,30 +1,21 @@
 import gzip
-import io
 import os
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from pretrain.data import shard_index, shards
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
-from pretrain.data.tar_scan import scan_shard
+from pretrain.data.shards import index
+from pretrain.data.shards.scan import UnusableShardError, scan_shard
 from pretrain.errors import InputError
 from tests.commands import as_plain_user
-from tests.samples import numbered_images, write_shards
+from tests.samples import encoded, numbered_images, write_shards, write_tar
 
-
-def tar_of(members, form=tarfile.PAX_FORMAT):
-    with tarfile.open("a.tar", "w", format=form) as tar:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    return Path("a.tar")
+tar_of = partial(write_tar, Path("a.tar"))
 
 
 @pytest.fixture
@@ -37,22 +28,28 @@ def test_each_kind_of_tar_is_read(form):
     deep = f"./v1.2/{'long' * 20}/{'名前' * 5}"
     members = {"__meta__/x.json": b"", f"{deep}a.cls": b"7\n", f"{deep}a.JPEG": b"one", "._b.png": b"", "README": b""}
     path = tar_of({**members, "b.png": b"two" * 400, "b.json": b"{}", "b.cls": b"0"}, form)
-    found = [(path.read_bytes()[at : at + size], label) for at, size, label in scan_shard(path).tolist()]
+    found = [(path.read_bytes()[at : at + size], label) for at, size, label in scan_shard(path).records.tolist()]
     assert found == [(b"one", 7), (b"two" * 400, 0)]
 
 
-def test_a_shard_cut_at_any_block_is_refused():
-    whole = tar_of({f"{key}.{kind}": b"1" for key in "abc" for kind in ("png", "cls")}).read_bytes()
-    for length in range(0, 12 * 512 + 1, 256):
-        Path("a.tar").write_bytes(whole[:length])
-        with pytest.raises(InputError, match="Copy it again"):
-            scan_shard(Path("a.tar"))
+def test_a_shard_cut_at_any_byte_is_refused_or_read_whole():
+    path = tar_of({f"{key}.{kind}": b"1" for key in ("a", "名") for kind in ("png", "cls")})
+    whole, refused = scan_shard(path).records.tolist(), 0
+    for length in reversed(range(path.stat().st_size)):
+        os.truncate(path, length)
+        try:
+            assert scan_shard(path).records.tolist() == whole
+        except UnusableShardError:
+            refused += 1
+    assert refused == 13 * 512  # up to the end of the first block of zeros
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (gzip.compress, "compressed"),
+        (gzip.compress, "compressed.*pretrain data shard"),
+        (lambda tar: b"", "is empty"),
+        (lambda tar: bytes(1024), "no samples"),
         (lambda tar: tar + tar, "past its end"),
         (lambda tar: b"x" + tar[1:], "damaged"),
         (lambda tar: b"<html>" * 200, "no tar"),
@@ -61,22 +58,23 @@ def test_a_shard_cut_at_any_block_is_refused():
 def test_a_spoilt_shard_is_refused(spoil, message):
     path = tar_of({"a.png": b"x", "a.cls": b"1"})
     path.write_bytes(spoil(path.read_bytes()))
-    with pytest.raises(InputError, match=message):
-        scan_shard(path)
+    with pytest.raises(InputError, match=rf"a\.tar.*{message}"):
+        open_source("a.tar")
 
 
 @pytest.mark.parametrize(
     ("members", "message"),
     [
         ({"a.png": b"x"}, "one cls"),
-        ({"a.1.png": b"x", "a.1.cls": b"1"}, "first dot"),
+        ({"a.png": b"x", "a.json": b"{"}, "json is damaged"),
+        ({"a.png": b"x", "a.cls": b"1", "b.png": b"x", "b.json": b'"cat"'}, "by number and by name"),
         ({"a.png": b"x", "a.cls": b"-1"}, "out of range"),
         ({"a.png": b"x", "a.cls": b"cat"}, "whole number"),
     ],
 )
 def test_an_incomplete_sample_is_refused(members, message):
     with pytest.raises(InputError, match=message):
-        scan_shard(tar_of(members))
+        open_source(str(tar_of(members)))
 
 
 def test_a_folder_a_glob_and_braces_name_the_same_shards(folder):
@@ -88,7 +86,7 @@ def test_a_folder_a_glob_and_braces_name_the_same_shards(folder):
 
 def test_the_index_is_built_once_and_again_when_a_shard_or_the_index_changes(folder, monkeypatch):
     scanned = []
-    monkeypatch.setattr(shard_index, "scan_shard", lambda path: scanned.append(path.name) or scan_shard(path))
+    monkeypatch.setattr(index, "scan_shard", lambda path: scanned.append(path.name) or scan_shard(path))
     open_source(str(folder))
     open_source(str(folder))
     assert len(scanned) == 3
@@ -102,17 +100,47 @@ def test_the_index_of_a_read_only_folder_goes_to_the_cache(folder):
     folder.chmod(0o555)
     code = f"from pretrain.data.opening import open_source; open_source({str(folder)!r})"
     subprocess.run([*as_plain_user(), sys.executable, "-c", code], check=True)
-    assert shard_index.cached_index(folder / "part-000.tar").path.is_relative_to(os.environ["PRETRAIN_CACHE"])
+    assert index.indexes_of([folder / "part-000.tar"])[0].path.is_relative_to(os.environ["PRETRAIN_CACHE"])
 
 
-def test_an_epoch_fetches_each_block_in_one_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "BLOCK_BYTES", 45_000)
-    source = open_source(str(write_shards(tmp_path, *numbered_images(240), 100)))
-    reads, pread = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda file, size, at: reads.append(size) or pread(file, size, at))
-    order = SampleOrder(240, 16, 15, seed=0, samples_per_block=source.samples_per_block)
-    for step in range(15):
-        source.read_ahead(order.indices(step, np.arange(16)))
-    assert source.samples_per_block == 8
-    assert len(reads) == 31  # one of the 30 blocks lies in two shards
-    assert sorted(reads)[2] > 28_000
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([b'{"label": 2}', b'{"cls": 0.0}', b"1"], ["2", "0", "1"]),
+        ([b'{"label": "dog"}', b'{"class_name": "\\u732b"}', b'{"label": "cat"}'], ["dog", "猫", "cat"]),
+    ],
+)
+def test_labels_may_be_in_json_and_keys_may_have_dots(labels, expected):
+    parts = [{f"photo.v{n}.png": b"x", f"photo.v{n}.json": label} for n, label in enumerate(labels)]
+    source = open_source(str(tar_of(parts[0] | parts[1] | parts[2])))
+    assert [source.classes[label] for label in source.labels()] == expected
+
+
+def test_a_gap_in_the_numbers_is_a_missing_shard(folder):
+    (folder / "part-001.tar").unlink()
+    for pattern in ("", "/*.tar"):
+        with pytest.raises(InputError, match=r"part-001\.tar does not exist"):
+            open_source(f"{folder}{pattern}")
+    assert len(open_source(f"{folder}/part-{{000,002}}.tar")) == 15
+
+
+def test_a_shard_that_is_cut_during_a_run_is_named(folder):
+    source = open_source(str(folder))
+    os.truncate(folder / "part-001.tar", 5000)
+    with pytest.raises(InputError, match=r"part-001\.tar was cut or changed"):
+        source.picture(19)
+
+
+def test_only_shards_that_are_sorted_by_class_count_as_such(tmp_path):
+    images, labels = numbered_images(60)
+    orders = {"sorted": sorted(labels), "mixed": labels, "uneven": [0] * 25 + [1] + [0] * 20 + [2] + [0] * 13}
+    found = {name: open_source(str(write_shards(tmp_path / name, images, each, 20))) for name, each in orders.items()}
+    assert [name for name, source in found.items() if source.is_sorted_by_class] == ["sorted"]
+
+
+def test_imagenets_own_tar_of_tars_is_read_as_it_is():
+    classes = {"n01440764": 7, "n01443537": 9}
+    images = {name: encoded(numbered_images(10)[0][value]) for name, value in classes.items()}
+    inner = {f"{name}.tar": tar_of({f"{name}_18.JPEG": image}).read_bytes() for name, image in images.items()}
+    source = open_source(str(tar_of(inner)))
+    assert {source.classes[source.label(at)]: source.picture(at).whole()[0, 0] for at in range(2)} == classes

@@ -3,13 +3,15 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
 
+from pretrain.data import folder_listing
 from pretrain.data.classes import map_labels, training_classes
-from pretrain.data.decode import decode
 from pretrain.data.opening import open_source
+from pretrain.data.source import Source
+from pretrain.data.subset import Subset
 from pretrain.errors import InputError
-from tests.commands import Command, pretrain, refusal
 from tests.samples import encoded, numbered_images, photo, write_folders, write_idx, write_shards
 
 
@@ -46,13 +48,13 @@ def test_files_that_are_not_images_are_reported_and_hidden_ones_are_not(tmp_path
     [
         ([], "is empty"),
         (["a.png"], "no class folders"),
-        (["cat/a.png", "dog/a.txt"], "without images: dog"),
         (["train/cat/a.png", "val/cat/a.png"], "holds the splits"),
         (["train2017/a.png", "val2017/a.png"], "holds the splits"),
         (["train-0.tar", "val-0.tar"], "several splits"),
         (["pretrain-train-0.tar", "pretrain-val-0.tar"], r"/pretrain-train\*"),
         (["a.tar", "cat/a.png"], "both tar files"),
         (["t10k-images-idx3-ubyte"], "Name one"),
+        (["cifar-10-python.tar.gz", "cifar-100-python.tar.gz"], "Name one"),
     ],
 )
 def test_a_folder_that_would_be_misread_is_refused(files, message, tmp_path):
@@ -75,21 +77,6 @@ def test_idx_files_may_be_gzipped_but_not_cut_or_alone(tmp_path):
     (tmp_path / "part-labels-idx1-ubyte").unlink()
     with pytest.raises(InputError, match="no labels beside"):
         opened(path)
-
-
-def test_images_are_read_by_content():
-    rgb = Image.fromarray(photo((40, 30)))
-    assert np.array_equal(decode(encoded(rgb), "a.JPEG"), rgb)
-    assert np.abs(decode(encoded(rgb.convert("CMYK"), "JPEG"), "").astype(int) - np.asarray(rgb)).mean() < 6
-    assert decode(encoded(rgb.convert("L"), "JPEG"), "").shape == (30, 40)
-    assert decode(encoded(rgb.convert("P")), "").shape == decode(encoded(rgb.convert("RGBA")), "").shape == (30, 40, 3)
-    assert decode(encoded(np.uint16([[0, 32768, 65535]])), "").tolist() == [[0, 128, 255]]
-
-
-@pytest.mark.parametrize("form", ["JPEG", "PNG"])
-def test_a_cut_image_is_refused_by_name(form):
-    with pytest.raises(InputError, match="cat/1"):
-        decode(encoded(photo(), form)[:3000], "cat/1")
 
 
 def test_a_split_is_numbered_by_the_training_set(tmp_path):
@@ -133,26 +120,85 @@ def test_labels_out_of_range_are_refused(tmp_path):
     source = opened(write_shards(tmp_path, numbered_images(4)[0], [0, 1, 2, 77], 9))
     with pytest.raises(InputError, match=r"label 77 \(00003.png in .*part-000.tar\) is out of range"):
         map_labels(source, "data.val", ["a", "b", "c"])
-    for given in (None, 3):
+    for stated in (None, 3):
         with pytest.raises(InputError, match="label 77"):
-            training_classes(source, given)
+            training_classes(source, stated)
     assert len(training_classes(source, 100)) == 100
 
 
-def test_rendered_files_are_the_images_that_are_drawn_on_the_fly(tmp_path):
-    command = ["data", "render", "visualatom-1k", "out", "--classes", 3, "--instances", 2]
-    pretrain(*command)
-    files = opened(tmp_path / "out")
-    drawn = open_source({"class_path": "pretrain.formulas.VisualAtom", "init_args": {"classes": 3, "instances": 2}})
-    assert (len(files), files.classes) == (6, drawn.classes)
-    assert all(np.array_equal(files.picture(i).whole(), drawn.picture(i).whole()) for i in range(6))
-    assert "not empty" in refusal(*command)
+def test_an_idx_file_cut_at_any_byte_is_refused(tmp_path):
+    images = write_idx(tmp_path, *numbered_images(3))
+    for path in (images, tmp_path / "part-labels-idx1-ubyte"):
+        plain = path.read_bytes()
+        for whole in (gzip.compress(plain), plain):
+            for length in range(len(whole)):
+                path.write_bytes(whole[:length])
+                with pytest.raises(InputError, match=path.name):
+                    opened(images)
+            path.write_bytes(whole)
+            assert contents(opened(images)) == [(0, 0), (1, 1), (2, 2)]
 
 
-def test_a_killed_render_is_not_taken_for_a_whole_one_and_continues(tmp_path):
-    command = ["data", "render", "visualatom-1k", "out", "--classes", 12, "--instances", 10]
-    Command(*command).until(lambda: any(tmp_path.glob("out/*/*.png"))).kill_all()
-    with pytest.raises(InputError, match="partly drawn"):
-        opened(tmp_path / "out")
-    pretrain(*command)
-    assert len(opened(tmp_path / "out")) == len(list(tmp_path.glob("out/*/*"))) == 120
+def test_names_links_and_litter_as_they_really_are(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    files = {"1/a.b c.PNG": 0, "2/猫 1.JPEG": 1, "10/deep/x.Png": 2, "../elsewhere/y.png": 3}
+    litter = ["1/._a.png", ".DS_Store", "__MACOSX/1/._a.png", "2/.ipynb_checkpoints/x.png", ".ipynb_checkpoints/x.png"]
+    for name, value in (files | dict.fromkeys(litter, 99)).items():
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded(np.full((1, 1), value, np.uint8)))
+    (tmp_path / "set/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/1/z.png").symlink_to(tmp_path / "elsewhere/y.png")
+    source = opened(tmp_path / "set")
+    assert (source.classes, source.notes) == (["1", "2", "10", "linked"], [])
+    assert contents(source) == [(0, 0), (1, 1), (2, 2), (3, 0), (3, 3)]
+
+
+def test_an_empty_class_is_refused_for_training_and_noted_for_validation(tmp_path):
+    write_folders(tmp_path, numbered_images(2)[0], ["ant", "cat"])
+    (tmp_path / "bee").mkdir()
+    source = opened(tmp_path)
+    assert source.notes[0].endswith("without images: bee")
+    assert map_labels(source, "data.val", ["ant", "bee", "cat"]).to_model.tolist() == [0, 2]
+    with pytest.raises(InputError, match="without images: bee"):
+        training_classes(source, None)
+
+
+def test_a_tree_is_scanned_once_and_again_when_a_file_comes_or_goes(tmp_path, monkeypatch):
+    scans, scan = [], folder_listing._scan
+    monkeypatch.setattr(folder_listing, "_scan", lambda root: scans.append(root) or scan(root))
+    write_folders(tmp_path, *numbered_images(6))
+    assert (len(opened(tmp_path)), len(opened(tmp_path)), len(scans)) == (6, 6, 1)
+    (tmp_path / "1/00001.png").rename(tmp_path / "2/00001.png")
+    assert (1, 2) in contents(opened(tmp_path))
+
+
+class Labelled(Source):
+    classes = tuple("abcd")
+
+    def __init__(self, labels):
+        self._labels = labels
+
+    def __len__(self):
+        return len(self._labels)
+
+    def label(self, index):
+        return self._labels[index]
+
+    def picture(self, index):
+        return index
+
+
+@given(st.lists(st.integers(0, 3), min_size=1), st.integers(1, 5), st.none() | st.integers(0, 9))
+def test_a_subset_has_k_images_of_each_class_and_lies_within_a_larger_one(labels, k, seed):
+    small, large = (Subset(Labelled(labels), each, seed) for each in (k, k + 1))
+    taken = [small.picture(index) for index in range(len(small))]
+    assert len(set(taken)) == len(taken)
+    assert set(taken) <= {large.picture(index) for index in range(len(large))}
+    assert [labels[index] for index in taken] == small.labels().tolist()
+    assert np.bincount(small.labels()).tolist() == np.minimum(np.bincount(labels), k).tolist()
+
+
+def test_a_subset_is_the_first_images_or_follows_its_seed():
+    chosen = [Subset(Labelled([0] * 1000), 1, seed).picture(0) for seed in (None, 1, 1, 2)]
+    assert chosen[0] == 0
+    assert chosen[1] == chosen[2] != chosen[3]

@@ -13,6 +13,8 @@ from pretrain.augment.randaugment import RandAugment, draw_cubic
 from pretrain.augment.resize import resize
 from pretrain.settings.data import DataSettings
 
+_MOST_ASPECT = 16
+
 
 class Picture(NamedTuple):
     """An image that gives its pixels by window, so that a formula draws only what is used."""
@@ -44,6 +46,10 @@ class Views:
         """The evaluation view: the short side resized, then the centre."""
         size = self.settings.image_size
         short_side = min(picture.height, picture.width)
+        if max(picture.height, picture.width) > _MOST_ASPECT * short_side:  # resized whole, it could take gigabytes
+            height, width = (min(side, _MOST_ASPECT * short_side) for side in (picture.height, picture.width))
+            middle = Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
+            picture = Picture.of(picture.window(middle))
         resized_side = int(size / self.settings.eval_crop)
         height, width = (resized_side * side // short_side for side in (picture.height, picture.width))
         cubic = self.settings.eval_interpolation == "bicubic"

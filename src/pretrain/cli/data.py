@@ -1,44 +1,68 @@
 """`pretrain data`: commands that work on a source."""
 
 import argparse
-import sys
+import re
+from collections.abc import Callable
 from pathlib import Path
 
-from pretrain.errors import EXIT_FINISHED, InputError, suggest
+from pretrain.cores import usable_cores
+
+_SOURCE = "as in data.train; or a config, for the source that it names"
+_SUMMARIES = {
+    "check": "read every image; report counts, classes, sizes and each bad file or shard",
+    "preview": "draw a sheet of samples, plain or augmented",
+    "index": "index shards, list folders, find fractal classes or download, ahead of a run",
+    "shard": "pack into shuffled WebDataset shards",
+    "render": "write the images as files, a folder for each class",
+}
 
 
 def main(command: str, arguments: list[str]) -> int:
+    parser = _parser(command)
+    options, settings = parser.parse_known_args(arguments)
+    if settings and options.action != "preview":
+        parser.error(f"unrecognized arguments: {' '.join(settings)}")
+    from pretrain.cli.data_actions import run
+
+    return run(options, settings)
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
     actions = parser.add_subparsers(dest="action", required=True)
-    render = actions.add_parser("render", help="write a formula's images as PNGs, a folder for each class")
-    render.add_argument("source", metavar="SOURCE", help="a formula's name, such as visualatom-1k")
-    render.add_argument("out_dir", metavar="OUT_DIR", type=Path, help="a new or empty folder")
-    render.add_argument("--classes", type=int, metavar="N", help="the first N classes")
-    render.add_argument("--instances", type=int, metavar="N", help="the first N images of each")
-    return _render(parser.parse_args(arguments))
+    for name, summary in _SUMMARIES.items():
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add = action.add_argument
+        add("source", metavar="SOURCE", help=_SOURCE)
+        add("--split", type=_word, help="train, val or test: which to take where the files hold several")
+        add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help="by default, all cores")
+        if name != "index":
+            add("--classes", type=_within(int, 1, 10**6), metavar="N", help="the first N classes")
+            add("--instances", "--images_per_class", type=_within(int, 1, 10**12), metavar="N", help="N of each class")
+            add("--seed", type=int, metavar="N", help="choose those at random, and shuffle with this seed")
+        if name in ("shard", "render"):
+            add("out", metavar="OUT_DIR", type=Path, help="a new folder; the same command continues a killed one")
+            add("--resize", type=_within(int, 1, 10**5), metavar="PX", help="shrink the short side to this")
+            add("--max_unreadable", type=_within(float, 0, 1), default=0.05, metavar="SHARE", help="may be left out")
+        if name == "shard":
+            add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help="by default, about 256 MB")
+        if name == "preview":
+            add("out", metavar="OUT.png", type=Path)
+            add("--count", type=_within(int, 1, 1024), default=32, metavar="N", help="how many images")
+            add("--augment", action="store_true", help="as training sees them; --config and --data.* flags say how")
+    return parser
 
 
-def _render(options: argparse.Namespace) -> int:
-    from rich.progress import Progress
+def _within(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"must be from {least:,} to {most:,}, not {text}")
+        return value
 
-    from pretrain.cores import usable_cores
-    from pretrain.data.render import render
-    from pretrain.formulas import NAMED_FORMULAS
+    return number
 
-    if options.source not in NAMED_FORMULAS:
-        hint = suggest(options.source, NAMED_FORMULAS) or f" Use one of: {', '.join(NAMED_FORMULAS)}."
-        raise InputError(f"there is no formula {options.source}.{hint}")
-    sizes = {name: getattr(options, name) for name in ("classes", "instances") if getattr(options, name) is not None}
-    formula = NAMED_FORMULAS[options.source](**sizes)
-    folder, images = options.out_dir.expanduser(), formula.classes * formula.instances
-    description = f"{options.source}, {formula.classes:,} classes of {formula.instances:,} images"
-    print(f"drawing {description}", flush=True)
-    try:
-        with Progress(disable=not sys.stdout.isatty(), transient=True) as progress:
-            task = progress.add_task("drawing", total=images)
-            for done in render(formula, description, folder, usable_cores()):
-                progress.advance(task, done)
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. The same command continues.") from None
-    print(f"wrote {images:,} images to {folder}")
-    return EXIT_FINISHED
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"\w{1,50}", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"must be a word of letters and digits, not {text!r}")
+    return text

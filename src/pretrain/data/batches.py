@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import cv2
@@ -12,14 +12,18 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
-from pretrain.augment.views import Views
+from pretrain.augment.views import Picture, Views
 from pretrain.data.order import SampleOrder, partner_of
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
-from pretrain.draws import draws_for
+from pretrain.draws import draws_for, seed_for
+from pretrain.errors import InputError, UnreadableImageError
 
 NO_LABEL = -1
 """Marks an image that is only there so that every rank has a batch."""
+UNREADABLE = -2
+"""Marks the place of a validation image that could not be read."""
+_MOST_SUBSTITUTES = 50
 
 Skipped = Sequence[tuple[int, int]]
 """Stretches of data that a run leaves out: from which step on, and how many steps' worth."""
@@ -30,6 +34,8 @@ class Images:
     pixels: Tensor
     """uint8, (images, channels, size, size), with one channel if all the images are grey."""
     labels: np.ndarray
+    unreadable: dict[int, str] = field(default_factory=dict, kw_only=True)
+    """By index in the source: the name, and the cause."""
 
     def pin_memory(self) -> Self:
         return replace(self, pixels=self.pixels.pin_memory())
@@ -65,11 +71,14 @@ class TrainingBatches:
         rows = {position: row for row, position in enumerate(dict.fromkeys(own + partners))}
         indices = self.order.indices(step, np.array(list(rows)))
         self.source.read_ahead(indices)
-        picture = functools.lru_cache(maxsize=2)(self.source.picture)  # repeats alternate between two images
+        unreadable: dict[int, str] = {}
+        # Repeats alternate between two images.
+        read = functools.lru_cache(maxsize=2)(functools.partial(self._readable, step, unreadable))
         images, erasures = [], []
-        for position, index in zip(rows, indices.tolist(), strict=True):
+        for row, position in enumerate(rows):
+            indices[row], picture = read(int(indices[row]))
             draws = draws_for("image", seed, step, position)
-            images.append(self.views.random(picture(index), draws))
+            images.append(self.views.random(picture, draws))
             erasures.append(draw_erasure(augment, size, draws))
         pairs = {position // 2 for position in own} if augment.mixes else ()
         mixes = {pair: draw_mix(augment, size, draws_for("mix", seed, step, pair)) for pair in pairs}
@@ -81,6 +90,21 @@ class TrainingBatches:
             partners=[rows[partner] for partner in partners],
             mixes=[mixes.get(position // 2, Mix()) for position in own],
             loss_weight=self.shares.loss_weight if share else 0.0,
+            unreadable=unreadable,
+        )
+
+    def _readable(self, step: int, unreadable: dict[int, str], wanted: int) -> tuple[int, Picture]:
+        """That image or its substitute, which is the same on every layout and after a resume."""
+        index = wanted
+        for turn in range(_MOST_SUBSTITUTES):
+            try:
+                return index, self.source.picture(index)
+            except UnreadableImageError as error:
+                unreadable[index] = str(error)
+            index = seed_for("substitute", self.order.seed, step, wanted, turn) % len(self.source)
+        raise InputError(
+            f"hardly an image of data.train can be read, such as {unreadable[wanted]}. "
+            "`pretrain data check` names them all."
         )
 
 
@@ -102,10 +126,17 @@ class EvaluationBatches:
 
     def __getitem__(self, number: int) -> Images:
         first = (number * self.ranks + self.rank) * self.batch_size
-        indices = range(first, min(first + self.batch_size, self.samples))
-        images = [self.views.central(self.source.picture(index)) for index in indices or [0]]
-        labels = [self.to_model_label[self.source.label(index)] for index in indices] or [NO_LABEL]
-        return Images(_stacked(images), np.array(labels))
+        blank = np.zeros((self.views.settings.image_size,) * 2, np.uint8)
+        images, labels, unreadable = [], [], {}
+        for index in range(first, min(first + self.batch_size, self.samples)):
+            try:
+                images.append(self.views.central(self.source.picture(index)))
+                labels.append(self.to_model_label[self.source.label(index)])
+            except UnreadableImageError as error:
+                images.append(blank)
+                labels.append(UNREADABLE)
+                unreadable[index] = str(error)
+        return Images(_stacked(images or [blank]), np.array(labels or [NO_LABEL]), unreadable=unreadable)
 
 
 def _stacked(images: list[np.ndarray]) -> Tensor:

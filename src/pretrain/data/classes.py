@@ -1,5 +1,6 @@
 """One class list, from the training set, and how another split's labels map onto it."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class LabelMap(NamedTuple):
 
 def training_classes(train: Source, num_classes: int | None) -> list[str]:
     found = len(train.classes)
+    if train.empty_classes:  # other trainers would count them, and number the rest differently
+        raise InputError(
+            f"data.train has class folders without images: {some_of(train.empty_classes)}. Fill or remove them."
+        )
     if num_classes is None:
         if found == 1:
             raise InputError(
@@ -43,15 +48,19 @@ def map_labels(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
     """Numbers are taken as they are; names are looked up, so a split may lack classes."""
     if split.numbered:
         return _map_numbers(split, key, classes)
-    positions = {name: position for position, name in enumerate(classes)}
+    positions = {_composed(name): position for position, name in enumerate(classes)}
     model_is_numbered = list(classes) == numbered_classes(len(classes))
-    names = [str(int(name)) if model_is_numbered and name.isdecimal() else name for name in split.classes]
+    names = [str(int(name)) if model_is_numbered and name.isdecimal() else _composed(name) for name in split.classes]
     unknown = [name for name in names if name not in positions]
     if not unknown:
         return LabelMap(np.array([positions[name] for name in names]))
     if model_is_numbered and len(names) == len(classes):
         note = f"{key}: the model's classes are numbered, so these are taken in order: {some_of(split.classes)}"
         return LabelMap(np.arange(len(classes)), [note])
+    if all(map(str.isdecimal, names)) and not any(map(str.isdecimal, classes)) and max(map(int, names)) < len(classes):
+        places = [int(name) for name in names]
+        if 0 in places:  # or they may be counted from 1
+            return LabelMap(np.array(places), [_places_note(key, [f"{at} = {classes[at]}" for at in places])])
     raise InputError(
         f"{key} has classes that the model is not trained on: {some_of(unknown)}. "
         f"Its {len(classes):,} classes are {some_of(classes)}. Use a split of the data that it trains on."
@@ -62,8 +71,16 @@ def _map_numbers(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
     if len(split.classes) > len(classes):
         raise InputError(_out_of_range(key, split, len(classes), "Use a split of the data that it trains on."))
     pairs = [f"{label} = {name}" for label, name in enumerate(classes) if not (name.isdecimal() and int(name) == label)]
-    note = f"{key} has only numbers, which are taken as places in the model's list of classes: {some_of(pairs)}"
-    return LabelMap(np.arange(len(split.classes)), [note] if pairs else [])
+    return LabelMap(np.arange(len(split.classes)), [_places_note(key, pairs)] if pairs else [])
+
+
+def _places_note(key: str, pairs: list[str]) -> str:
+    return f"{key} has only numbers, which are taken as places in the model's list of classes: {some_of(pairs)}"
+
+
+def _composed(name: str) -> str:
+    """macOS spells a folder's name with other code points than a spreadsheet does."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _out_of_range(key: str, source: Source, classes: int, fix: str) -> str:

@@ -1,17 +1,26 @@
-"""From the bytes of an image file to pixels. The content decides the format, not the name."""
+"""From the bytes of an image file to the pixels that a viewer shows. The content decides the format, not the name."""
 
 import io
+import warnings
 from contextlib import suppress
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import ExifTags, Image
 
-from pretrain.errors import InputError
+from pretrain.errors import UnreadableImageError
 
 IMAGE_EXTENSIONS = frozenset(("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"))
-_MOST_PIXELS = 89_000_000  # past this, Pillow's guard against decompression bombs decides
+MOST_PIXELS = 128_000_000
+MOST_FILE_BYTES = 1 << 30
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not all of Pillow's: EPS would run Ghostscript
+_COMMON_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _FAST_JPEGS = {"YCbCr": "RGB", "Gray": "GRAY"}
+_TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels"
+
+
+def is_image_name(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
 
 
 def decode(content: bytes, name: str) -> np.ndarray:
@@ -19,14 +28,33 @@ def decode(content: bytes, name: str) -> np.ndarray:
     if content.startswith(b"\xff\xd8"):
         with suppress(ValueError, KeyError):  # Pillow is more lenient, and knows CMYK
             height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
-            if height * width < _MOST_PIXELS:
+            if height * width <= MOST_PIXELS:
                 pixels = simplejpeg.decode_jpeg(content, _FAST_JPEGS[colours])
-                return pixels[..., 0] if colours == "Gray" else pixels
+                return _upright(pixels[..., 0] if colours == "Gray" else pixels, _jpeg_orientation(content))
     try:
-        return _pixels_of(Image.open(io.BytesIO(content)))
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        cause = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(f"cannot read the image {name}: {cause}. Put a good copy in its place.") from None
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            return _upright(_pixels_of(image), _orientation(image))
+    except MemoryError:
+        raise
+    except Image.DecompressionBombError:
+        cause = _TOO_LARGE
+    except Image.UnidentifiedImageError:
+        cause = "it is in no known format" if content else "it is empty"
+    except Exception as error:  # on damaged files Pillow raises anything from OSError to KeyError
+        cause = str(error) or "it is damaged"
+    raise UnreadableImageError(f"{name}: {cause}")
+
+
+def plain_extension(content: bytes) -> str | None:
+    """For a readable file from which Pillow's `convert("RGB")` gets the same pixels as `decode` does."""
+    with warnings.catch_warnings(action="ignore"), suppress(OSError):
+        image = Image.open(io.BytesIO(content), formats=tuple(_COMMON_EXTENSIONS))
+        if image.mode in ("L", "RGB") and not image.has_transparency_data and _orientation(image) == 1:
+            return _COMMON_EXTENSIONS.get(str(image.format), "jpg")  # a camera's JPEG may count as MPO
+    return None
 
 
 def _pixels_of(image: Image.Image) -> np.ndarray:
@@ -34,7 +62,42 @@ def _pixels_of(image: Image.Image) -> np.ndarray:
         raise ValueError("its 32-bit pixels have no fixed range")
     if image.mode.startswith("I"):  # Pillow's convert() would clip 16 bits to white
         return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-    if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and often black like the ink
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _orientation(image: Image.Image) -> int:
+    """Ask after loading: Pillow turns a TIFF by itself, and then drops the tag."""
+    if image.format in ("JPEG", "MPO"):
+        return _orientation_in(image.info.get("exif", b""))
+    with suppress(Exception):  # damaged metadata does not spoil the pixels
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _jpeg_orientation(content: bytes) -> int:
+    at = 2
+    while content[at : at + 1] == b"\xff" and content[at + 1 : at + 2] != b"\xda":  # the segments before the pixels
+        end = at + 2 + int.from_bytes(content[at + 2 : at + 4])
+        if content.startswith(b"Exif\0\0", at + 4):
+            return _orientation_in(content[at + 4 : end])
+        at = end
+    return 1
+
+
+def _orientation_in(segment: bytes) -> int:
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+        exif = Image.Exif()
+        exif.load(segment)
+        return int(exif.get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation not in range(2, 9):
+        return pixels
+    rows, columns = -1 if orientation in (3, 4, 6, 7) else 1, -1 if orientation in (2, 3, 7, 8) else 1
+    flipped = pixels[::rows, ::columns]
+    return np.ascontiguousarray(flipped.swapaxes(0, 1) if orientation > 4 else flipped)

@@ -41,6 +41,9 @@ class IdxSource(Source):
     def label(self, index: int) -> int:
         return int(self._labels[index])
 
+    def labels(self) -> np.ndarray:
+        return self._labels
+
     def picture(self, index: int) -> Picture:
         return Picture.of(self._images[index])
 

@@ -2,40 +2,47 @@
 
 import glob
 import os
-import re
-from itertools import islice
 from pathlib import Path
 
-from braceexpand import braceexpand
-
+from pretrain.data import cifar
 from pretrain.data.drawn import DrawnSource
+from pretrain.data.folder_listing import is_folder, visible_entries
 from pretrain.data.folders import FolderSource
 from pretrain.data.idx import IMAGES_NAME, IdxSource
-from pretrain.data.render import UNFINISHED
+from pretrain.data.imagenet import VALIDATION_IMAGE, ImageNetValidation
+from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
-from pretrain.data.source import Source
+from pretrain.data.shards.manifest import MANIFEST
+from pretrain.data.shards.naming import is_shard_name, shards_in, shards_matching
+from pretrain.data.source import Source, Split
+from pretrain.data.table import TABLE_ENDINGS, TableSource
+from pretrain.data.unfinished import marker_of, refuse_unfinished
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula
-from pretrain.paths import glob_matches, missing_path, natural_order
+from pretrain.paths import missing_path, natural_order
 from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
 from pretrain.settings.data import SourceSetting
 
-_SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_UP_TO_SPLIT = re.compile(r"(?:.*[^a-z])?(train|val|test)(?=(?:ing|id|idation)?[^a-z])", re.IGNORECASE)
-_MOST_SHARDS = 1_000_000
+_IDX_STARTS = {"train": ("train",), "test": ("t10k", "test")}
 
 
-def open_source(setting: SourceSetting, key: str = "SOURCE") -> Source:
-    """`key` is the setting's name, for messages."""
+def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None = None) -> Source:
+    """`key` is the setting's name. Where the files hold both splits, data.val and data.test mean the test split."""
+    split = split or ("test" if key in ("data.val", "data.test") else "train")
     try:
         if isinstance(setting, dict):
             made = instantiate(setting, (Source, Formula), key)
+        elif setting in NAMED_FORMULAS:
+            made = NAMED_FORMULAS[setting]()
+        elif _is_public(setting):
+            name, named_split = PUBLIC_SETS[setting]
+            made = _open_folder(public_folder(name), named_split or split)
         else:
-            made = NAMED_FORMULAS[setting]() if setting in NAMED_FORMULAS else _open_path(staged_path(setting), key)
+            made = _open_path(staged_path(setting), key, split)
+        source = DrawnSource(made) if isinstance(made, Formula) else made
     except OSError as error:
         raise InputError(f"{key}: cannot read {error.filename or setting}: {error.strerror}.") from None
-    source = DrawnSource(made) if isinstance(made, Formula) else made
     if not len(source):
         raise InputError(f"{key} has no images.")
     return source
@@ -43,71 +50,73 @@ def open_source(setting: SourceSetting, key: str = "SOURCE") -> Source:
 
 def anchored(setting: SourceSetting | None) -> SourceSetting | None:
     """The same source, wherever the command is typed next."""
-    if isinstance(setting, str) and setting not in NAMED_FORMULAS:
+    if isinstance(setting, str) and setting not in NAMED_FORMULAS and not _is_public(setting):
         return os.path.abspath(os.path.expanduser(setting))
     return setting
 
 
-def _open_path(text: str, key: str) -> Source:
+def _is_public(name: str) -> bool:
+    return name in PUBLIC_SETS and not os.path.lexists(name)
+
+
+def _open_path(text: str, key: str, split: Split) -> Source:
     path = Path(text).expanduser()
     if path.is_dir():
-        return _open_folder(path)
+        return _open_folder(path, split)
     if path.exists():
         if IMAGES_NAME.fullmatch(path.name):
             return IdxSource(path)
-        if path.name.lower().endswith(_SHARD_ENDINGS):
+        if cifar.PACKAGE_NAME.fullmatch(path.name) or path.name in cifar.FILE_NAMES:
+            return cifar.CifarSource(path, split)
+        if is_shard_name(path.name):
             return ShardSource([path])
+        if path.name.lower().endswith(TABLE_ENDINGS):
+            return TableSource(path)
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
+            raise InputError(f"{key}: cannot read {path}. {'Unpack it' if 'z' in path.suffix else 'Save it as CSV'}.")
         raise InputError(
-            f"{key}: {path} is of no known kind. Give a folder of class folders, tar shards, "
-            "an *-images-idx3-ubyte[.gz] file or a formula's name."
+            f"{key}: {path} is of no known kind. Give a folder of class folders, tar shards, a CSV of paths and "
+            "labels, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula or a public set."
         )
     if "{" in text or glob.has_magic(text):
-        return ShardSource(_matching_shards(str(path), key))
+        return ShardSource(shards_matching(str(path), key))
     if path.name.lower() == "none":
         raise InputError(f"{key}: {path} does not exist. For no data, write null.")
-    raise missing_path(f"{key}:", path, NAMED_FORMULAS)
+    raise missing_path(f"{key}:", path, [*NAMED_FORMULAS, *PUBLIC_SETS])
 
 
-def _open_folder(folder: Path) -> Source:
-    if (folder / UNFINISHED).exists():
-        raise InputError(f"{folder} is only partly drawn. Run the same `pretrain data render` again to finish it.")
-    names = sorted((name for name in os.listdir(folder) if not name.startswith(".")), key=natural_order)
-    if shards := [name for name in names if name.lower().endswith(_SHARD_ENDINGS)]:
-        if folders := [name for name in names if (folder / name).is_dir()]:
-            raise InputError(
-                f"{folder} holds both tar files ({some_of(shards)}) and folders ({some_of(folders)}). "
-                f"For the shards write '{folder}/*.tar'; for class folders move the tar files away."
-            )
-        _refuse_mixed_splits(folder, shards)
-        source = ShardSource([folder / name for name in shards])
-        if others := sorted(set(names) - set(shards), key=natural_order):
-            source.notes = [*source.notes, f"{folder}: left out, as not tar shards: {some_of(others)}"]
-        return source
+def _open_folder(folder: Path, split: Split) -> Source:
+    refuse_unfinished(folder)
+    entries = sorted(visible_entries(folder), key=lambda entry: natural_order(entry.name))
+    names, folders = [entry.name for entry in entries], [entry.name for entry in entries if is_folder(entry)]
+    if cifar.holds_cifar(folder, names):
+        return cifar.CifarSource(folder, split)
+    if packages := [name for name in names if cifar.PACKAGE_NAME.fullmatch(name)]:
+        if len({name.split("-")[1] for name in packages}) > 1:
+            raise InputError(f"{folder} holds CIFAR-10 and CIFAR-100. Name one, such as {folder / packages[0]}.")
+        return cifar.CifarSource(folder / min(packages, key=lambda name: name not in folders), split)
     if images := [name for name in names if IMAGES_NAME.fullmatch(name)]:
-        raise InputError(f"{folder} holds IDX files. Name one, such as {folder / images[-1]}.")
+        fitting = [name for name in images if name.startswith(_IDX_STARTS[split])]
+        if len({name.removesuffix(".gz") for name in fitting}) != 1:
+            raise InputError(f"{folder} holds IDX files. Name one, such as {folder / images[-1]}.")
+        return IdxSource(folder / fitting[0])
+    if not folders and any(map(VALIDATION_IMAGE.match, names)):
+        return ImageNetValidation(folder)
+    for marker in folder.glob(marker_of(folder, "*").name):  # it may have been killed before its first shard
+        refuse_unfinished(folder, marker.stem.partition("-")[2])
+    if any(map(is_shard_name, names)):
+        return _open_shards(folder, names, folders, split)
     return FolderSource(folder)
 
 
-def _refuse_mixed_splits(folder: Path, shards: list[str]) -> None:
-    starts = {match[1].lower(): match[0] for name in shards if (match := _UP_TO_SPLIT.match(name))}
-    if len(starts) > 1:
-        example = starts.get("train", min(starts.values()))
-        raise InputError(f"{folder} holds shards of several splits. Name one, as in '{folder}/{example}*.tar'.")
-
-
-def _matching_shards(pattern: str, key: str) -> list[Path]:
-    try:
-        names = list(islice(braceexpand(pattern), _MOST_SHARDS))
-    except ValueError:
-        raise InputError(f"{key}: the braces in {pattern} do not match. Write them as {{000..099}}.") from None
-    shards: list[Path] = []
-    for name in names:
-        matches = glob_matches(name)
-        if not matches:
-            if glob.has_magic(name):
-                raise InputError(f"{key}: nothing matches {name}.")
-            raise InputError(f"{key}: the shard {name} does not exist. Copy it, or correct the pattern.")
-        shards += map(Path, matches)
-    if folders := [str(shard) for shard in shards if shard.is_dir()]:
-        raise InputError(f"{key}: a pattern must match tar shards only, but matches {some_of(folders)}.")
-    return shards
+def _open_shards(folder: Path, names: list[str], folders: list[str], split: Split) -> Source:
+    shards = [name for name in names if is_shard_name(name)]
+    if folders:
+        raise InputError(
+            f"{folder} holds both tar files ({some_of(shards)}) and folders ({some_of(folders)}). "
+            f"For the shards write '{folder}/*.tar'; for class folders move the tar files away."
+        )
+    source = ShardSource(shards_in(folder, shards, split))
+    if others := [name for name in names if not is_shard_name(name) and name != MANIFEST]:
+        source.notes = [*source.notes, f"{folder}: left out, as not tar shards: {some_of(others)}"]
+    return source

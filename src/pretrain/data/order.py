@@ -47,6 +47,13 @@ class SampleOrder:
         return positions // (2 * self.repeats) * 2 + positions % 2
 
 
+def shuffled(length: int, seed: int, first: int | None = None) -> np.ndarray:
+    """A permutation, or its beginning, that no new release of NumPy changes."""
+    indices = np.arange(min(length, first or length), dtype=np.int64)
+    _fill_slots(indices, 0, length, length, 1, seed_for("shuffled", seed))
+    return indices
+
+
 def partner_of(position: int, batch_size: int) -> int:
     """Neighbours are mixed. The last image of an odd batch borrows the one before it."""
     partner = position ^ 1

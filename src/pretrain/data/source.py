@@ -3,10 +3,14 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from pretrain.augment.views import Picture
+
+Split = Literal["train", "test"]
+"""Which images to take from files that hold both."""
 
 
 class Source(ABC):
@@ -20,6 +24,10 @@ class Source(ABC):
     """How many neighbours make one cheap read. Training shuffles such blocks before it mixes samples."""
     notes: Sequence[str] = ()
     """What the user should know about how the data was read."""
+    empty_classes: Sequence[str] = ()
+    """Classes that the data names, but has no images of. They are not among `classes`."""
+    is_sorted_by_class = False
+    """Whether reading it in blocks gives badly mixed batches."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -30,6 +38,14 @@ class Source(ABC):
     @abstractmethod
     def picture(self, index: int) -> Picture:
         """`Picture.of(pixels)` wraps a uint8 array, (height, width) or (height, width, 3)."""
+
+    def labels(self) -> np.ndarray:
+        """All of them. Override it where that can be quicker."""
+        return np.fromiter(map(self.label, range(len(self))), np.int64, len(self))
+
+    def stored(self, index: int) -> bytes | None:
+        """The image's file, if it has one. Packing then needs no new encoding."""
+        return None
 
     def kind(self) -> str:
         return type(self).__name__

@@ -1,5 +1,6 @@
 """A source together with what a run does with it."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,6 +68,13 @@ def validation_split(
 
 def name_of(setting: SourceSetting) -> str:
     return setting if isinstance(setting, str) else setting["class_path"]
+
+
+def mixing_notes(name: str, source: Source) -> list[str]:
+    if not source.is_sorted_by_class:
+        return []
+    fix = f"pretrain data shard {shlex.quote(name)} OUT_DIR"
+    return [f"warning: the shards are sorted by class, so training batches hold few classes. Shuffle them: {fix}"]
 
 
 def describe_source(name: str, source: Source) -> str:

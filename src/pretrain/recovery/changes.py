@@ -37,6 +37,7 @@ _RECIPE_PREFIXES = ("model.", "data.", "trainer.max_", "trainer.gradient_clip_")
 _NOT_RECIPE = (
     "model.activation_checkpointing",
     "model.compile",
+    "data.max_unreadable",
     "data.micro_batch_size",
     "data.num_workers",
     "data.test",

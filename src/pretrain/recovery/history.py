@@ -97,6 +97,8 @@ class PastAttempt:
 class History:
     attempts: list[PastAttempt] = field(default_factory=list)
     remedies: Remedies = field(default_factory=Remedies)
+    unreadable: set[int] = field(default_factory=set)
+    """The training images that were replaced."""
 
     @classmethod
     def of(cls, events: list[Event]) -> "History":
@@ -119,6 +121,8 @@ class History:
             attempt.outcome = event["outcome"]
         elif kind == "checkpoint":
             attempt.saved_steps.append(step)
+        elif kind == "unreadable" and event["split"] == "train":
+            self.unreadable.update(event["indices"])
         elif kind in get_args(Action):
             attempt.interventions.append(Intervention.stored_in(event))
 

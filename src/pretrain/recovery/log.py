@@ -23,4 +23,4 @@ class RunLog:
 
     def result(self, result: dict[str, Any]) -> None:
         listed = [{"action": each.action, "step": each.step, **each.details()} for each in self.history.interventions]
-        self.writer.write_result({**result, "interventions": listed})
+        self.writer.write_result({**result, "unreadable_images": len(self.history.unreadable), "interventions": listed})

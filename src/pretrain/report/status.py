@@ -28,6 +28,7 @@ class RunStatus:
     stopped_by: str | None = None
     reason: str | None = None
     skipped_steps: int = 0
+    unreadable_images: int = 0
     interventions: list[dict[str, Any]] = field(default_factory=list)
 
 

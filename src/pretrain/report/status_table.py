@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pretrain.errors import printable
 from pretrain.report.status import RunStatus
 from pretrain.settings.durations import clock_text
 
@@ -19,11 +20,12 @@ def status_table(statuses: Sequence[RunStatus]) -> str:
     if len(statuses) == 1:
         done = [each for each in statuses[0].interventions if each["message"] != statuses[0].reason]
         notes[:0] = [f"step {each['step']:,}: {each['action'].replace('_', ' ')}: {each['message']}" for each in done]
-    return "\n".join(map(_printable, lines + [""] * bool(notes) + notes))
+    return "\n".join(map(printable, lines + [""] * bool(notes) + notes))
 
 
 def _row(status: RunStatus) -> tuple[str, ...]:
-    counts = Counter({"skipped": status.skipped_steps}) + Counter(each["action"] for each in status.interventions)
+    counts = Counter(skipped=status.skipped_steps, unreadable=status.unreadable_images)
+    counts += Counter(each["action"] for each in status.interventions)
     return (
         status.run,
         status.state + (f" ({status.stopped_by.replace('_', ' ')})" if status.stopped_by else ""),
@@ -38,8 +40,3 @@ def _row(status: RunStatus) -> tuple[str, ...]:
 
 def _shown(value: float | None, as_text: Callable[[Any], str]) -> str:
     return "-" if value is None else as_text(value)
-
-
-def _printable(line: str) -> str:
-    """A colleague's folder name must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

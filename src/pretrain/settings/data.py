@@ -6,7 +6,7 @@ from typing import Literal
 from pretrain.settings.limits import Count, NonNegative, Positive, Probability, Share, Whole
 
 SourceSetting = str | dict
-"""A formula's name, a path, or a `class_path` with its `init_args`."""
+"""The name of a formula or a public set, a path, or a `class_path` with its `init_args`."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,19 @@ class AugmentSettings:
 @dataclass(frozen=True)
 class DataSettings:
     train: SourceSetting | None = None
-    """A formula's name, a folder of class folders, tar shards, an IDX file, or a class_path."""
+    """A formula or a public set by name, class folders, shards, a CSV, CIFAR or IDX files, or a class_path."""
     val: SourceSetting | None = None
     """The source that `fit` and `validate` score."""
     test: SourceSetting | None = None
     """The source that `test` scores; by default val."""
     held_out_instances: Whole = 0
     """With a formula as train and no val: validate on this many unseen images of each class."""
+    images_per_class: Count | None = None
+    """Train on only this many images of each class."""
+    images_per_class_seed: Whole | None = None
+    """Chooses them at random; null takes the first ones."""
+    max_unreadable: Probability = 0.05
+    """The share of the training images that may be unreadable, and be replaced, before the run stops."""
     num_classes: Count | None = None
     """For a training set with numbered classes whose highest numbers have no images."""
     image_size: Count = 224

@@ -28,6 +28,7 @@ from pretrain.training.progress import choose_display
 from pretrain.training.pulse import Pulse
 from pretrain.training.saving import SafeCheckpointIO
 from pretrain.training.stopping import Stopped, Stopper
+from pretrain.training.unreadable import UnreadableImages
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,11 @@ def run_attempt(journal: Journal, parts: Parts, hardware: Hardware, signals: Sto
         guard = [healer.trap, healer]
     elif settings.guard.enabled:  # there is nothing to go back to
         guard = [NanGuard(settings.guard.patience_steps)]
+    unreadable = UnreadableImages(journal, pulse, data, display, checkpoints)
+    stopper = Stopper(pulse, checkpoints, signals, run.job.deadline)
     trainer = parts.assembly.trainer_for(
         hardware,
-        [Beats(heart), pulse, monitor, *guard, checkpoints, Stopper(pulse, checkpoints, signals, run.job.deadline)],
+        [Beats(heart), pulse, monitor, *guard, unreadable, checkpoints, stopper],
         _tensorboard(journal),
         accumulate_grad_batches=shares.accumulation,
         limit_val_batches=None if run.val else 0,

@@ -48,7 +48,7 @@ class Checkpoints(StepCallback):
             self._saved_step, self._is_wished = -1, True
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        """The first validation may meet a bad image, or not fit in memory. That must not cost the training."""
+        """The first validation may meet a bad shard, or not fit in memory. That must not cost the training."""
         if not (self.journal.scores or trainer.sanity_checking or self._saved_step < 0):
             self.save(trainer, wait=True)
             self._saved_step, self._is_wished = -1, True

@@ -20,6 +20,8 @@ class ImageData(pl.LightningDataModule):
         super().__init__()
         self.settings, self.classes = settings, classes
         self.training, self.evaluation = training, evaluation
+        self.unreadable: dict[str, dict[int, str]] = {"train": {}, "val": {}}
+        """What this rank has met, and nobody has reported yet."""
         self._augment: DeviceAugment | None = None
 
     def train_dataloader(self) -> Loader | None:
@@ -37,6 +39,8 @@ class ImageData(pl.LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Images, device: torch.device, dataloader_idx: int) -> Any:
         augment = self.augment_on(device)
+        if batch.unreadable:
+            self.unreadable["train" if isinstance(batch, TrainingImages) else "val"] |= batch.unreadable
         if not isinstance(batch, TrainingImages):
             return augment.normalise(batch.pixels), send(batch.labels, torch.int64, device)
         return TrainingBatch(

@@ -15,6 +15,7 @@ from pretrain.training.datamodule import ImageData
 from pretrain.training.plan import print_plan
 from pretrain.training.scores import describe_scores
 from pretrain.training.trained import Trained
+from pretrain.training.unreadable import gathered, lines_about
 
 
 def evaluate(job: Job) -> int:
@@ -30,9 +31,11 @@ def evaluate(job: Job) -> int:
     loader = Loader(batches, range(len(batches)), hardware.workers, hardware.device.is_gpu)
     trainer = assembly.trainer_for(hardware, [], [])
     score = trainer.validate if job.command == "validate" else trainer.test
-    score(module, datamodule=ImageData(settings.data, len(trained.classes), None, loader), verbose=False)
+    data = ImageData(settings.data, len(trained.classes), None, loader)
+    score(module, datamodule=data, verbose=False)
+    unreadable = lines_about(gathered(data, "val"), "val")
     if rank.index == 0:
-        print_plan([("result", describe_scores(module.scores))])
+        print_plan([*(("warning", line) for line in unreadable), ("result", describe_scores(module.scores))])
         print(json.dumps({name: value if math.isfinite(value) else None for name, value in module.scores.items()}))
     return EXIT_FINISHED
 

@@ -72,6 +72,12 @@ class Journal:
             self.log.intervention(done)
         self._write_result("running", done.step)
 
+    def unreadable(self, step: int, split: str, images: dict[int, str]) -> None:
+        if self.log and split == "train":
+            images = {index: why for index, why in images.items() if index not in self.log.history.unreadable}
+        if images:
+            self.event("unreadable", step, split=split, indices=list(images), images=list(images.values()))
+
     def end(self, outcome: Outcome, step: int, **details: str) -> None:
         if outcome != "healed":  # the result first: once the event says "finished", nothing repairs it
             self._write_result(outcome, step, **details)

@@ -12,7 +12,8 @@ from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
-from pretrain.data.splits import ScoredSplit, validation_split
+from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, validation_split
+from pretrain.data.subset import Subset
 from pretrain.errors import InputError
 from pretrain.optim.steps import Steps, count_steps
 from pretrain.recovery.history import Recipe
@@ -49,12 +50,13 @@ class Run:
         data, trainer = settings.data, settings.trainer
         views = Views(data)
         assert data.train is not None
-        train = open_source(data.train, "data.train")
-        classes = training_classes(train, data.num_classes)
-        val = validation_split(data, train, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
+        whole = open_source(data.train, "data.train")
+        classes = training_classes(whole, data.num_classes)
+        train = Subset(whole, data.images_per_class, data.images_per_class_seed) if data.images_per_class else whole
+        val = validation_split(data, whole, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
         if data.test and settings.dry_run:
             map_labels(open_source(data.test, "data.test"), "data.test", classes)
-        if data.held_out_instances and not (data.val or isinstance(train, DrawnSource)):
+        if data.held_out_instances and not (data.val or isinstance(whole, DrawnSource)):
             notes.append("data.held_out_instances is for formulas; set data.val to validate")
         steps = count_steps(settings, len(train))
         if views.augment.mixes and data.global_batch_size == 1:
@@ -62,7 +64,7 @@ class Run:
         if steps.learning_rate.warmup_steps >= steps.total and not trainer.fast_dev_run:
             notes.append("the run ends within its warm-up, so it never reaches model.lr")
         recipe = Recipe(flat_values(settings), steps.total, train.fingerprint(), val.fingerprint() if val else None)
-        notes += [*train.notes, *(val.notes() if val else ())]
+        notes += [*train.notes, *mixing_notes(name_of(data.train), train), *(val.notes() if val else ())]
         epochs = settings.checkpoint.milestone_epochs
         milestones = frozenset([*settings.checkpoint.milestone_steps, *(each * steps.per_epoch for each in epochs)])
         notes += [f"the run ends before its milestone at step {each:,}" for each in milestones if each > steps.total]

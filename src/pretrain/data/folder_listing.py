@@ -1,0 +1,119 @@
+"""The listing of a folder tree. One process scans it; the others, and later starts, map the cached result."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pretrain.cache import cache_folders, name_for
+from pretrain.data.decode import is_image_name
+from pretrain.data.files import FileList
+from pretrain.errors import InputError, some_of
+from pretrain.paths import natural_order
+from pretrain.runs.once import Product, obtain
+from pretrain.scratch import original_of, scratch_folder
+
+LISTING_FORMAT = 1
+_JUNK = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+class Listing(NamedTuple):
+    files: FileList
+    others: list[str]
+    """Files that are no image of a class."""
+    empty_classes: list[str]
+
+
+def listing_of(root: Path) -> Listing:
+    stat, scratch = root.stat(), scratch_folder()
+    # Nodes that share a cache may each have a tree of their own at this path. The inode tells them apart.
+    name = f"{name_for(root.resolve(), stat.st_ino, stat.st_ctime_ns)}.v{LISTING_FORMAT}"
+    caches = [scratch] if scratch and original_of(root) != root else cache_folders()
+    product = Product([cache / "listings" / name for cache in caches], partial(_read, root), partial(_scan, root))
+    return obtain([product], f"listing {root}")[0]
+
+
+def visible_entries(folder: Path) -> list[os.DirEntry]:
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _JUNK]
+    # A lost image is met, and named, when it is read. A lost folder would take its images with it in silence.
+    links = [entry for entry in visible if entry.is_symlink() and not is_image_name(entry.name)]
+    if broken := [link.path for link in links if not os.path.exists(link)]:
+        raise InputError(f"these links lead nowhere: {some_of(sorted(broken))}. Repair or remove them.")
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # is_dir raises for a link to itself
+
+
+def _scan(root: Path) -> bytes:
+    """One line of JSON, then the arrays of a FileList."""
+    times: dict[str, int] = {}
+    names, class_names, others = [], [], []
+    for name in _files_below(root, "", times):
+        class_name, slash, _ = name.partition("/")
+        if slash and is_image_name(name):
+            names.append(name)
+            class_names.append(class_name)
+        else:
+            others.append(name)
+    files = FileList.of(names, class_names)
+    empty = {name.partition("/")[0] for name in times} - {"", *files.classes}
+    header = {
+        "format": LISTING_FORMAT,
+        "times": times,
+        "images": len(names),
+        "classes": files.classes,
+        "fingerprint": files.fingerprint,
+        "others": others,
+        "empty_classes": sorted(empty, key=natural_order),
+    }
+    line = json.dumps(header).encode()
+    return b"".join(
+        [line, b" " * (7 - len(line) % 8), b"\n", files.name_starts.data, files.labels.data, files.names.data]
+    )
+
+
+def _read(root: Path, path: Path) -> Listing | None:
+    """A file that comes or goes changes the time of its folder, so one look at each folder shows a stale listing."""
+    with path.open("rb") as file:
+        try:
+            header = json.loads(file.readline())
+            if any(os.stat(root / folder).st_mtime_ns != then for folder, then in header["times"].items()):
+                return None
+            count, arrays = header["images"], np.asarray(np.memmap(file, np.uint8, "r", offset=file.tell()))
+            starts, labels, names = np.split(arrays, [8 * count + 8, 12 * count + 8])
+            starts, labels = starts.view(np.int64), labels.view(np.int32)
+            if len(names) != starts[count] or len(labels) != count:
+                return None
+        except (ValueError, KeyError, IndexError, TypeError):
+            return None
+    files = FileList(header["classes"], labels, starts, names, header["fingerprint"])
+    return Listing(files, header["others"], header["empty_classes"])
+
+
+def _files_below(folder: Path, prefix: str, times: dict[str, int], above: tuple[Path, ...] = ()) -> Iterator[str]:
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
+    times[prefix] = _settled_time(folder)
+    entries = visible_entries(folder)
+    for entry in entries if prefix else sorted(entries, key=lambda entry: natural_order(entry.name)):
+        if is_folder(entry):
+            yield from _files_below(folder / entry.name, f"{prefix}{entry.name}/", times, (*above, real))
+        else:
+            yield prefix + entry.name
+
+
+def _settled_time(folder: Path) -> int:
+    """A change within the same tick of the file system's clock would not show, so let that tick pass."""
+    changed = folder.stat().st_mtime_ns
+    tick, age = 0.02 if changed % 10**9 else 2.0, time.time() - changed / 1e9
+    if 0 <= age < tick:
+        time.sleep(tick - age)
+    return changed

@@ -1,0 +1,139 @@
+"""Finds each sample's image and label in a WebDataset shard, or in one of ImageNet's own tars."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from pretrain.data.decode import IMAGE_EXTENSIONS, MOST_FILE_BYTES
+from pretrain.data.imagenet import SYNSET, VALIDATION_IMAGE
+from pretrain.data.shards.members import DamagedTarError, Member, members_of
+
+SAMPLE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
+MOST_CLASSES = 1_000_000
+COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
+_LONGEST_LABEL = 1 << 20
+_META = re.compile(r"(\./)?__[^/]*__($|/)|.*__MACOSX/")
+
+
+class Scan(NamedTuple):
+    records: np.ndarray
+    names: list[str]
+    """If the shard labels by name: what each of the records' labels stands for."""
+
+
+class UnusableShardError(Exception):
+    """The message continues a sentence that begins with the shard's name."""
+
+
+class _Part(NamedTuple):
+    key: str
+    extension: str
+    member: Member
+    text: bytes
+    """The content, of a file that may hold the label."""
+
+
+def compression_of(path: Path) -> str | None:
+    with open(path, "rb") as file:
+        start = file.read(263)
+    named = (name for magic, name in COMPRESSIONS.items() if start.startswith(magic))
+    return None if start[257:262] == b"ustar" else next(named, None)
+
+
+def scan_shard(path: Path) -> Scan:
+    samples: list[tuple[int, int, int]] = []
+    names: dict[str, int] = {}
+    with open(path, "rb", buffering=1 << 20) as file:
+        try:
+            for key, image, label in _samples(file, 0, os.fstat(file.fileno()).st_size, path.stem):
+                if samples and isinstance(label, str) != bool(names):
+                    raise UnusableShardError(f"labels by number and by name, as in the sample {key}. Use one way.")
+                number = names.setdefault(label, len(names)) if isinstance(label, str) else label
+                samples.append((image.offset, image.size, number))
+        except DamagedTarError as error:
+            raise UnusableShardError(f"{error} after {len(samples):,} samples. Copy it again.") from None
+    if not samples:
+        raise UnusableShardError("has no samples. Copy it again, or remove it.")
+    return Scan(np.array(samples, SAMPLE), list(names))
+
+
+def _samples(file: BinaryIO, start: int, end: int, tar_name: str) -> Iterator[tuple[str, Member, int | str]]:
+    for key, group in groupby(_parts(file, start, end), lambda part: part.key):
+        parts = list(group)
+        if start == 0 and parts[0].extension == "tar" and SYNSET.fullmatch(synset := key.rpartition("/")[2]):
+            inner = parts[0].member  # ImageNet's training set is a tar of one tar for each class
+            yield from _samples(file, inner.offset, inner.offset + inner.size, synset)
+        elif any(part.extension in IMAGE_EXTENSIONS for part in parts):
+            yield _sample(key, parts, tar_name)
+        else:  # webdataset ends a key at its first dot, but photo.v2.jpg and photo.v2.cls are meant as a pair
+            dotted = [_part(part.member, part.text, str.rpartition) for part in parts]
+            for whole_key, pair in groupby(dotted, lambda part: part.key):
+                yield _sample(whole_key, list(pair), tar_name)
+
+
+def _parts(file: BinaryIO, start: int, end: int) -> Iterator[_Part]:
+    for member in members_of(file, start, end):
+        base = member.name.rpartition("/")[2]
+        # Like webdataset, pass over hidden files, names without an extension and __meta__ entries.
+        if base.startswith(".") or "." not in base or _META.match(member.name):
+            continue
+        if not member.is_plain_file:
+            raise UnusableShardError(
+                f"holds the link or special file {member.name}. Pack it with `tar -h --hard-dereference`."
+            )
+        may_hold_label = base.lower().endswith((".cls", ".json"))
+        yield _part(member, file.read(min(member.size, _LONGEST_LABEL)) if may_hold_label else b"", str.partition)
+
+
+def _part(member: Member, text: bytes, cut: Callable[[str, str], tuple[str, str, str]]) -> _Part:
+    folder, slash, base = member.name.rpartition("/")
+    stem, _, extension = cut(base, ".")
+    return _Part(folder + slash + stem, extension.lower(), member, text)
+
+
+def _sample(key: str, parts: list[_Part], tar_name: str) -> tuple[str, Member, int | str]:
+    images = [part.member for part in parts if part.extension in IMAGE_EXTENSIONS]
+    texts = {part.extension: part.text for part in parts}
+    label = _label(key, texts, tar_name) if len(images) == 1 and len(texts) == len(parts) else None
+    if label is None:
+        raise UnusableShardError(
+            f"has the sample {key} with only {', '.join(part.extension for part in parts[:8])}. Each needs one image "
+            "(such as KEY.jpg) and, next to it, one cls or a json with a label. `tar --sort=name` keeps them together."
+        )
+    if images[0].size > MOST_FILE_BYTES:
+        raise UnusableShardError(f"has the image {images[0].name} of over {MOST_FILE_BYTES:,} bytes. Remove it.")
+    return key, images[0], label
+
+
+def _label(key: str, texts: dict[str, bytes], tar_name: str) -> int | str | None:
+    if "cls" in texts:
+        text = texts["cls"].strip()
+        return _in_range(key, int(text) if text.isdigit() and len(text) < 20 else text.decode(errors="replace"))
+    if "json" in texts:
+        try:
+            value = json.loads(texts["json"])
+        except (ValueError, RecursionError) as error:
+            raise UnusableShardError(f"has the sample {key}, whose json is damaged: {error}. Correct it.") from None
+        if isinstance(value, dict):
+            value = next((value[name] for name in _JSON_KEYS if name in value), None)
+        return value if value is None or (isinstance(value, str) and value) else _in_range(key, value)
+    if SYNSET.fullmatch(tar_name):
+        return tar_name
+    name = key.rpartition("/")[2]
+    return name if VALIDATION_IMAGE.fullmatch(name) else None  # the source looks these up in the label file
+
+
+def _in_range(key: str, label: object) -> int:
+    if isinstance(label, int | float) and 0 <= label < MOST_CLASSES and label == int(label):
+        return int(label)
+    raise UnusableShardError(
+        f"has the sample {key} with the label {label!r:.60}, which is out of range. "
+        f"A label is a whole number from 0 to {MOST_CLASSES - 1:,}, or a name in a json."
+    )

@@ -1,0 +1,161 @@
+"""A set of shards as a source: checks that it is whole, and finds its classes."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from pretrain.augment.views import Picture
+from pretrain.data.decode import decode
+from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
+from pretrain.data.shards.index import ShardIndex, indexes_of
+from pretrain.data.shards.manifest import MANIFEST, read_manifest
+from pretrain.data.shards.reader import ShardReader
+from pretrain.data.shards.scan import compression_of
+from pretrain.data.source import Source, checksum, numbered_classes
+from pretrain.data.unfinished import refuse_unfinished
+from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.paths import natural_order
+
+_CHEAP_TO_COUNT = 2_000_000
+_LISTED_PROBLEMS = 5
+_LONG_RUN = 50  # of one label: shuffled, a class would need 99% of the images for it
+
+
+class BadShardsError(InputError):
+    shards: Sequence[Path]
+    """All that were asked for."""
+    problems: dict[Path, str]
+
+
+class ShardSource(Source):
+    def __init__(self, shards: Sequence[str | Path]) -> None:
+        paths = [Path(shard).expanduser() for shard in shards]
+        if not paths:
+            raise InputError("the list of shards is empty.")
+        if twice := [name for name, count in Counter(map(os.path.abspath, paths)).items() if count > 1]:
+            raise InputError(f"these shards are named twice: {some_of(twice)}. Correct the pattern.")
+        for folder, split in {(path.parent, path.name.rpartition("-")[0]) for path in paths}:
+            refuse_unfinished(folder, split)
+        _refuse(paths, {path: f"{path} {why}" for path in paths if (why := _why_not_there(path))})
+        lengths, listed_classes, left_out = _from_manifests(paths)
+        self._indexes = indexes = indexes_of(paths)
+        _refuse(paths, {each.shard: why for each in indexes if (why := _problem(each, lengths.get(each.shard)))})
+        self._reader = ShardReader(indexes)
+        self.samples_per_block = self._reader.samples_per_block
+        self._to_class: list[np.ndarray] = []
+        if any(index.names for index in indexes):
+            self._take_names()
+        else:
+            highest = max(indexes, key=lambda index: index.highest_label)
+            self.numbered = listed_classes is None
+            self.classes = listed_classes or numbered_classes(highest.highest_label + 1)
+            if highest.highest_label >= len(self.classes):
+                raise InputError(f"{highest.shard} has labels past the class list in {MANIFEST}. Pack the set again.")
+        changes, classes = sum(index.label_changes for index in indexes), len(self.classes)
+        is_in_order = changes < classes and len(self) >= 3 * max(classes, len(indexes))
+        has_long_runs = len(self) > _LONG_RUN * (changes + len(indexes))
+        self.is_sorted_by_class = classes > 1 and (is_in_order or has_long_runs)
+        if left_out:
+            self.notes = [*self.notes, f"left out when the shards were packed: {some_of(left_out)}"]
+
+    def __len__(self) -> int:
+        return self._reader.samples
+
+    def label(self, index: int) -> int:
+        shard, row = self._reader.locate(index)
+        label = self._reader.label(shard, row)
+        return int(self._to_class[shard][label]) if self._to_class else label
+
+    def labels(self) -> np.ndarray:
+        stored = (np.array(index.records()["label"]) for index in self._indexes)
+        return np.concatenate([self._to_class[at][each] if self._to_class else each for at, each in enumerate(stored)])
+
+    def picture(self, index: int) -> Picture:
+        content = self.stored(index)
+        with suppress(UnreadableImageError):  # the name costs a read
+            return Picture.of(decode(content, ""))
+        return Picture.of(decode(content, self.name_of(index)))
+
+    def stored(self, index: int) -> bytes:
+        return self._reader.content(*self._reader.locate(index))
+
+    def read_ahead(self, indices: np.ndarray) -> None:
+        self._reader.read_ahead(indices)
+
+    def kind(self) -> str:
+        return f"{len(self._indexes):,} tar shard{'s' * (len(self._indexes) > 1)}"
+
+    def name_of(self, index: int) -> str:
+        shard, row = self._reader.locate(index)
+        return f"{self._reader.member_name(shard, row)} in {self._indexes[shard].shard}"
+
+    def used_labels(self) -> set[int] | None:
+        return None if len(self) > _CHEAP_TO_COUNT else set(np.unique(self.labels()).tolist())
+
+    def fingerprint(self) -> str:
+        return checksum([(index.samples, index.crc) for index in self._indexes], self.samples_per_block)
+
+    def _take_names(self) -> None:
+        if unnamed := next((index.shard for index in self._indexes if not index.names), None):
+            raise InputError(f"{unnamed} labels by number, and other shards by name. Name one set of shards.")
+        names = [index.names for index in self._indexes]
+        for at, index in enumerate(self._indexes):
+            if VALIDATION_IMAGE.fullmatch(index.names[0]):
+                names[at], self.notes = validation_classes(index.names, index.shard)
+        self.classes = sorted({name for each in names for name in each}, key=natural_order)
+        label_of = {name: label for label, name in enumerate(self.classes)}
+        self._to_class = [np.array([label_of[name] for name in each], np.int32) for each in names]
+
+
+def _why_not_there(shard: Path) -> str | None:
+    if os.access(shard, os.R_OK):
+        return None
+    if shard.exists():
+        return "cannot be read: permission denied."
+    return "does not exist. Copy it, or name the others with braces, as in {000..040,042}."
+
+
+def _from_manifests(shards: list[Path]) -> tuple[dict[Path, int], list[str] | None, list[str]]:
+    """The length that each shard was packed with, the class list that they share, and the images that they lack."""
+    lengths: dict[Path, int] = {}
+    class_lists = {}
+    left_out: list[str] = []
+    for folder in {shard.parent for shard in shards}:
+        for entry in read_manifest(folder).values():
+            listed = {folder / name: length for name, length in entry.lengths.items()}
+            if not listed.keys().isdisjoint(shards):
+                lengths |= listed
+                left_out += entry.left_out
+                class_lists[tuple(entry.classes or ())] = min(listed)
+    if len(class_lists) > 1:
+        raise InputError(f"{some_of(map(str, class_lists.values()))} were packed with different classes. Name one set.")
+    return lengths, list(next(iter(class_lists), ())) or None, left_out
+
+
+def _problem(index: ShardIndex, length: int | None) -> str | None:
+    shard = index.shard
+    if index.problem and (compression := compression_of(shard)):
+        pattern = shlex.quote(str(shard.with_name(f"*{shard.suffix}")))
+        convert = f"Unpack it with `{compression} -d`" if compression == "zstd" else ""
+        convert = convert or f"Convert the set with `pretrain data shard {pattern} OUT_DIR`"
+        return f"{shard} is compressed, so it cannot be read by offset. {convert}."
+    if index.problem:
+        return f"{shard} {index.problem}" if index.shard_bytes else f"{shard} is empty. Copy it again."
+    if length not in (None, index.samples):
+        return f"{shard} has {index.samples:,} of the {length:,} samples that {MANIFEST} lists. Copy it again."
+    return None
+
+
+def _refuse(shards: list[Path], problems: dict[Path, str]) -> None:
+    if problems:
+        lines = list(problems.values())[:_LISTED_PROBLEMS]
+        if len(problems) > len(lines):
+            lines.append(f"And {len(problems) - len(lines):,} more shards; `pretrain data check` names them all.")
+        error = BadShardsError("\n".join(lines))
+        error.shards, error.problems = shards, problems
+        raise error

@@ -1,0 +1,62 @@
+"""The rows of a table, as spreadsheets and scripts save it."""
+
+import codecs
+import csv
+import io
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pretrain.errors import InputError
+
+_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_DELIMITERS = "\t;,"
+_SAMPLE_LINES = 200
+# Read as Shift-JIS, the accents of a Western text turn into lone kanji in the midst of Latin words.
+_MISREAD_AS_JAPANESE = re.compile(r"[A-Za-z][^\0-\x7f](?![^\0-\x7f])|(?<![^\0-\x7f])[^\0-\x7f][a-z]")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rows(path: Path, encoding: str | None = None) -> tuple[list[Row], list[str]]:
+    """The rows that are not blank, and notes on how they were read."""
+    text, notes = _text_of(path, encoding)
+    hint = re.match(r'"?sep=(.)"?\r?\n', text)
+    lines = io.StringIO(text[hint.end() :] if hint else text, newline=None).readlines()
+    delimiter, skipped = (hint[1], 1) if hint else (_delimiter(lines), 0)
+    if delimiter is None:  # Caffe's lists: a path, a space and the label
+        rows = [Row(number, line.strip().rsplit(maxsplit=1)) for number, line in enumerate(lines, 1)]
+    else:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [Row(reader.line_num + skipped, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise InputError(f"{path}:{reader.line_num}: {error}. Is a quote left open above?") from None
+    if broken := next((row for row in rows if row.cells and row.cells[-1].count("\n") > 1), None):
+        raise InputError(f"{path}: a quote is left open up to line {broken.line}. Close it.")
+    return [row for row in rows if any(row.cells)], notes
+
+
+def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    content = path.read_bytes()
+    certain = encoding or next((name for bom, name in _BOMS.items() if content.startswith(bom)), None)
+    for guess in [certain] if certain else ["utf-8", "cp932", "cp1252"]:
+        with suppress(UnicodeError, LookupError):
+            text = content.decode(guess)
+            if "\0" in text or (not certain and guess == "cp932" and _MISREAD_AS_JAPANESE.search(text)):
+                continue
+            is_sure = certain or guess == "utf-8"
+            return text, [] if is_sure else [f"{path} is not UTF-8, and is read as {guess}"]
+    raise InputError(f"{path} is not text in {certain or 'a known encoding'}. Save it as CSV UTF-8.")
+
+
+def _delimiter(lines: list[str]) -> str | None:
+    """The one that the most lines have. Names may hold the others."""
+    sample = [re.sub(r'"[^"]*"', "", line) for line in lines[:_SAMPLE_LINES] if line.strip()]
+    counts = {delimiter: sum(delimiter in line for line in sample) for delimiter in _DELIMITERS}
+    best = max(counts, key=lambda delimiter: counts[delimiter])
+    return best if 2 * counts[best] > len(sample) else None

@@ -1,0 +1,1 @@
+"""What `pretrain data` does: check, preview, shard and render a source."""

@@ -1,0 +1,91 @@
+"""Reads every image of a source, and says what is there and what is wrong."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from pretrain.data.classes import training_classes
+from pretrain.data.drawn import DrawnSource
+from pretrain.data.shards import BadShardsError, ShardSource
+from pretrain.data.source import Source
+from pretrain.data.splits import describe_source, mixing_notes
+from pretrain.data.tools.parallel import Advance, in_parallel, stretches
+from pretrain.errors import InputError, UnreadableImageError, some_of
+
+Line = tuple[str, str]
+BAD = "bad"
+_LISTED_CLASSES = 20
+_DRAWN_IMAGES = 1000
+
+
+@dataclass
+class _Findings:
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    grey: int = 0
+    unreadable: list[str] = field(default_factory=list)
+
+
+def check(name: str, open_it: Callable[[], Source], workers: int) -> Iterator[Line]:
+    """Lines with the topic BAD are faults. Bad shards do not keep the others from being checked."""
+    source = None
+    while source is None:
+        try:
+            source = open_it()
+        except BadShardsError as error:
+            yield from ((BAD, problem) for problem in error.problems.values())
+            if not (rest := [shard for shard in error.shards if shard not in error.problems]):
+                return
+            open_it = partial(ShardSource, rest)
+    yield "source", describe_source(name, source)
+    yield "classes", _class_counts(source)
+    yield from (("note", note) for note in [*source.notes, *mixing_notes(name, source)])
+    try:
+        training_classes(source, None)
+    except InputError as error:
+        yield "note", f"training on it would be refused: {error}"
+    # A formula has no bad files, and may have millions of images.
+    indices = range(0, len(source), max(1, len(source) // _DRAWN_IMAGES) if isinstance(source, DrawnSource) else 1)
+    tasks = [indices[part.start : part.stop] for part in stretches(len(indices))]
+    parts = in_parallel(partial(_read, source), tasks, "checking", len(indices), workers)
+    sizes: Counter[tuple[int, int]] = Counter()
+    for part in parts:
+        sizes.update(part.sizes)
+    if sizes:
+        yield "sizes", _sizes(sizes)
+        yield "read", f"{sizes.total():,} images, of which {sum(part.grey for part in parts):,} are grey"
+    yield from ((BAD, each) for part in parts for each in part.unreadable)
+
+
+def _read(source: Source, indices: range, advance: Advance) -> _Findings:
+    found = _Findings()
+    for index in indices:
+        try:
+            pixels = source.picture(index).whole()
+        except UnreadableImageError as error:
+            found.unreadable.append(str(error))
+        else:
+            found.sizes[pixels.shape[1], pixels.shape[0]] += 1
+            found.grey += pixels.ndim == 2
+        advance(1)
+    return found
+
+
+def _class_counts(source: Source) -> str:
+    if isinstance(source, DrawnSource):
+        return f"{len(source.instances):,} images each: {some_of(source.classes)}"
+    counts = np.bincount(source.labels(), minlength=len(source.classes))
+    labels = range(len(counts)) if len(counts) <= _LISTED_CLASSES else np.argsort(counts, kind="stable").tolist()
+    named = [f"{source.classes[label]} ({counts[label]:,})" for label in labels]
+    if len(named) <= _LISTED_CLASSES:
+        return ", ".join(named)
+    return f"median {np.median(counts):,.0f} images; fewest: {', '.join(named[:3])}; most: {', '.join(named[:-4:-1])}"
+
+
+def _sizes(sizes: Counter[tuple[int, int]]) -> str:
+    by_area = sorted(sizes, key=lambda size: size[0] * size[1])
+    middle = np.cumsum([sizes[size] for size in by_area]).searchsorted(sizes.total() / 2)
+    smallest, median, largest = ("{} x {} px".format(*by_area[at]) for at in (0, middle, -1))
+    return f"all {median}" if len(sizes) == 1 else f"median {median}, from {smallest} to {largest}"

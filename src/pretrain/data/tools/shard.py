@@ -1,0 +1,113 @@
+"""Packs a source into shuffled WebDataset shards, with their class list and their index."""
+
+import glob
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import webdataset
+
+from pretrain.data.classes import map_labels
+from pretrain.data.order import shuffled
+from pretrain.data.shards.index import indexes_of
+from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
+from pretrain.data.shares import even_part
+from pretrain.data.source import Source
+from pretrain.data.tools.encoding import file_of
+from pretrain.data.tools.output import Output
+from pretrain.data.tools.parallel import Advance, in_parallel
+from pretrain.data.unfinished import marker_of
+from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.runs.files import safe_write
+
+_SHARD_BYTES = 256 << 20
+_MOST_SAMPLES = 5000
+_MEASURED_SAMPLES = 16
+_OF_A_SET = re.compile(rf"\w+-\d{{6,}}\.tar|UNFINISHED-\w+\.txt|{re.escape(MANIFEST)}")
+
+
+def shard(source: Source, output: Output, split: str, per_shard: int | None = None, seed: int = 0) -> SplitEntry:
+    """The same call continues a killed one. Of a finished one it writes again the shards that lack a sample."""
+    folder, marker = output.folder, marker_of(output.folder, split)
+    order = shuffled(len(source), seed)
+    count = -(-len(source) // (per_shard or _samples_per_shard(source, order, output)))
+    description = output.description(source, count, seed)
+    names, packed = output.names(), read_manifest(folder)
+    if foreign := [name for name in names if not _OF_A_SET.fullmatch(name)]:
+        raise InputError(f"{folder} holds other files ({some_of(foreign)}). Choose a new folder.")
+    earlier = packed.pop(split, None)
+    is_ours = marker.exists() or (earlier and earlier.made_from == description)
+    if not is_ours and (earlier or any(name.startswith(f"{split}-") for name in names)):
+        raise InputError(f"{folder} has {split} shards already. Choose a new folder, or another --split.")
+    classes, to_label = _numbering(source, packed)
+    with output.unfinished(marker, description):
+        for partial in folder.glob(f".{glob.escape(split)}-*.partial"):
+            partial.unlink()
+        packer = _Packer(source, output, split, order, count, to_label)
+        parts = in_parallel(packer.pack, range(count), "packing", len(source), output.workers)
+        left_out = sorted(each for _, part in parts for each in part)
+        output.refuse_too_many(left_out, len(source))
+        lengths = {packer.path(number).name: samples for number, (samples, _) in enumerate(parts) if samples}
+        add_split(folder, split, entry := SplitEntry(lengths, classes, description, left_out))
+    return entry
+
+
+@dataclass(frozen=True)
+class _Packer:
+    source: Source
+    output: Output
+    split: str
+    order: np.ndarray
+    shards: int
+    to_label: np.ndarray
+
+    def path(self, number: int) -> Path:
+        return self.output.folder / f"{self.split}-{number:06}.tar"
+
+    def pack(self, number: int, advance: Advance) -> tuple[int, list[str]]:
+        """How many samples the shard has, and which are left out."""
+        part, path = even_part(range(len(self.order)), self.shards, number), self.path(number)
+        if path.exists() and indexes_of([path], workers=1)[0].samples == len(part):
+            advance(len(part))
+            return len(part), []
+        left_out = []
+        with safe_write(path) as file, webdataset.TarWriter(file, encoder=False, mtime=0) as writer:
+            for index in self.order[part.start : part.stop].tolist():
+                try:
+                    extension, content = file_of(self.source, index, self.output.short_side)
+                except UnreadableImageError as error:
+                    left_out.append(str(error))
+                else:
+                    label = self.to_label[self.source.label(index)]
+                    writer.write({"__key__": f"{index:09}", extension: content, "cls": b"%d" % label})
+                advance(1)
+        if len(left_out) == len(part):
+            path.unlink()
+            return 0, left_out
+        return indexes_of([path], workers=1)[0].samples, left_out
+
+
+def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str] | None, np.ndarray]:
+    """All splits of a folder share one class list, since other readers see only the numbers."""
+    for name, entry in packed.items():
+        if entry.classes:
+            try:
+                return entry.classes, map_labels(source, "SOURCE", entry.classes).to_model
+            except InputError:
+                raise InputError(
+                    f"the source has classes that the {name} shards in that folder lack. "
+                    "Pack the training set first, or choose a new folder."
+                ) from None
+    return None if source.numbered else list(source.classes), np.arange(len(source.classes))
+
+
+def _samples_per_shard(source: Source, order: np.ndarray, output: Output) -> int:
+    """Coarse, so that mending an image does not change it."""
+    sizes = []
+    for index in order[:_MEASURED_SAMPLES].tolist():
+        with suppress(UnreadableImageError):
+            sizes.append(len(file_of(source, index, output.short_side)[1]))
+    fitting = _SHARD_BYTES / np.mean(sizes or [1])
+    return min(_MOST_SAMPLES, 2 ** max(0, round(np.log2(fitting))))

@@ -1,0 +1,17 @@
+"""The marker that keeps a half-written set from being taken for a whole one."""
+
+from pathlib import Path
+
+from pretrain.errors import InputError
+from pretrain.scratch import original_of
+
+
+def marker_of(folder: Path, split: str = "") -> Path:
+    """Not hidden, so that `cp folder/*` takes it along. A render has no split."""
+    return folder / f"UNFINISHED{'-' * bool(split)}{split}.txt"
+
+
+def refuse_unfinished(folder: Path, split: str = "") -> None:
+    if marker_of(original_of(folder), split).exists():
+        what, command = (f"the {split} shards in {folder} are", "shard") if split else (f"{folder} is", "render")
+        raise InputError(f"{what} only partly written. Run the same `pretrain data {command}` again to finish.")

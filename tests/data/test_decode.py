@@ -1,0 +1,83 @@
+import io
+import struct
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from pretrain.augment.views import Picture, Views
+from pretrain.data.decode import decode
+from pretrain.draws import draws_for
+from pretrain.errors import UnreadableImageError
+from pretrain.settings.data import DataSettings
+from tests.samples import encoded, photo
+
+
+@pytest.mark.parametrize(
+    ("mode", "form"),
+    [
+        *[("RGB", form) for form in ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF")],
+        *[(mode, "PNG") for mode in ("L", "LA", "P", "RGBA")],
+        *[("L", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF")],
+    ],
+)
+def test_an_image_is_read_by_its_content(mode, form):
+    rgb = Image.fromarray(photo((80, 60)))
+    stored = rgb.quantize() if mode == "P" else rgb.convert(mode)
+    expected = np.asarray(rgb.convert("L") if mode[0] == "L" else rgb)
+    pixels = decode(encoded(stored, form), "a.JPEG")
+    assert pixels.shape == expected.shape
+    assert np.abs(pixels.astype(int) - expected).mean() < 8
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF"])
+def test_16_bits_are_scaled_not_clipped(form):
+    assert decode(encoded(np.uint16([[0, 32768, 65535]]), form), "").tolist() == [[0, 128, 255]]
+
+
+def test_what_is_transparent_is_white():
+    assert decode(encoded(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]])), "").tolist() == [[[255] * 3, [0] * 3]]
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_every_exif_orientation_is_turned_as_a_viewer_turns_it(form):
+    for orientation in range(1, 9):
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[0x0112] = orientation
+        Image.fromarray(photo((48, 32))).save(file, form, exif=exif)
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(file)))
+        assert expected.shape[0] == (48 if orientation > 4 else 32)
+        assert np.abs(decode(file.getvalue(), "").astype(int) - expected).mean() < 1
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>", "JPEG", "PNG", "WEBP", "BMP", "TIFF"])
+def test_a_cut_or_foreign_file_is_refused_by_name(content):
+    with pytest.raises(UnreadableImageError, match=r"^cat/1: \w"):
+        decode(content if isinstance(content, bytes) else encoded(photo(), content)[:1500], "cat/1")
+
+
+@pytest.mark.parametrize("side", [12_000, 60_000])
+def test_a_huge_image_is_refused_from_its_header(side):
+    png, jpeg = encoded(photo((8, 8))), encoded(photo((8, 8)), "JPEG")
+    header = b"IHDR" + struct.pack(">2I", side, side) + png[24:29]
+    at = jpeg.index(b"\xff\xc0") + 5
+    for content in (
+        png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:],
+        jpeg[:at] + struct.pack(">2H", side, side) + jpeg[at + 4 :],
+    ):
+        with pytest.raises(UnreadableImageError, match="over 128,000,000 pixels"):
+            decode(content, "")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 20_000, 3), (20_000, 2)])
+def test_a_dot_or_a_thread_gives_both_views_in_little_memory(shape):
+    views, picture = Views(DataSettings()), Picture.of(np.full(shape, 7, np.uint8))
+    assert views.random(picture, draws_for(0)).shape[:2] == (224, 224)
+    tracemalloc.start()
+    central = views.central(picture)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (central.shape[:2], set(central.flat)) == ((224, 224), {7})
+    assert peak < 20e6

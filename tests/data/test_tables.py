@@ -1,0 +1,75 @@
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pretrain.data.opening import open_source
+from pretrain.errors import InputError
+from tests.samples import encoded
+
+FILES = {"img/a 1.png": "cat", "img/b,c.png": "猫", "img/が.png": "big dog"}
+CLEAN = 'path,label\nimg/a 1.png,cat\n"img/b,c.png",猫\nimg/が.png,big dog\n'
+
+
+@pytest.fixture(autouse=True)
+def _images():
+    Path("set/img").mkdir(parents=True)
+    for number, name in enumerate(FILES):  # spelt as macOS does
+        Path("set", unicodedata.normalize("NFD", name)).write_bytes(encoded(np.full((1, 1), number, np.uint8)))
+
+
+def read(content):
+    Path("set/labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    source = open_source("set/labels.csv")
+    return {int(source.picture(at).whole()[0, 0]): source.classes[source.label(at)] for at in range(len(source))}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.encode("cp932"),
+        CLEAN.replace("g,", "g\t").replace('",', '"\t').replace("h,", "h\t").encode("utf-16"),
+        "sep=;\nFile Name;Class\nimg\\a 1.png;cat\nimg\\b,c.png;猫\nimg\\が.png;big dog\n;\n\n",
+        CLEAN.partition("\n")[2].rstrip(),
+        ',label,size,image\n0,cat ,"1,5",./img/a 1.png\n1, 猫,2, "img/b,c.png"\n2,big dog,3,img/が.png,,\n',
+        CLEAN.replace(".png", ""),
+        CLEAN + "img/a 1.png,cat\n",
+    ],
+)
+def test_a_table_is_read_however_it_was_saved(content):
+    assert read(content) == dict(enumerate(FILES.values()))
+
+
+def test_numbers_are_classes_in_their_order_even_with_decimals():
+    assert read("img/a 1.png 10\nimg/が.png 2.0\n") == {0: "10", 2: "2"}
+    assert open_source("set/labels.csv").classes == ["2", "10"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("path,label\n", "no rows"),
+        (CLEAN + "img/x.png,\n", r"csv:5 has no label"),
+        (CLEAN + "img/x,y.png,cat\n", r"csv:5 has more cells"),
+        (CLEAN + "img/a 1.png,dog\n", r"csv:5 labels img/a 1.png as dog"),
+        (CLEAN.replace("cat", '"cat').replace('"img/b,c.png"', "b.png"), "quote is left open"),
+        ("path,kind,colour\nimg/a 1.png,cat,red\n", "cannot be told"),
+        ("path,label,split\nimg/a 1.png,cat,val\n", "all its rows"),
+        (CLEAN.replace("img/", "gone/"), "are not there"),
+        (b"PK\3\4\0\0", "not text"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_unusual_columns_can_be_named():
+    Path("t.csv").write_text("photo,kind,colour\na 1.png,cat,red\n")
+    arguments = {"table": "t.csv", "root": "set/img", "label_column": "colour"}
+    assert open_source({"class_path": "pretrain.data.table.TableSource", "init_args": arguments}).classes == ["red"]
