@@ -1,4 +1,4 @@
-"""One core: each formula family drawn on the fly against timm reading its PNGs, and VisualAtom against plain Python."""
+"""CPU time on one core: each formula against timm reading its PNGs, and VisualAtom against plain Python."""
 
 import itertools
 import math
@@ -15,14 +15,14 @@ from benchmarks.loader import BATCH, our_batches
 from benchmarks.timing import ratio, take_turns, use_one_core
 from benchmarks.timm_loop import deit_loader
 from pretrain.data.drawn import DrawnSource
-from pretrain.formulas import NAMED_FORMULAS, VisualAtom
+from pretrain.formulas import NAMED_FORMULAS, ExFractalDB, FractalDB, VisualAtom
 
 NAMES = (
     *("visualatom-1k", "visualatom-1k-v4", "rcdb-1k", "fractaldb-1k", "exfractaldb-1k"),
     *("ofdb-1k", "ofdb-1k-texture", "ofdb-1k-3d"),
 )
 CLASSES, ROUNDS = 2 * BATCH, 5
-PLAIN_IMAGES, PLAIN_ROUNDS = 24, 3
+PLAIN_CLASSES, OUR_INSTANCES = 24, 100
 _GRADIENTS = (-1,) * 8 + tuple(range(1, 9))
 
 
@@ -97,21 +97,29 @@ def tuned_visualatom(formula: VisualAtom, class_index: int) -> Image.Image:
 
 
 def compare_renderers() -> None:
-    formula = VisualAtom()
+    """The same classes for all. We draw many instances of each, so that our turns are about as long as the others'."""
+    formula = VisualAtom(classes=PLAIN_CLASSES)
     formula.draw(0, 0)
-    renderers = {
-        "plain Python": lambda index: plain_visualatom(formula, index),
-        "tuned Python": lambda index: tuned_visualatom(formula, index),
-        "pretrain": lambda index: formula.draw(index, 0),
-    }
+    classes, drawings = formula.class_indices, list(itertools.product(range(OUR_INSTANCES), formula.class_indices))
     rivals = {
-        name: lambda draw=draw: sum(1 for _ in map(draw, range(PLAIN_IMAGES))) for name, draw in renderers.items()
+        "plain Python": lambda: [plain_visualatom(formula, index) for index in classes],
+        "pretrain": lambda: sum(formula.draw(index, instance).size for instance, index in drawings),
+        "tuned Python": lambda: [tuned_visualatom(formula, index) for index in classes],
     }
-    seconds = take_turns(rivals, PLAIN_ROUNDS, time.process_time)
-    ours = seconds.pop("pretrain")
+    seconds = take_turns(rivals, ROUNDS, time.process_time)
+    ours = [each / OUR_INSTANCES for each in seconds.pop("pretrain")]
     for name, theirs in seconds.items():
-        speeds = f"{name} {PLAIN_IMAGES / median(theirs):.1f}, pretrain {PLAIN_IMAGES / median(ours):.0f}"
+        speeds = f"{name} {PLAIN_CLASSES / median(theirs):.1f}, pretrain {PLAIN_CLASSES / median(ours):.0f}"
         print(f"a whole 512 px VisualAtom: {speeds} images/s: {ratio(theirs, ours)}")
+
+
+def time_search(formula: FractalDB | ExFractalDB) -> None:
+    search = formula.search()
+    search.find(0)
+    start = time.process_time()
+    for index in formula.class_indices:
+        search.find(index)
+    print(f"searching {formula.family}: {formula.classes / (time.process_time() - start):.0f} classes/s")
 
 
 def main() -> None:
@@ -120,6 +128,8 @@ def main() -> None:
         for name in NAMES:
             compare_loaders(name, Path(scratch, name))
     compare_renderers()
+    time_search(FractalDB(classes=500))
+    time_search(ExFractalDB(classes=500))
 
 
 if __name__ == "__main__":

@@ -51,13 +51,12 @@ def systems_of_a_rank(_):
     return ExFractalDB(classes=24).systems
 
 
-def test_ranks_that_start_together_get_the_same_classes(searched):
-    ExFractalDB(classes=1, seed=1).draw(0, 0)  # compiled once, for all
+def test_ranks_that_start_together_search_each_class_once(searched):
+    ExFractalDB(first_class=24, classes=1).draw(24, 0)  # compiled once, for all
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as ranks:
         found = list(ranks.map(systems_of_a_rank, range(3)))
-    before = searched()
     assert all(np.array_equal(each, systems_of_a_rank(0)) for each in found)
-    assert (searched(), set(before)) == (before, set(range(24)))
+    assert searched() == list(range(25))
 
 
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda content: content[:-60], lambda content: b"x" + content[1:]])
@@ -105,11 +104,14 @@ def test_classes_saved_as_the_authors_save_them_draw_the_same_images(family):
     assert source.classes == from_csv(family.__name__, classes=3, seed=1).classes[1:]
 
 
-def test_classes_from_other_files_have_other_names():
-    write("0.csv", TRIANGLE)
-    before = from_csv().classes
-    write("0.csv", TRIANGLE.replace("0.5,0,0,", "0.4,0,0,"))
-    assert from_csv().classes != before
+def test_a_changed_file_renames_its_class_and_a_resumed_run_can_tell():
+    for index in range(5):
+        write(f"{index}.csv", TRIANGLE)
+    before = from_csv(classes=5)
+    write("1.csv", TRIANGLE.replace("0.5,0,0,", "0.4,0,0,"))
+    after = from_csv(classes=5)
+    assert set(before.classes) - set(after.classes) == {before.classes[1]}
+    assert after.fingerprint() != before.fingerprint()
 
 
 def test_a_file_from_a_spreadsheet_is_read():

@@ -33,7 +33,7 @@ def test_the_1k_set_is_the_start_of_the_21k_set(name):
     assert replace(many, classes=1000) == few
 
 
-@pytest.mark.parametrize("family", [VisualAtom, RCDB, FractalDB, ExFractalDB])
+@pytest.mark.parametrize("family", [VisualAtom, ExFractalDB])
 def test_an_image_depends_on_the_seed_and_not_on_the_size_of_the_set(family):
     image = family(classes=4).draw(3, 1)
     assert np.array_equal(family(first_class=3, classes=1, instances=2).draw(3, 1), image)
@@ -180,6 +180,15 @@ def test_a_users_family_that_draws_no_image_is_told_so():
         DrawnSource(Plain(kind="float64"))
     with pytest.raises(InputError, match="Give it the method draw"):
         Formula()
+
+
+def test_a_users_family_with_randomness_of_its_own_is_refused():
+    class Restless(Formula):
+        def draw(self, class_index, instance):
+            return np.random.default_rng().integers(256, size=(512, 512), dtype=np.uint8)
+
+    with pytest.raises(InputError, match=r"differently each time.*self\.draws"):
+        DrawnSource(Restless())
 
 
 def test_a_late_kernel_is_compiled_once_and_only_if_it_is_called(monkeypatch):

@@ -18,7 +18,7 @@ class DrawnSource(Source):
         self.instances = range(formula.instances) if instances is None else instances
         self._fresh_instances = formula.fresh_instances if instances is None else 0
         # The first image also finds the classes and compiles the kernels, which the loader's workers then inherit.
-        _check_canvas(formula, formula.draw(formula.first_class, self.instances.start))
+        _check_drawing(formula, self.instances.start)
         self.classes = formula.class_names()
         self.notes = formula.notes()
 
@@ -34,7 +34,7 @@ class DrawnSource(Source):
         return index // len(self.instances)
 
     def labels(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.classes), dtype=np.int32), len(self.instances))
+        return np.repeat(np.arange(len(self.classes)), len(self.instances))
 
     def picture(self, index: int) -> Picture:
         class_index, instance = self._drawing(index)
@@ -51,10 +51,10 @@ class DrawnSource(Source):
         return "class {}, instance {}".format(*self._drawing(index))
 
     def fingerprint(self) -> str:
-        # The pixels, not the parameters: a formula may gain parameters and still draw the same images.
+        # Names and pixels, not settings: a formula may gain settings and still draw the same images.
         drawings = [self.picture(index).whole() for index in (0, len(self) // 2, len(self) - 1)]
         fresh = [self._fresh_instances] if self._fresh_instances else []
-        return checksum(len(self.classes), self.instances, *(pixels.tobytes() for pixels in drawings), *fresh)
+        return checksum(self.classes, self.instances, *(pixels.tobytes() for pixels in drawings), *fresh)
 
     def _picture(self, class_index: int, instance: int) -> Picture:
         size = self.formula.size
@@ -65,11 +65,17 @@ class DrawnSource(Source):
         return self.formula.first_class + label, self.instances[instance]
 
 
-def _check_canvas(formula: Formula, pixels: object) -> None:
+def _check_drawing(formula: Formula, instance: int) -> None:
+    pixels: object = formula.draw(formula.first_class, instance)
     grey = (formula.size, formula.size)
     if not (isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.shape in (grey, (*grey, 3))):
         found = f"{pixels.dtype} of shape {pixels.shape}" if isinstance(pixels, np.ndarray) else type(pixels).__name__
         raise InputError(
             f"{type(formula).__name__} draws {found}. With its size of {formula.size}, it must return a NumPy array "
             f"of uint8 and of shape {grey} or {(*grey, 3)}."
+        )
+    if not np.array_equal(pixels.copy(), formula.draw(formula.first_class, instance)):
+        raise InputError(
+            f"{type(formula).__name__} draws one instance differently each time, so no run could resume on it. "
+            "Take all randomness from self.draws(class_index, instance)."
         )

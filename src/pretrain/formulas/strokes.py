@@ -1,7 +1,7 @@
 """Draws the outlines of polygons, without anti-aliasing, as Pillow's `line` does.
 
 An image has tens of thousands of lines, nearly all of them short. Stepping along each would mispredict a branch at its
-end, so every short line is drawn once and kept as a stamp: a list of offsets, which are written eight at a time.
+end, so every short line is drawn once and kept as a stamp: a list of offsets, which are written six at a time.
 """
 
 import math
@@ -19,7 +19,7 @@ _SPANS = 2 * _SHORT + 1
 _REACH = WIDEST_STROKE // 2
 _BORDER = _SHORT + 2 * _REACH
 """Around the window, so that a stamp that touches it needs no clipping."""
-_GROUP = 8
+_GROUP = 6
 _LONG, _HIDDEN = np.uint32(_SPANS**2), np.uint32(_SPANS**2 + 1)
 """In place of the number of a stamp."""
 
@@ -83,29 +83,34 @@ def _draw_line(canvas: np.ndarray, x: int, y: int, dx: int, dy: int, stroke: int
 
 @cache
 def _stamps(stroke: int, row_length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where each stamp's offsets begin, and the offsets. They count from `_SHORT + _REACH` up and to the left."""
-    starts = np.zeros(_SPANS**2 + 1, np.uint32)
-    offsets = np.empty(_SPANS**2 * (2 * _SHORT * stroke + _GROUP), np.uint32)
+    """Groups of offsets, and the group that follows each, or 0. A stamp's number is that of its first group.
+
+    Offsets count from `_SHORT + _REACH` up and to the left.
+    """
+    most = _SPANS**2 * (2 * _SHORT * stroke // _GROUP + 2)
+    offsets, follows = np.empty(most * _GROUP, np.uint32), np.zeros(most, np.uint32)
     scratch = np.zeros((2 * (_SHORT + _REACH) + 1,) * 2, np.uint8)
-    _cut_stamps(stroke, row_length, scratch, starts, offsets)
-    return starts, offsets[: starts[-1]].copy()
+    groups = _cut_stamps(stroke, row_length, scratch, offsets, follows)
+    return offsets[: groups * _GROUP].copy(), follows[:groups].copy()
 
 
 @late_kernel(int64, int64, array(uint8, 2, writable=True), *[array(uint32, 1, writable=True)] * 2)
-def _cut_stamps(stroke: int, row_length: int, scratch: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> None:
-    middle, count = _SHORT + _REACH, 0
+def _cut_stamps(stroke: int, row_length: int, scratch: np.ndarray, offsets: np.ndarray, follows: np.ndarray) -> int:
+    middle, groups = _SHORT + _REACH, _SPANS**2
     for stamp in range(_SPANS**2):
         dx, dy = stamp % _SPANS - _SHORT, stamp // _SPANS - _SHORT
         _draw_line(scratch, np.int64(middle), np.int64(middle), dx, dy, stroke, np.uint8(1))
+        group, filled = stamp, 0
         for row in range(_SHORT + min(dy, 0), middle + max(dy, 0) + _REACH + 1):
             for column in range(_SHORT + min(dx, 0), middle + max(dx, 0) + _REACH + 1):
                 if scratch[row, column]:
-                    scratch[row, column], offsets[count] = 0, row * row_length + column
-                    count += 1
-        while count % _GROUP:
-            offsets[count] = offsets[count - 1]
-            count += 1
-        starts[stamp + 1] = count
+                    if filled == _GROUP:
+                        follows[group] = groups
+                        group, groups, filled = groups, groups + 1, 0
+                    for each in range(filled, _GROUP):  # a group that stays short repeats its last pixel
+                        offsets[group * _GROUP + each] = row * row_length + column
+                    scratch[row, column], filled = 0, filled + 1
+    return groups
 
 
 @inlined
@@ -120,8 +125,8 @@ def _draw(
     corners: np.ndarray,
     greys: np.ndarray,
     stroke: int,
-    starts: np.ndarray,
     offsets: np.ndarray,
+    follows: np.ndarray,
     top: int,
     left: int,
     height: int,
@@ -130,8 +135,8 @@ def _draw(
 ) -> None:
     """Each pass over a polygon's lines has one job, so that it vectorises or at least does not branch."""
     lines, reach, row_length = corners.shape[2] - 1, stroke // 2, canvas.shape[1]
-    pixels = canvas.reshape(canvas.size)
-    stamps, origins, shown = np.empty(lines, np.uint32), np.empty(lines, np.int32), np.empty(lines, np.uint32)
+    pixels, shift = canvas.reshape(canvas.size), np.int32((_REACH - top) * row_length + _REACH - left)
+    stamps, origins = np.empty(lines, np.uint32), np.empty(lines, np.int32)
     for polygon in range(len(greys)):
         xs, ys, grey = corners[polygon, 0], corners[polygon, 1], greys[polygon]
         any_long = False
@@ -142,20 +147,24 @@ def _draw(
             column, row = np.uint32(dx + _SHORT), np.uint32(dy + _SHORT)
             short = (column < np.uint32(_SPANS)) & (row < np.uint32(_SPANS))
             stamps[line] = (np.uint32(row * _SPANS + column) if short else _LONG) if shows else _HIDDEN
-            origins[line] = (y - top + _REACH) * row_length + x - left + _REACH
+            origins[line] = np.int32(y * np.int32(row_length)) + x + shift
             any_long |= shows & ~short
-        count = np.uint64(0)  # unsigned indices spare numba the check for negative ones
-        for line in range(lines):
-            shown[count] = line
-            count += np.uint64(stamps[line] < _LONG)
-        for at in range(count):
-            stamp, origin = stamps[shown[at]], origins[shown[at]]
-            first, stop = np.int64(starts[stamp]), np.int64(starts[stamp + np.uint32(1)])
-            while first < stop:
-                for each in range(_GROUP):
-                    pixels[np.uint64(origin + offsets[np.uint64(first + each)])] = grey
-                first += _GROUP
         for line in range(lines if any_long else 0):
             if stamps[line] == _LONG:
                 x, y, dx, dy = xs[line], ys[line], xs[line + 1] - xs[line], ys[line + 1] - ys[line]
                 _draw_line(canvas, x - left + _BORDER, y - top + _BORDER, dx, dy, stroke, grey)
+        count = np.uint64(0)  # unsigned indices spare numba the check for negative ones
+        for line in range(lines):
+            stamp = stamps[line]
+            stamps[count], origins[count] = stamp, origins[line]
+            count += np.uint64(stamp < _LONG)
+        while count:  # one group of every stamp that has any left: in one grey, their order does not matter
+            unfinished = np.uint64(0)
+            for at in range(count):
+                group, origin = np.uint64(stamps[at]), origins[at]
+                following = follows[group]
+                stamps[unfinished], origins[unfinished] = following, origin
+                unfinished += np.uint64(following != 0)
+                for each in range(_GROUP):
+                    pixels[np.uint64(origin + offsets[group * np.uint64(_GROUP) + np.uint64(each)])] = grey
+            count = unfinished
