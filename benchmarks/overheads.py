@@ -1,14 +1,17 @@
-"""What safety costs a healthy run: the guard in a ViT-Tiny step, and the hold-up of a ViT-Base save.
+"""What the guard and layer-wise normalisation cost in a ViT-Tiny step, and the hold-up of a ViT-Base save.
 
-Both are timed inside real runs, by callbacks. The guard's share is far below the noise between two runs.
+All are timed inside real runs, by callbacks. The shares are far below the noise between two runs.
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -25,50 +28,69 @@ GUARD_HOOKS = ("on_train_batch_start", "on_before_backward", "on_train_batch_end
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock, self.seconds = clock, 0.0
 
     def watch(self, owner: object, name: str, sign: int = 1) -> None:
         work = getattr(owner, name)
 
         def timed(*args: object, **kwargs: object) -> object:
-            start = time.perf_counter()
+            start = self.clock()
             try:
                 return work(*args, **kwargs)
             finally:
-                self.seconds += sign * (time.perf_counter() - start)
+                self.seconds += sign * (self.clock() - start)
 
         setattr(owner, name, timed)
 
 
-class GuardCost(pl.Callback):
+class ShareOfStep(pl.Callback):
+    what: str
+    clock = time.perf_counter
+
+    def __init__(self) -> None:
+        self.stopwatch, self.marks = Stopwatch(self.clock), []
+
+    def on_train_batch_start(self, *_: object) -> None:
+        self.marks.append((self.clock(), self.stopwatch.seconds))
+
+    def on_train_end(self, *_: object) -> None:
+        steps, parts = torch.tensor(self.marks[1:], dtype=torch.float64).diff(dim=0).T.tolist()
+        step, part = median(steps), median(parts)
+        print(f"FIGURE {self.what}: {1000 * part:.1f} ms of a ViT-Tiny step of {1000 * step:.0f} ms: {part / step:.2%}")
+
+
+class NormalisingCost(ShareOfStep):
+    """It takes each tensor's norm from the guard, which measures them anyway."""
+
+    what = "layer-wise gradient normalisation, in CPU time"
+    clock = time.process_time  # it waits for nothing, so other work on the machine need not count
+
+    def on_train_start(self, *_: object) -> None:
+        self.stopwatch.watch(precision, "normalise_layers")
+
+
+class GuardCost(ShareOfStep):
     """All that the precision plugin does beside the passes and the optimizer, and the guard's callbacks."""
 
+    what = "the guard"
+
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.guard, self.marks = Stopwatch(), []
         plugin = precision.precision_of(trainer)
         step = plugin.optimizer_step
 
         def step_without_passes(optimizer: object, model: object, closure: object, **kwargs: object) -> object:
             passes = type("Passes", (), {"run": closure})()
-            self.guard.watch(passes, "run", sign=-1)
+            self.stopwatch.watch(passes, "run", sign=-1)
             return step(optimizer, model, passes.run, **kwargs)
 
         plugin.optimizer_step = step_without_passes
-        self.guard.watch(plugin, "optimizer_step")
-        self.guard.watch(trainer.optimizers[0], "step", sign=-1)
+        self.stopwatch.watch(plugin, "optimizer_step")
+        self.stopwatch.watch(trainer.optimizers[0], "step", sign=-1)
         for callback in trainer.callbacks:
             for hook in GUARD_HOOKS if type(callback).__name__ in GUARD_CALLBACKS else ():
                 if hasattr(callback, hook):
-                    self.guard.watch(callback, hook)
-
-    def on_train_batch_start(self, *_: object) -> None:
-        self.marks.append((time.perf_counter(), self.guard.seconds))
-
-    def on_train_end(self, *_: object) -> None:
-        steps, guards = torch.tensor(self.marks[1:], dtype=torch.float64).diff(dim=0).T.tolist()
-        step, guard = median(steps), median(guards)
-        print(f"FIGURE the guard: {1000 * guard:.1f} ms of a ViT-Tiny step of {1000 * step:.0f} ms: {guard / step:.2%}")
+                    self.stopwatch.watch(callback, hook)
 
 
 class SaveCost(pl.Callback):
@@ -102,7 +124,7 @@ class SaveCost(pl.Callback):
         )
 
 
-def measure(callback: str, arch: str, batch_size: int, steps: int) -> None:
+def measure(callback: str, arch: str, batch_size: int, steps: int, *flags: str) -> None:
     settings = {
         "run_dir": "run",
         "model.arch": arch,
@@ -115,11 +137,23 @@ def measure(callback: str, arch: str, batch_size: int, steps: int) -> None:
     }
     command = [sys.executable, "-m", "pretrain", "fit", *(f"--{key}={value}" for key, value in settings.items())]
     with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)}
-        output = subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+        paths = [str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+        output = subprocess.check_output([*command, *flags], cwd=folder, env=env, text=True)
     print(output.partition("FIGURE ")[2].splitlines()[0], flush=True)
 
 
+FIGURES = {
+    "guard": partial(measure, "GuardCost", "vit_tiny_patch16_224", batch_size=16, steps=16),
+    "normalising": partial(
+        measure, "NormalisingCost", "vit_tiny_patch16_224", 16, 16, "--model.normalise_layer_gradients"
+    ),
+    "save": partial(measure, "SaveCost", "vit_base_patch16_224", batch_size=2, steps=6),
+}
+
 if __name__ == "__main__":
-    measure("GuardCost", "vit_tiny_patch16_224", batch_size=16, steps=16)
-    measure("SaveCost", "vit_base_patch16_224", batch_size=2, steps=6)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=FIGURES)
+    only = parser.parse_args().only
+    for name in [only] if only else FIGURES:
+        FIGURES[name]()
