@@ -53,6 +53,18 @@ def test_plain_timm_and_init_from_get_the_same_model_back(model, size, channels,
     assert gap(rebuilt(again), network, batch) == 0
 
 
+def test_transformers_loads_an_export_with_its_classes_and_preprocessing():
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+    network, weights = of_a_run(VIT)
+    export(weights, "card", Path("out"))
+    theirs = AutoModelForImageClassification.from_pretrained("out")
+    assert gap(lambda batch: theirs(batch).logits, network, images()) == 0
+    assert list(theirs.config.id2label.values()) == CLASSES
+    pixels = AutoImageProcessor.from_pretrained("out")(Image.new("RGB", (50, 60)))["pixel_values"]
+    assert (pixels.shape, pixels.mean().item()) == ((1, 3, 32, 32), pytest.approx(-0.3 / 0.2))
+
+
 def test_an_epsilon_that_timm_cannot_hold_is_measured_and_comes_back():
     network, weights = of_a_run((VIT[0], VIT[1] | {"layer_norm_eps": 0.1}))
     assert export(weights, "card", Path("out")) > 1e-4

@@ -56,7 +56,7 @@ def test_a_plain_folder_gives_features_and_names_its_unreadable_images(tiny_run)
     flags = ["predict", "--model.init_from", tiny_run, "--predict.features", "--data.eval_crop", 1]
     output = pretrain(*flags, "--predict.images", "photos").output
     assert "notes.txt" in output
-    assert "1 of them have only an error" in output
+    assert "1 row with only an error" in output
     broken, first, _ = rows = rows_of()
     assert [Path(row["file"]).name for row in rows] == ["=猫2.png", "=猫10.png", "a.png"]
     assert (broken["feature_0"], first["error"]) == ("", "")

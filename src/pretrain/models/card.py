@@ -40,6 +40,7 @@ def model_card(checkpoint: Checkpoint, ema: bool) -> str:
         f"{record['total_steps']:,}, exported by pretrain {__version__}.",
         "## Use",
         _block(_USAGE.format(mode="L" if len(settings["data.mean"]) == 1 else "RGB"), "python"),
+        'transformers loads it too: `AutoModelForImageClassification.from_pretrained("THIS_FOLDER")`.',
         *_epsilon_caveat(settings),
         "## Results",
         _results(record["scores"], checkpoint.step, "ema_" if ema else ""),

@@ -1,5 +1,6 @@
 """Writes a checkpoint as a model's folder that timm loads, and proves that it is the same model."""
 
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -75,6 +76,10 @@ def _write_config(network: Any, weights: StoredWeights, path: Path) -> None:
         "interpolation": settings["data.eval_interpolation"],
     }
     save_config_for_hf(network, str(path), {**labels, EXPORT_RECORD: ours}, data_config=preprocessing)
+    # transformers passes the class count itself, and fails on a second one. timm also finds it at the top.
+    config = json.loads(path.read_bytes())
+    config["model_args"].pop("num_classes", None)
+    path.write_text(json.dumps(config, indent=2) + "\n")
 
 
 def _input_shape(weights: StoredWeights) -> tuple[int, int, int]:

@@ -20,10 +20,10 @@ def print_plan(lines: Iterable[Line]) -> None:
 
 def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) -> list[Line]:
     rank, device = job.rank, hardware.device
-    ranks = f"{_count(rank.world_size, 'rank')} on {_count(job.layout.nodes, 'node')}"
+    ranks = f"{counted(rank.world_size, 'rank')} on {counted(job.layout.nodes, 'node')}"
     if rank.world_size > 1:
         ranks += f", {'NCCL' if device.is_gpu else 'gloo'}, started by {rank.launcher}"
-    helpers = f"{_count(hardware.threads, 'thread')} and {_count(hardware.workers, 'loader worker')} a rank"
+    helpers = f"{counted(hardware.threads, 'thread')} and {counted(hardware.workers, 'loader worker')} a rank"
     precision = hardware.precision + " with loss scaling" * (hardware.precision == "fp16")
     if settings.trainer.precision == "auto":
         precision = f"{precision} (auto)" if device.memory_bytes else "auto: bf16 if the GPU has it, else fp16 or fp32"
@@ -78,5 +78,5 @@ def run_line(run: Run, attempt: Attempt) -> str:
     return f"{run.folder.path}: {state}" + f" (attempt {attempt.number})" * (attempt.number > 1)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

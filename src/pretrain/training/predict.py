@@ -23,7 +23,7 @@ from pretrain.models.class_names import descriptions_of
 from pretrain.settings.schema import Settings
 from pretrain.training.hardware import DTYPES
 from pretrain.training.peers import from_all
-from pretrain.training.plan import print_plan
+from pretrain.training.plan import counted, print_plan
 from pretrain.training.prediction_table import writing_table
 from pretrain.training.trained import Trained
 
@@ -84,7 +84,7 @@ def predict(job: Job) -> int:
     name, source = _chosen_images(settings)
     path = _checked_output(settings)
     output = Features(trained) if settings.predict.features else Classes(trained.classes, settings.predict.top_k)
-    task = [("data", f"{name} ({source.kind()}): {len(source):,} images"), ("output", f"{path}: {output}")]
+    task = [("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"), ("output", f"{path}: {output}")]
     trained.print_plan(task, list(source.notes))
     if settings.dry_run:
         return EXIT_FINISHED
@@ -104,8 +104,9 @@ def predict(job: Job) -> int:
         if len(problems) == len(source):
             raise InputError(f"no image gave a prediction. {problems[0]}")
     if table:
-        warning = f"{len(problems):,} of them have only an error, such as {problems[0]}" if problems else ""
-        print_plan([("result", f"{len(source):,} rows in {path}"), *([("warning", warning)] if problems else [])])
+        print_plan([("result", f"{counted(len(source), 'row')} in {path}")])
+        if problems:
+            print_plan([("warning", f"{counted(len(problems), 'row')} with only an error, such as {problems[0]}")])
     return EXIT_FINISHED
 
 
