@@ -37,6 +37,7 @@ def read(content):
         CLEAN.partition("\n")[2].rstrip(),
         ',label,size,image\n0,cat ,"1,5",./img/a 1.png\n1, 猫,2, "img/b,c.png"\n2,big dog,3,img/が.png,,\n',
         CLEAN.replace(".png", ""),
+        "Pets of 2026,\n,\n" + CLEAN,
         CLEAN + "img/a 1.png,cat\n",
     ],
 )
@@ -67,6 +68,11 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
 def test_a_table_that_would_be_misread_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_labels_that_may_be_slips_are_pointed_out():
+    read(CLEAN.replace("big dog", "Cat"))
+    assert open_source("set/labels.csv").notes[0].endswith("different classes: Cat and cat")
 
 
 def test_unusual_columns_can_be_named():

@@ -68,7 +68,7 @@ def _label_file(place: Path) -> Path:
                 return folder / name
     raise InputError(
         f"{place} holds ImageNet's validation images without their labels. "
-        f"Put {_DEVKIT}.tar.gz, or Kaggle's LOC_val_solution.csv, in {place.parent}."
+        f"Put {_DEVKIT}.tar.gz, or Kaggle's LOC_val_solution.csv, in {place if place.is_dir() else place.parent}."
     )
 
 

@@ -2,7 +2,10 @@
 
 import os
 import re
-from itertools import product
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product, takewhile
 from pathlib import Path
 
 from pretrain.data.decode import is_image_name
@@ -37,12 +40,32 @@ class TableSource(FileSource):
         """
         table = Path(table).expanduser()
         rows, notes = read_rows(table, encoding)
-        labels, repeated = _labels_by_path(table, rows, path_column, label_column)
+        titles = _title_rows(rows)
+        labels, repeated = _labels_by_path(table, rows[titles:], path_column, label_column)
         beside = original_of(table).parent
         roots = [Path(root).expanduser()] if root else [beside, beside / table.stem, beside / "images"]
         root, ending = _locate(table, list(labels), roots)
         super().__init__(root, FileList.of([name + ending for name in labels], list(labels.values())), "a table")
-        self.notes = notes + [f"{table}: listed twice, and taken once: {some_of(repeated)}"] * bool(repeated)
+        found = {
+            "passed over, above the table": [next(filter(None, row.cells)) for row in rows[:titles]],
+            "listed twice, and taken once": repeated,
+            "alike, but taken as different classes": _look_alikes(self.classes),
+        }
+        self.notes = notes + [f"{table}: {what}: {some_of(names)}" for what, names in found.items() if names]
+
+
+def _title_rows(rows: list[Row]) -> int:
+    """How many rows of a single cell stand above the table."""
+    lone = takewhile(lambda row: sum(map(bool, row.cells)) == 1 and not any(map(is_image_name, row.cells)), rows)
+    return count if (count := len(list(lone))) < len(rows) else 0
+
+
+def _look_alikes(classes: Sequence[str]) -> list[str]:
+    """Such as cat and Cat. A set of letters may mean that, so it is no error."""
+    spellings_of = defaultdict(list)
+    for name in classes:
+        spellings_of[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    return [" and ".join(names) for names in spellings_of.values() if len(names) > 1]
 
 
 def _labels_by_path(

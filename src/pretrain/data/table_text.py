@@ -59,4 +59,4 @@ def _delimiter(lines: list[str]) -> str | None:
     sample = [re.sub(r'"[^"]*"', "", line) for line in lines[:_SAMPLE_LINES] if line.strip()]
     counts = {delimiter: sum(delimiter in line for line in sample) for delimiter in _DELIMITERS}
     best = max(counts, key=lambda delimiter: counts[delimiter])
-    return best if 2 * counts[best] > len(sample) else None
+    return best if 2 * counts[best] >= max(1, len(sample)) else None
