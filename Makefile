@@ -49,7 +49,8 @@ lint: $(INSTALLED)
 	$(BIN)/hadolint Dockerfile
 
 benchmark: $(INSTALLED)
-	for name in kernels loader whole_run start_up overheads fault_drill; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in kernels loader formulas short_epochs many_samples whole_run start_up overheads fault_drill; do \
+	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("pretrain needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
