@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from pretrain.augment.views import Picture, Views
 from pretrain.data.batches import Images
-from pretrain.data.decode import IMAGE_EXTENSIONS, decode
+from pretrain.data.decode import decode, is_image_name
+from pretrain.data.files import read_image_file
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
 from pretrain.errors import InputError, UnreadableImageError, some_of
@@ -24,8 +24,8 @@ class LooseImages(Source):
     classes = ()
 
     def __init__(self, files: list[str]) -> None:
-        self.files = list(filter(_is_image, files))
-        if others := [file for file in files if not _is_image(file)]:
+        self.files = list(filter(is_image_name, files))
+        if others := [file for file in files if not is_image_name(file)]:
             self.notes = [f"left out, for their name's ending: {some_of(others)}"]
 
     def __len__(self) -> int:
@@ -36,12 +36,7 @@ class LooseImages(Source):
 
     def picture(self, index: int) -> Picture:
         file = self.files[index]
-        try:
-            return Picture.of(decode(Path(file).read_bytes(), file))
-        except OSError as error:
-            raise UnreadableImageError(f"{file}: {error.strerror}") from None
-        except InputError as error:
-            raise UnreadableImageError(str(error)) from None
+        return Picture.of(decode(read_image_file(file), file))
 
     def kind(self) -> str:
         return "unlabelled"
@@ -54,10 +49,10 @@ def open_images(setting: SourceSetting, key: str) -> Source:
     """A folder with images directly in it is taken as unlabelled, with all the folders below it."""
     if isinstance(setting, str):
         try:
-            if os.path.isfile(setting) and _is_image(setting):
+            if os.path.isfile(setting) and is_image_name(setting):
                 return LooseImages([setting])
             names = _visible(setting) if os.path.isdir(setting) else []
-            if any(map(_is_image, names)) and not any(name.endswith(".tar") for name in names):
+            if any(map(is_image_name, names)) and not any(name.endswith(".tar") for name in names):
                 return LooseImages(list(_files_below(setting)))
         except OSError as error:
             raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None
@@ -95,10 +90,6 @@ class PredictionBatches:
             except UnreadableImageError as error:
                 problems[index] = str(error).removeprefix(f"{self.source.name_of(index)}: ")
         return ImagesToPredict(torch.from_numpy(pixels), np.array(indices, np.int64), problems)
-
-
-def _is_image(name: str) -> bool:
-    return name.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
 
 
 def _visible(folder: str) -> list[str]:
