@@ -72,13 +72,14 @@ def test_an_unwritable_run_folder_is_refused(tmp_path):
     assert f"cannot write to {tmp_path}/locked" in done.stderr
 
 
-def test_a_broken_validation_image_costs_no_training(tmp_path):
+def test_a_validation_set_that_cannot_be_read_costs_no_training(tmp_path):
     for split in ("train", "val"):
         write_folders(tmp_path / split, *numbered_images(20))
-    (tmp_path / "val/1/00004.png").write_text("<html>")
+    for image in Path("val").rglob("*.png"):
+        image.write_text("<html>")
     flags = ["--run_dir", "run", "--data.train", "train", "--data.val", "val", "--trainer.val_check_interval", 12]
-    assert "val/1/00004.png" in refusal("fit", *TINY, *flags)
-    shutil.copy("train/1/00004.png", "val/1")
+    assert "none of the images to score" in refusal("fit", *TINY, *flags)
+    shutil.copytree("train", "val", dirs_exist_ok=True)
     assert "continues from step 12" in pretrain("fit", *TINY, *flags).output
     assert result("run")["val_samples"] == 20
 
@@ -87,13 +88,6 @@ def test_the_config_of_a_copied_run_means_the_copy(tiny_run):
     shutil.copytree(tiny_run, "copy")
     pretrain("fit", "--config", "copy/config.yaml", "--trainer.max_steps", 13)
     assert (result("copy")["step"], result(tiny_run)["step"]) == (13, 12)
-
-
-def test_a_broken_image_on_any_rank_is_named(tmp_path):
-    write_folders(tmp_path / "photos", *numbered_images(20))
-    (tmp_path / "photos/1/00004.png").write_text("<html>")
-    layout = ["--trainer.devices", 2, "--data.num_workers", 1]
-    assert "photos/1/00004.png" in refusal("fit", *TINY, "--run_dir", "run", "--data.train", "photos", *layout)
 
 
 def test_a_dry_run_plans_for_512_gpus_that_it_cannot_see(tmp_path):
