@@ -58,6 +58,11 @@ def test_a_cut_or_foreign_file_is_refused_by_name(content):
         decode(content if isinstance(content, bytes) else encoded(photo(), content)[:1500], "cat/1")
 
 
+def test_a_cut_jpeg_is_refused_even_with_an_end_marker():
+    with pytest.raises(UnreadableImageError, match="premature end"):
+        decode(encoded(photo(), "JPEG")[:2500] + b"\xff\xd9", "")
+
+
 @pytest.mark.parametrize("side", [12_000, 60_000])
 def test_a_huge_image_is_refused_from_its_header(side):
     png, jpeg = encoded(photo((8, 8))), encoded(photo((8, 8)), "JPEG")

@@ -116,6 +116,30 @@ def test_labels_may_be_in_json_and_keys_may_have_dots(labels, expected):
     assert [source.classes[label] for label in source.labels()] == expected
 
 
+def test_dotted_names_beside_plain_ones_are_samples_only_with_a_label_of_their_own():
+    members = {"a.cls": b"0", "a.flip.cls": b"1", "a.flip.jpg": b"x", "a.jpg": b"x", "b.jpg": b"x", "b.mask.png": b"x"}
+    members |= {"b.cls": b"2", "Thumbs.db": b"", ".cache/c.jpg": b"", "__rest__/d.jpg": b"x", "__rest__/d.cls": b"3"}
+    assert scan_shard(tar_of(members)).records["label"].tolist() == [1, 0, 2, 3]
+
+
+def test_each_setting_takes_its_own_split_of_a_folder_or_is_warned(folder):
+    for old, new in zip(sorted(folder.iterdir()), ("train-0.tar", "extra-0.tar", "eval-0.tar"), strict=True):
+        old.rename(folder / new)
+    train, val = (open_source("shards", key) for key in ("data.train", "data.val"))
+    assert (len(train), len(val), val.notes) == (10, 5, ["shards: left out, as not val shards: extra-0.tar"])
+    assert "joins train and val" in open_source("shards/*.tar").notes[0]
+    for name in ("extra-0.tar", "eval-0.tar"):
+        (folder / name).unlink()
+    assert "has no val shards" in open_source("shards", "data.val").notes[0]
+
+
+def test_names_that_state_the_number_of_shards_show_a_missing_last_one(folder):
+    for number, path in enumerate(sorted(folder.iterdir()), 1):
+        path.rename(folder / f"{number:02}-of-04.tar")
+    with pytest.raises(InputError, match=r"04-of-04\.tar does not exist"):
+        open_source(str(folder))
+
+
 def test_a_gap_in_the_numbers_is_a_missing_shard(folder):
     (folder / "part-001.tar").unlink()
     for pattern in ("", "/*.tar"):

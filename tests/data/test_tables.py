@@ -37,6 +37,10 @@ def read(content):
         CLEAN.partition("\n")[2].rstrip(),
         ',label,size,image\n0,cat ,"1,5",./img/a 1.png\n1, 猫,2, "img/b,c.png"\n2,big dog,3,img/が.png,,\n',
         CLEAN.replace(".png", ""),
+        CLEAN.replace(".png", "").partition("\n")[2],
+        CLEAN.replace("path,label", "0,1"),
+        CLEAN + "\ufeff" + CLEAN,
+        CLEAN.replace("label", "label,note").replace("cat", 'cat,"one,\ntwo, and\nthree"'),
         "Pets of 2026,\n,\n" + CLEAN,
         CLEAN + "img/a 1.png,cat\n",
     ],
@@ -60,7 +64,10 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
         (CLEAN + "img/a 1.png,dog\n", r"csv:5 labels img/a 1.png as dog"),
         (CLEAN.replace("cat", '"cat').replace('"img/b,c.png"', "b.png"), "quote is left open"),
         ("path,kind,colour\nimg/a 1.png,cat,red\n", "cannot be told"),
-        ("path,label,split\nimg/a 1.png,cat,val\n", "all its rows"),
+        ("path,label,set\nimg/a 1.png,cat,val\nimg/が.png,cat,train\n", "all its rows"),
+        ("path,label,is_valid\nimg/a 1.png,cat,0\nimg/が.png,cat,1\n", "all its rows"),
+        ('path,label,note\nimg/a 1.png,cat,"big\nimg/が.png,cat,\n', "quote is left open"),
+        (CLEAN + "img/x.png,#N/A\n", r"csv:5 has no label"),
         (CLEAN.replace("img/", "gone/"), "are not there"),
         (b"PK\3\4\0\0", "not text"),
     ],
@@ -68,6 +75,11 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
 def test_a_table_that_would_be_misread_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("A型", "cp932"), ("Möbel", "cp1252"), ("1,000", "utf-8")])
+def test_a_label_stays_as_it_was_typed(label, encoding):
+    assert read(f'img/a 1.png,"{label}"\n'.encode(encoding)) == {0: label}
 
 
 def test_labels_that_may_be_slips_are_pointed_out():

@@ -62,7 +62,10 @@ def test_splits_share_a_folder_and_the_numbers_of_their_classes(folders):
         pretrain("data", "shard", source, "out")
     assert (contents("out"), contents("out", "data.val")) == (PAIRS, [(0, "10"), (1, "2")])
     assert open_source("out/val-*.tar").classes == NAMES
-    assert "has val shards already" in refusal("data", "shard", folders, "out", "--split", "val")
+    assert "has other val shards already" in refusal("data", "shard", folders, "out", "--split", "val")
+    os.truncate("out/val-000000.tar", 600)
+    assert "val-000000.tar ends" in refusal("data", "check", "out")
+    assert "no split vall" in refusal("data", "check", "out", "--split", "vall")
     assert "within the source" in refusal("data", "shard", folders, folders / "out")
     assert "holds other files" in refusal("data", "shard", folders, "val")
 
@@ -122,21 +125,31 @@ def test_the_command_that_compressed_shards_are_pointed_to_converts_them():
     for path, module in zip(sorted(Path("old").iterdir()), (gzip, bz2, lzma), strict=True):
         path.with_suffix(".tar.gz").write_bytes(module.compress(path.read_bytes()))
         path.unlink()
-    assert "`pretrain data shard 'old/*.gz' OUT_DIR`" in refusal("data", "index", "old")
-    pretrain("data", "shard", "old/*.gz", "out")
+    assert "`pretrain data shard 'old/part-*.tar.gz' OUT_DIR`" in refusal("data", "index", "old")
+    pretrain("data", "shard", "old/part-*.tar.gz", "out")
     assert contents("out") == [(number, str(number % 3)) for number in range(30)]
     assert not list(Path("out").glob(".unpacked*"))
 
 
-def test_packing_names_what_it_leaves_out_and_takes_it_in_once_it_is_mended(folders):
-    good = (bad := folders / "2/00001.png").read_bytes()
-    bad.write_bytes(good[:30])
+def test_packing_names_what_it_leaves_out_and_never_touches_a_finished_set(folders):
+    os.truncate(bad := folders / "2/00001.png", 30)
     assert str(bad) in refusal("data", "shard", folders, "out", "--max_unreadable", 0)
+    assert "train shards in out are only partly" in refusal("data", "shard", folders, "out", "--split", "val")
     assert f"left out   {bad}" in pretrain("data", "shard", folders, "out").output
     assert str(bad) in open_source("out").notes[0]
-    bad.write_bytes(good)
-    pretrain("data", "shard", folders, "out")
-    assert (contents("out"), open_source("out").notes) == (PAIRS, ())
+    finished = files_in("out")
+    assert "kept " in pretrain("data", "shard", folders, "out").output
+    write_folders(folders, numbered_images(40)[0] + 100, [name for _, name in PAIRS])
+    assert "has other train shards" in refusal("data", "shard", folders, "out")
+    assert files_in("out") == finished
+
+
+def test_folders_named_by_number_keep_the_numbers_of_the_training_shards():
+    write_shards(Path("old"), *numbered_images(9), 9)
+    write_folders(Path("val2017"), numbered_images(2)[0], [0, 2])
+    for source in ("old", "val2017"):
+        pretrain("data", "shard", source, "out")
+    assert sorted(open_source("out", "data.val").labels()) == [0, 2]
 
 
 def test_check_reports_counts_sizes_and_each_bad_file(folders):

@@ -34,7 +34,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add = action.add_argument
         add("source", metavar="SOURCE", help=_SOURCE)
-        add("--split", type=_word, help="train, val or test: which to take where the files hold several")
+        add("--split", type=_word, help="which to take where there are several; it also names packed shards")
         add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help="by default, all cores")
         if name != "index":
             add("--classes", type=_within(int, 1, 10**6), metavar="N", help="the first N classes")

@@ -1,76 +1,86 @@
 """Carries out `pretrain data`, once its command line is understood."""
 
 import os
-import re
 import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from pretrain.data.drawn import DrawnSource
-from pretrain.data.opening import open_source
+from pretrain.cli.data_request import Request, is_config, requests_of
 from pretrain.data.shards import BadShardsError
-from pretrain.data.shards.naming import split_named
 from pretrain.data.source import Source
-from pretrain.data.splits import describe_source, mixing_notes, name_of
-from pretrain.data.subset import Subset
+from pretrain.data.splits import describe_source
 from pretrain.data.tools import preview
-from pretrain.data.tools.check import BAD, check
+from pretrain.data.tools.check import BAD, check, notes_on
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
 from pretrain.data.tools.unpack import unpacked
-from pretrain.errors import EXIT_FINISHED, InputError, printable
-from pretrain.formulas import NAMED_FORMULAS
+from pretrain.errors import EXIT_FINISHED, InputError, printable, some_of
 from pretrain.runs.files import make_folder, safe_write
-from pretrain.settings.data import SourceSetting
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
-from pretrain.settings.yaml_text import parse_yaml
 
 _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 def run(options: Namespace, settings: list[str]) -> int:
-    if options.source.endswith((".yaml", ".yml")):
-        settings = ["--config", options.source, *settings]
-    options.flags, options.split = settings, options.split or _split_in(options.source)
-    options.setting = _setting(options)
-    if "out" in options:
-        options.out = options.out.expanduser()
-    actions = {"check": _check, "preview": _preview, "index": _index, "shard": _shard, "render": _render}
+    """`settings` are the flags that only an augmented preview takes."""
     try:
-        actions[options.action](options)
+        requests = requests_of(options)
+        if options.action in ("check", "index"):
+            (_check if options.action == "check" else _index)(options, requests)
+            return EXIT_FINISHED
+        request, *others = requests
+        options.out, origin = options.out.expanduser(), Path(request.name).expanduser()
+        if origin.is_dir() and options.out.resolve().is_relative_to(origin.resolve()):
+            raise InputError(
+                f"{options.out} is within the source, and would become a part of it. Choose another place."
+            )
+        _say(("note", f"this is the {request.split} split; --split {other.split} takes another") for other in others)
+        if options.action == "preview":
+            _preview(options, request, settings)
+        else:
+            output = Output(options.out, options.resize, options.max_unreadable, options.workers)
+            _shard(options, request, output) if options.action == "shard" else _render(request, output)
     except OSError as error:
         where = error.filename or getattr(options, "out", options.source)
         raise InputError(f"cannot use {where}: {error.strerror}. Mend that, and run the same command again.") from None
     return EXIT_FINISHED
 
 
-def _check(options: Namespace) -> None:
+def _check(options: Namespace, requests: list[Request]) -> None:
     faults = 0
-    for line in check(name_of(options.setting), lambda: _opened(options), options.workers):
-        _say([line])
-        faults += line[0] == BAD
+    for request in requests:
+        _say([("split", str(request.split))] * bool(request.split))
+        for line in check(request.name, request.open, options.workers, request.role == "train"):
+            _say([line])
+            faults += line[0] == BAD
     if faults:
-        raise InputError(f"{faults:,} bad file{'s' * (faults > 1)}, named above. Copy them again, or remove them.")
+        raise InputError(
+            f"{faults:,} bad file{'s' * (faults > 1)}, named above. Put good copies in their places. "
+            "Removing one makes it other data, with which a run that has begun cannot go on."
+        )
     _say([("result", "no bad file")])
 
 
-def _index(options: Namespace) -> None:
+def _index(options: Namespace, requests: list[Request]) -> None:
     os.environ["PRETRAIN_CORES"] = str(options.workers)
-    source = _announced(options, _opened(options))
-    _say([*(("note", note) for note in mixing_notes(options.source, source)), ("result", "ready for a run")])
+    for request in requests:
+        source = request.open()
+        _say([("source", describe_source(_title(request), source))])
+        _say(("note", note) for note in notes_on(request.name, source, request.role == "train"))
+    _say([("result", "a run will find this work done")])
 
 
-def _preview(options: Namespace) -> None:
+def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
     if not (form := _SHEET_FORMATS.get(options.out.suffix.lower())):
         raise InputError(f"{options.out} is no name for the sheet. End it in .png or .jpg.")
-    if not options.augment and options.flags not in ([], ["--config", options.source]):
-        raise InputError(f"{shlex.join(options.flags)} has no effect on a plain sheet. Add --augment, or see --help.")
-    data = resolve(layers_from(options.flags)).settings.data
-    source, seed = _announced(options, _opened(options)), options.seed or 0
+    if settings and not options.augment:
+        raise InputError(f"{shlex.join(settings)} has no effect on a plain sheet. Add --augment, or see --help.")
+    data = resolve(layers_from(["--config", options.source] * is_config(options.source) + settings)).settings.data
+    source, seed = _announced(request, request.open()), options.seed or 0
     if options.augment:
         tiles = list(preview.augmented_tiles(source, options.count, seed, data))
     else:
@@ -82,77 +92,39 @@ def _preview(options: Namespace) -> None:
     _say([("sheet", str(options.out))])
 
 
-def _shard(options: Namespace) -> None:
-    output = _output(options)
-    scratch = output.folder / f".unpacked-{options.split}"
+def _shard(options: Namespace, request: Request, output: Output) -> None:
+    split = options.split or request.role
+    scratch = output.folder / f".unpacked-{split}"
     try:
-        source = _opened(options)
+        source = request.open()
     except BadShardsError as refusal:
-        source = _part_of(unpacked(refusal, scratch), options)
-    kept = len(list(output.folder.glob(f"{options.split}-*.tar")))
-    entry = shard(_announced(options, source), output, options.split, options.samples_per_shard, options.seed or 0)
+        source = request.part_of(unpacked(refusal, scratch))
+    if source.empty_classes and split == "train":
+        raise InputError(f"these class folders have no images: {some_of(source.empty_classes)}. Fill or remove them.")
+    packed = shard(_announced(request, source), output, split, options.samples_per_shard, options.seed or 0)
     shutil.rmtree(scratch, ignore_errors=True)
-    shards = f"{len(entry.lengths):,} {options.split} shard{'s' * (len(entry.lengths) > 1)}"
-    _say([("note", f"{kept:,} shards were there already; those that were whole are kept")] * bool(kept))
-    _say(("left out", each) for each in entry.left_out)
-    _say([("wrote", f"{sum(entry.lengths.values()):,} images in {shards} to {output.folder}")])
+    lengths = packed.entry.lengths.values()
+    content = f"{sum(lengths):,} images in {len(lengths):,} {split} shard{'s' * (len(lengths) > 1)}"
+    _say([*(("note", note) for note in packed.notes), *(("left out", each) for each in packed.entry.left_out)])
+    if packed.was_there:
+        _say([("kept", f"{output.folder} has these {content} already. To pack them anew, choose a new folder")])
+    else:
+        _say([("wrote", f"{content} to {output.folder}")])
 
 
-def _render(options: Namespace) -> None:
-    output, source = _output(options), _announced(options, _opened(options))
+def _render(request: Request, output: Output) -> None:
+    source = _announced(request, request.open())
     left_out = render(source, output)
     _say(("left out", each) for each in left_out)
     _say([("wrote", f"{len(source) - len(left_out):,} images to {output.folder}")])
 
 
-def _output(options: Namespace) -> Output:
-    origin = Path(name_of(options.setting)).expanduser()
-    if origin.is_dir() and options.out.resolve().is_relative_to(origin.resolve()):
-        raise InputError(f"{options.out} is within the source, and would become a part of it. Choose a folder outside.")
-    return Output(options.out, options.resize, options.max_unreadable, options.workers)
+def _title(request: Request) -> str:
+    return request.name + f", {request.split}" * bool(request.split)
 
 
-def _split_in(source: str) -> str:
-    """Shards of imagenet/val or cifar10-test are named for it."""
-    words = [word.lower() for word in re.split(r"[^A-Za-z0-9]+", Path(source).name.replace("t10k", "test"))]
-    return next((word for word in words if split_named(word) == "test"), "train")
-
-
-def _setting(options: Namespace) -> SourceSetting:
-    if not options.source:
-        raise InputError("SOURCE is empty. Is a shell variable not set?")
-    if not options.source.endswith((".yaml", ".yml")):
-        is_mapping = options.source.startswith("{") and ":" in options.source
-        return parse_yaml(options.source, "SOURCE") if is_mapping else options.source
-    data = resolve(layers_from(["--config", options.source])).settings.data
-    key = "train" if split_named(options.split) != "test" else "test" if "test" in options.split else "val"
-    if (setting := getattr(data, key)) is None:
-        raise InputError(f"{options.source} has no data.{key}. Choose another --split.")
-    if key == "train" and data.images_per_class and "instances" in options and not options.instances:
-        options.instances, options.seed = data.images_per_class, data.images_per_class_seed
-    return setting
-
-
-def _opened(options: Namespace) -> Source:
-    sizes = {name: size for name in ("classes", "instances") if (size := getattr(options, name, None))}
-    if isinstance(options.setting, str) and options.setting in NAMED_FORMULAS and sizes:
-        if options.seed is not None:
-            sizes.pop("instances", None)
-        source: Source = DrawnSource(NAMED_FORMULAS[options.setting](**sizes))
-        return source if options.seed is None else _part_of(source, options)
-    return _part_of(open_source(options.setting, split=split_named(options.split)), options)
-
-
-def _part_of(source: Source, options: Namespace) -> Source:
-    if options.action == "index" or not (options.classes or options.instances):
-        return source
-    if not len(part := Subset(source, options.instances, options.seed, options.classes)):
-        raise InputError(f"the first {options.classes:,} classes have no images. Raise --classes.")
-    return part
-
-
-def _announced(options: Namespace, source: Source) -> Source:
-    _say([("source", describe_source(name_of(options.setting), source)), *(("note", note) for note in source.notes)])
+def _announced(request: Request, source: Source) -> Source:
+    _say([("source", describe_source(_title(request), source)), *(("note", note) for note in source.notes)])
     return source
 
 

@@ -16,6 +16,7 @@ MOST_FILE_BYTES = 1 << 30
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not all of Pillow's: EPS would run Ghostscript
 _COMMON_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _FAST_JPEGS = {"YCbCr": "RGB", "Gray": "GRAY"}
+_LOST_PIXELS = ("premature end of data segment", "bad huffman code")
 _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels"
 
 
@@ -26,11 +27,14 @@ def is_image_name(name: str) -> bool:
 def decode(content: bytes, name: str) -> np.ndarray:
     """uint8: (height, width) for a grey image, else (height, width, 3)."""
     if content.startswith(b"\xff\xd8"):
-        with suppress(ValueError, KeyError):  # Pillow is more lenient, and knows CMYK
+        try:
             height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
             if height * width <= MOST_PIXELS:
                 pixels = simplejpeg.decode_jpeg(content, _FAST_JPEGS[colours])
                 return _upright(pixels[..., 0] if colours == "Gray" else pixels, _jpeg_orientation(content))
+        except (ValueError, KeyError) as error:  # Pillow knows CMYK, and forgives more: even lost pixels
+            if any(sign in str(error).lower() for sign in _LOST_PIXELS):
+                raise UnreadableImageError(f"{name}: {error}") from None
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -59,9 +63,11 @@ def plain_extension(content: bytes) -> str | None:
 
 def _pixels_of(image: Image.Image) -> np.ndarray:
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-        raise ValueError("its 32-bit pixels have no fixed range")
+        raise ValueError("its signed or 32-bit pixels have no fixed range")
     if image.mode.startswith("I"):  # Pillow's convert() would clip 16 bits to white
-        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        pixels = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        white_is_zero = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+        return ~pixels if white_is_zero else pixels
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and often black like the ink
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -19,7 +19,7 @@ from pretrain.runs.once import Product, obtain
 from pretrain.scratch import original_of, scratch_folder
 
 LISTING_FORMAT = 1
-_JUNK = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 
 
 class Listing(NamedTuple):
@@ -38,9 +38,14 @@ def listing_of(root: Path) -> Listing:
     return obtain([product], f"listing {root}")[0]
 
 
+def is_litter(name: str) -> bool:
+    """What systems and editors leave beside a user's files."""
+    return name.startswith(".") or name in _LITTER
+
+
 def visible_entries(folder: Path) -> list[os.DirEntry]:
     with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _JUNK]
+        visible = [entry for entry in entries if not is_litter(entry.name)]
     # A lost image is met, and named, when it is read. A lost folder would take its images with it in silence.
     links = [entry for entry in visible if entry.is_symlink() and not is_image_name(entry.name)]
     if broken := [link.path for link in links if not os.path.exists(link)]:

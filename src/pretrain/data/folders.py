@@ -1,24 +1,25 @@
 """A folder with one folder of images for each class."""
 
-import re
 from pathlib import Path
 
 from pretrain.data.decode import IMAGE_EXTENSIONS
 from pretrain.data.files import FileSource
 from pretrain.data.folder_listing import is_folder, listing_of, visible_entries
+from pretrain.data.split_names import Split, names_of, split_in, split_named
 from pretrain.data.table import TABLE_ENDINGS
+from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, some_of
-
-_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
-_LIKE_A_SPLIT = re.compile(rf"(.*[^a-z])?({_SPLIT.pattern})([^a-z].*)?", re.IGNORECASE)
 
 
 class FolderSource(FileSource):
-    def __init__(self, root: str | Path) -> None:
-        root = Path(root)
-        _refuse_wrong_level(root)
+    def __init__(self, root: str | Path, split: Split = "train") -> None:
+        """`split` only says which folder to suggest, should the root hold splits instead of classes."""
+        root = Path(root).expanduser()
+        refuse_unfinished(root)
+        _refuse_wrong_level(root, split)
         files, others, self.empty_classes = listing_of(root)
         super().__init__(root, files, "class folders")
+        self.other_files = others
         if not len(self):
             raise InputError(
                 f"{root} has no images in its folders. "
@@ -28,7 +29,7 @@ class FolderSource(FileSource):
         self.notes = [f"{root}: left out, {why}: {some_of(names)}" for why, names in left_out.items() if names]
 
 
-def _refuse_wrong_level(root: Path) -> None:
+def _refuse_wrong_level(root: Path, split: Split) -> None:
     entries = visible_entries(root)
     classes = [entry.name for entry in entries if is_folder(entry)]
     if not classes:
@@ -37,10 +38,9 @@ def _refuse_wrong_level(root: Path) -> None:
         raise InputError(
             f"{root} {found}. Arrange the images as {root}/CLASS/IMAGE.jpg, or name a table of their labels, {table}."
         )
-    splits = [name for name in classes if _SPLIT.fullmatch(name)]
-    if all(map(_LIKE_A_SPLIT.fullmatch, classes)):  # such as train2017 and val2017
-        splits = classes
-    if len(splits) > 1 or splits == classes:
-        raise InputError(
-            f"{root} holds the splits {some_of(splits)}, not classes. Name one, as in {root / splits[-1]}."
-        )
+    named = [name for name in classes if split_named(name)]
+    alike = [name for name in classes if split_in(name)]  # train2017 and val2017, but also test_tube and bullet_train
+    are_splits = len(set(map(split_in, alike))) > 1 and len(alike) >= len(classes) - 1
+    if len(named) > 1 or are_splits or (alike == classes and len(classes) == 1):
+        example = root / (names_of(split, alike) or alike)[0]
+        raise InputError(f"{root} holds the splits {some_of(alike)}, not classes. Name one, as in {example}.")

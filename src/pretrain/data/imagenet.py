@@ -14,13 +14,13 @@ SYNSET = re.compile(r"n\d{8}")
 VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")
 
 _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
-_DEVKIT = "ILSVRC2012_devkit_t12"
+DEVKIT = "ILSVRC2012_devkit_t12"
 _LABEL_FILES = (
     "LOC_val_solution.csv",
     "imagenet_2012_validation_synset_labels.txt",
     _GROUND_TRUTH,
-    f"{_DEVKIT}/data/{_GROUND_TRUTH}",
-    f"{_DEVKIT}.tar.gz",
+    f"{DEVKIT}/data/{_GROUND_TRUTH}",
+    f"{DEVKIT}.tar.gz",
     "val_map.txt",
     "val.txt",
 )
@@ -42,7 +42,7 @@ class ImageNetValidation(FileSource):
         found = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
         names = [name for name in found if VALIDATION_IMAGE.match(name)]
         classes, self.notes = validation_classes(names, folder, Path(labels).expanduser() if labels else None)
-        if others := sorted(set(found) - {*names, *_LABEL_FILES}):
+        if others := sorted(set(found) - {*names, *_LABEL_FILES, DEVKIT}):
             self.notes = [*self.notes, f"{folder}: left out, as no validation images: {some_of(others)}"]
         super().__init__(folder, FileList.of(names, classes), "ImageNet's validation images")
 
@@ -68,7 +68,7 @@ def _label_file(place: Path) -> Path:
                 return folder / name
     raise InputError(
         f"{place} holds ImageNet's validation images without their labels. "
-        f"Put {_DEVKIT}.tar.gz, or Kaggle's LOC_val_solution.csv, in {place if place.is_dir() else place.parent}."
+        f"Put {DEVKIT}.tar.gz, or Kaggle's LOC_val_solution.csv, in {place if place.is_dir() else place.parent}."
     )
 
 

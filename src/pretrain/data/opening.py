@@ -9,27 +9,29 @@ from pretrain.data.drawn import DrawnSource
 from pretrain.data.folder_listing import is_folder, visible_entries
 from pretrain.data.folders import FolderSource
 from pretrain.data.idx import IMAGES_NAME, IdxSource
-from pretrain.data.imagenet import VALIDATION_IMAGE, ImageNetValidation
+from pretrain.data.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
 from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
 from pretrain.data.shards.manifest import MANIFEST
-from pretrain.data.shards.naming import is_shard_name, shards_in, shards_matching
-from pretrain.data.source import Source, Split
+from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_split, shards_in, shards_matching
+from pretrain.data.source import Source
+from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.data.table import TABLE_ENDINGS, TableSource
 from pretrain.data.unfinished import marker_of, refuse_unfinished
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula
 from pretrain.paths import missing_path, natural_order
+from pretrain.runs.folder import RunFolder
 from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
 from pretrain.settings.data import SourceSetting
 
-_IDX_STARTS = {"train": ("train",), "test": ("t10k", "test")}
+_SPLIT_OF: dict[str, Split] = {"data.train": "train", "data.val": "val", "data.test": "test"}
 
 
 def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None = None) -> Source:
-    """`key` is the setting's name. Where the files hold both splits, data.val and data.test mean the test split."""
-    split = split or ("test" if key in ("data.val", "data.test") else "train")
+    """`key` is the setting's name. Unless `split` does, it also says what to take from files that hold several."""
+    split = split or _SPLIT_OF.get(key)
     try:
         if isinstance(setting, dict):
             made = instantiate(setting, (Source, Formula), key)
@@ -55,11 +57,28 @@ def anchored(setting: SourceSetting | None) -> SourceSetting | None:
     return setting
 
 
+def splits_of(setting: SourceSetting) -> list[Split]:
+    """If it holds several."""
+    if not isinstance(setting, str) or setting in NAMED_FORMULAS:
+        return []
+    if _is_public(setting):
+        return [] if PUBLIC_SETS[setting][1] else ["train", "test"]
+    path = Path(setting).expanduser()
+    names = [entry.name for entry in visible_entries(path)] if path.is_dir() else []
+    if any(map(cifar.PACKAGE_NAME.fullmatch, [path.name, *names])) or cifar.holds_cifar(path, names):
+        return ["train", "test"]
+    groups = [*filter(IMAGES_NAME.fullmatch, names)] or shards_by_split(path, filter(is_shard_name, names))
+    found = [split for split in _SPLIT_OF.values() if split in map(split_in, groups)]
+    return found if len(found) > 1 else []
+
+
 def _is_public(name: str) -> bool:
-    return name in PUBLIC_SETS and not os.path.lexists(name)
+    """A user's own folder of that name wins, unless it is a run's."""
+    run = RunFolder(name)
+    return name in PUBLIC_SETS and (not os.path.lexists(name) or run.lease.exists() or run.log.exists())
 
 
-def _open_path(text: str, key: str, split: Split) -> Source:
+def _open_path(text: str, key: str, split: Split | None) -> Source:
     path = Path(text).expanduser()
     if path.is_dir():
         return _open_folder(path, split)
@@ -67,7 +86,7 @@ def _open_path(text: str, key: str, split: Split) -> Source:
         if IMAGES_NAME.fullmatch(path.name):
             return IdxSource(path)
         if cifar.PACKAGE_NAME.fullmatch(path.name) or path.name in cifar.FILE_NAMES:
-            return cifar.CifarSource(path, split)
+            return _open_cifar(path, split)
         if is_shard_name(path.name):
             return ShardSource([path])
         if path.name.lower().endswith(TABLE_ENDINGS):
@@ -79,44 +98,62 @@ def _open_path(text: str, key: str, split: Split) -> Source:
             "labels, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula or a public set."
         )
     if "{" in text or glob.has_magic(text):
-        return ShardSource(shards_matching(str(path), key))
+        return _open_pattern(str(path), key)
     if path.name.lower() == "none":
         raise InputError(f"{key}: {path} does not exist. For no data, write null.")
     raise missing_path(f"{key}:", path, [*NAMED_FORMULAS, *PUBLIC_SETS])
 
 
-def _open_folder(folder: Path, split: Split) -> Source:
+def _open_folder(folder: Path, split: Split | None) -> Source:
     refuse_unfinished(folder)
     entries = sorted(visible_entries(folder), key=lambda entry: natural_order(entry.name))
     names, folders = [entry.name for entry in entries], [entry.name for entry in entries if is_folder(entry)]
     if cifar.holds_cifar(folder, names):
-        return cifar.CifarSource(folder, split)
+        return _open_cifar(folder, split)
     if packages := [name for name in names if cifar.PACKAGE_NAME.fullmatch(name)]:
         if len({name.split("-")[1] for name in packages}) > 1:
             raise InputError(f"{folder} holds CIFAR-10 and CIFAR-100. Name one, such as {folder / packages[0]}.")
-        return cifar.CifarSource(folder / min(packages, key=lambda name: name not in folders), split)
+        return _open_cifar(folder / min(packages, key=lambda name: name not in folders), split)
     if images := [name for name in names if IMAGES_NAME.fullmatch(name)]:
-        fitting = [name for name in images if name.startswith(_IDX_STARTS[split])]
+        fitting = names_of(split or "train", images)
         if len({name.removesuffix(".gz") for name in fitting}) != 1:
-            raise InputError(f"{folder} holds IDX files. Name one, such as {folder / images[-1]}.")
+            raise InputError(f"{folder} holds IDX files. Name one, such as {folder / (fitting or images)[0]}.")
         return IdxSource(folder / fitting[0])
-    if not folders and any(map(VALIDATION_IMAGE.match, names)):
+    if set(folders) <= {DEVKIT} and any(map(VALIDATION_IMAGE.match, names)):
         return ImageNetValidation(folder)
     for marker in folder.glob(marker_of(folder, "*").name):  # it may have been killed before its first shard
         refuse_unfinished(folder, marker.stem.partition("-")[2])
     if any(map(is_shard_name, names)):
         return _open_shards(folder, names, folders, split)
-    return FolderSource(folder)
+    return FolderSource(folder, split or "train")
 
 
-def _open_shards(folder: Path, names: list[str], folders: list[str], split: Split) -> Source:
-    shards = [name for name in names if is_shard_name(name)]
-    if folders:
+def _open_cifar(path: Path, split: Split | None) -> Source:
+    return cifar.CifarSource(path, "test" if split in ("val", "test") else "train")
+
+
+def _open_shards(folder: Path, names: list[str], folders: list[str], split: Split | None) -> Source:
+    tars = [name for name in names if is_shard_name(name)]
+    if folders and MANIFEST not in names:
+        example = pattern_of((names_of(split or "train", tars) or tars)[0])
         raise InputError(
-            f"{folder} holds both tar files ({some_of(shards)}) and folders ({some_of(folders)}). "
-            f"For the shards write '{folder}/*.tar'; for class folders move the tar files away."
+            f"{folder} holds both tar files ({some_of(tars)}) and folders ({some_of(folders)}). "
+            f"For the shards write '{folder / example}'; for class folders move the tar files away."
         )
-    source = ShardSource(shards_in(folder, shards, split))
+    shards, notes = shards_in(folder, tars, split)
     if others := [name for name in names if not is_shard_name(name) and name != MANIFEST]:
-        source.notes = [*source.notes, f"{folder}: left out, as not tar shards: {some_of(others)}"]
+        notes.append(f"{folder}: left out, as not tar shards: {some_of(others)}")
+    return _with_notes(ShardSource(shards), notes)
+
+
+def _open_pattern(pattern: str, key: str) -> Source:
+    shards = shards_matching(pattern, key)
+    splits = sorted({split for shard in shards if (split := split_in(shard.name))})
+    return _with_notes(
+        ShardSource(shards), [f"warning: {pattern} joins {' and '.join(splits)} shards"] * (len(splits) > 1)
+    )
+
+
+def _with_notes(source: Source, notes: list[str]) -> Source:
+    source.notes = [*source.notes, *notes]
     return source

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.cache import cache_folders
-from pretrain.data.source import Split
+from pretrain.data.folder_listing import visible_entries
+from pretrain.data.split_names import Split
 from pretrain.errors import InputError
 from pretrain.runs.once import Product, obtain
 
@@ -32,7 +33,7 @@ def public_folder(name: str) -> Path:
     """A folder with the files of the set. Copies that a user put there may be in any form that we read."""
     downloads = [cache / "datasets" / name / "download" for cache in cache_folders()]
     for folder in (*(each.parent for each in downloads), _INSTALLED / name):
-        if folder.is_dir() and set(os.listdir(folder)) - {"download"}:
+        if folder.is_dir() and any(entry.name != "download" for entry in visible_entries(folder)):
             return folder
     files = _downloads(name)
     products = [

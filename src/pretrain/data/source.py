@@ -3,14 +3,10 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from pretrain.augment.views import Picture
-
-Split = Literal["train", "test"]
-"""Which images to take from files that hold both."""
 
 
 class Source(ABC):

@@ -24,6 +24,8 @@ class Subset(Source):
         firsts = counts.cumsum() - counts
         self._indices = np.sort(np.concatenate([by_class[at : at + n] for at, n in zip(firsts, taken, strict=True)]))
         self._labels = labels[self._indices]
+        if 2 * len(self) >= len(source):  # a sparser choice is cheaper to read one by one
+            self.samples_per_block, self.is_sorted_by_class = source.samples_per_block, source.is_sorted_by_class
         short = [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < (per_class or 0)]
         self.notes = [*source.notes, *[f"classes with fewer than {per_class} images: {some_of(short)}"] * bool(short)]
 
@@ -41,6 +43,10 @@ class Subset(Source):
 
     def stored(self, index: int) -> bytes | None:
         return self.source.stored(int(self._indices[index]))
+
+    def read_ahead(self, indices: np.ndarray) -> None:
+        if self.samples_per_block > 1:
+            self.source.read_ahead(self._indices[indices])
 
     def kind(self) -> str:
         return self.source.kind() + (f"; {self.per_class:,} a class" if self.per_class else "")

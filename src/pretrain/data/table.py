@@ -10,14 +10,15 @@ from pathlib import Path
 
 from pretrain.data.decode import is_image_name
 from pretrain.data.files import FileList, FileSource, spellings
+from pretrain.data.table_columns import find_columns
 from pretrain.data.table_text import Row, read_rows
-from pretrain.errors import InputError, some_of, suggest
+from pretrain.errors import InputError, some_of
 from pretrain.scratch import original_of
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
-# Each in the order of preference, as _plain() spells them.
-_PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "img", "imageid", "id")
-_LABEL_COLUMNS = ("label", "class", "classname", "labels", "category", "target", "classid", "cls")
+_NO_LABEL = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's errors
+_PERHAPS_NO_LABEL = ("nan", "na", "n/a", "null", "-1", "-", "?")
+_ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPEG")
 _PROBED_ROWS = 8
 
 
@@ -40,15 +41,20 @@ class TableSource(FileSource):
         """
         table = Path(table).expanduser()
         rows, notes = read_rows(table, encoding)
-        titles = _title_rows(rows)
-        labels, repeated = _labels_by_path(table, rows[titles:], path_column, label_column)
         beside = original_of(table).parent
         roots = [Path(root).expanduser()] if root else [beside, beside / table.stem, beside / "images"]
+        titles = _title_rows(rows)
+        headings, body = _headings_and_body(table, rows[titles:], roots)
+        columns = find_columns(table, headings, body, path_column, label_column)
+        labels, repeated = _labels_by_path(table, body, *columns, width=_width(headings or body[0].cells))
         root, ending = _locate(table, list(labels), roots)
         super().__init__(root, FileList.of([name + ending for name in labels], list(labels.values())), "a table")
         found = {
             "passed over, above the table": [next(filter(None, row.cells)) for row in rows[:titles]],
             "listed twice, and taken once": repeated,
+            "taken as classes, though they may mean no label": [
+                n for n in self.classes if n.lower() in _PERHAPS_NO_LABEL
+            ],
             "alike, but taken as different classes": _look_alikes(self.classes),
         }
         self.notes = notes + [f"{table}: {what}: {some_of(names)}" for what, names in found.items() if names]
@@ -68,29 +74,37 @@ def _look_alikes(classes: Sequence[str]) -> list[str]:
     return [" and ".join(names) for names in spellings_of.values() if len(names) > 1]
 
 
-def _labels_by_path(
-    table: Path, rows: list[Row], path_column: str | None, label_column: str | None
-) -> tuple[dict[str, str], list[str]]:
-    """Also returns the paths that several rows agree on."""
+def _headings_and_body(table: Path, rows: list[Row], roots: list[Path]) -> tuple[list[str], list[Row]]:
     if not rows:
         raise InputError(f"{table} is empty. Give it one row for each image: its path, then its label.")
-    first, width = rows[0].cells, _width(rows[0].cells)
-    has_headings = not any(map(is_image_name, first)) and not any(cell.isdecimal() for cell in first)
-    if has_headings:
-        rows = rows[1:]
-    if not rows:
+    first, last = rows[0].cells, rows[-1].cells
+    if any(map(is_image_name, last)):
+        is_data = any(map(is_image_name, first))
+    else:  # names without their endings
+        places = product(roots, _ENDINGS[1:])
+        is_data = any(map(str.isdecimal, first)) or any(_found(first, *place) for place in places)
+    if is_data:
+        return [], rows
+    # Tables that were joined repeat their headings.
+    if not (body := [row for row in rows if [cell.lstrip("\ufeff") for cell in row.cells] != first]):
         raise InputError(f"{table} has headings but no rows. Give it one row for each image: its path, then its label.")
-    path_at, label_at = _columns(table, first if has_headings else [], rows[0].cells, path_column, label_column)
+    return first, body
+
+
+def _labels_by_path(
+    table: Path, rows: list[Row], path_at: int, label_at: int, width: int
+) -> tuple[dict[str, str], list[str]]:
+    """Also returns the paths that several rows agree on."""
     labels: dict[str, str] = {}
     repeated = []
     for line, cells in rows:
         if _width(cells) > width:
             raise InputError(f"{table}:{line} has more cells than the first row. Quote a name that holds a comma.")
         name, label = (cells[at] if at < len(cells) else "" for at in (path_at, label_at))
-        if not (name and label):
+        if not (name and label) or _NO_LABEL.fullmatch(label):
             raise InputError(f"{table}:{line} has no {'label' if name else 'path'}. Fill it in, or remove the row.")
         name = os.path.normpath(os.path.expanduser(name.replace("\\", "/")))
-        label = re.sub(r"^(\d+)[.,]0+$", r"\1", label)  # pandas and spreadsheets may write 3 as 3.0
+        label = re.sub(r"^(\d+)[.,]00?$", r"\1", label)  # pandas and spreadsheets may write 3 as 3.0
         if name in labels:
             if labels[name] != label:
                 raise InputError(
@@ -101,49 +115,11 @@ def _labels_by_path(
     return labels, repeated
 
 
-def _columns(
-    table: Path, headings: list[str], example: list[str], path_column: str | None, label_column: str | None
-) -> tuple[int, int]:
-    images = [at for at, cell in enumerate(example) if is_image_name(cell)]
-    path_at = (
-        images[0] if len(images) == 1 and not path_column else _column(table, headings, path_column, _PATH_COLUMNS)
-    )
-    label_at = _column(table, headings, label_column, _LABEL_COLUMNS)
-    # An unnamed first column is the row number that pandas writes.
-    filled = [at for at, cell in enumerate(headings or example) if cell]
-    if len(filled) == 2:
-        path_at = next(at for at in filled if at != label_at) if path_at is None else path_at
-        label_at = next(at for at in filled if at != path_at) if label_at is None else label_at
-    if path_at is None or label_at is None or path_at == label_at:
-        raise InputError(
-            f"{table} begins with {', '.join(headings or example)}, so its paths and labels cannot be told. "
-            "Head their columns path and label."
-        )
-    if "split" in (plain := [_plain(each) for each in headings]) and not label_column:
-        raise InputError(
-            f"{table} has the column {headings[plain.index('split')]}, but all its rows would be taken. "
-            "Save each split as a table without that column."
-        )
-    return path_at, label_at
-
-
-def _column(table: Path, headings: list[str], given: str | None, usual: tuple[str, ...]) -> int | None:
-    if given is None:
-        plain = [_plain(heading) for heading in headings]
-        return next((plain.index(name) for name in usual if name in plain), None)
-    if given not in headings:
-        raise InputError(f"{table} has no column {given}.{suggest(given, headings)}")
-    return headings.index(given)
-
-
 def _locate(table: Path, names: list[str], roots: list[Path]) -> tuple[Path, str]:
     """The folder and the ending with which the most of a few rows name a file."""
     probes = names[:: max(1, len(names) // _PROBED_ROWS)]
-    endings = [""] if any(map(is_image_name, probes)) else ["", ".jpg", ".png", ".jpeg", ".JPEG"]
-    found = {
-        (root, ending): sum(any(map(os.path.isfile, spellings(os.path.join(root, name + ending)))) for name in probes)
-        for root, ending in product(roots, endings)
-    }
+    endings = _ENDINGS[:1] if any(map(is_image_name, probes)) else _ENDINGS
+    found = {place: _found(probes, *place) for place in product(roots, endings)}
     best = max(found, key=lambda place: found[place])
     if not found[best]:
         raise InputError(
@@ -153,9 +129,9 @@ def _locate(table: Path, names: list[str], roots: list[Path]) -> tuple[Path, str
     return best
 
 
+def _found(names: list[str], root: Path, ending: str) -> int:
+    return sum(any(map(os.path.isfile, spellings(os.path.join(root, name + ending)))) for name in names)
+
+
 def _width(cells: list[str]) -> int:
     return max(at for at, cell in enumerate(cells, 1) if cell)
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())

@@ -13,8 +13,7 @@ from pretrain.errors import InputError
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _DELIMITERS = "\t;,"
 _SAMPLE_LINES = 200
-# Read as Shift-JIS, the accents of a Western text turn into lone kanji in the midst of Latin words.
-_MISREAD_AS_JAPANESE = re.compile(r"[A-Za-z][^\0-\x7f](?![^\0-\x7f])|(?<![^\0-\x7f])[^\0-\x7f][a-z]")
+_LONE_IN_A_WORD = re.compile(r"(?<=[A-Za-z])[^\0-\x7f](?![^\0-\x7f])|(?<![^\0-\x7f])[^\0-\x7f](?=[a-z])")
 
 
 class Row(NamedTuple):
@@ -36,8 +35,12 @@ def read_rows(path: Path, encoding: str | None = None) -> tuple[list[Row], list[
             rows = [Row(reader.line_num + skipped, [cell.strip() for cell in cells]) for cells in reader]
         except csv.Error as error:
             raise InputError(f"{path}:{reader.line_num}: {error}. Is a quote left open above?") from None
-    if broken := next((row for row in rows if row.cells and row.cells[-1].count("\n") > 1), None):
-        raise InputError(f"{path}: a quote is left open up to line {broken.line}. Close it.")
+        # A note may have several lines. One that goes on like a row has swallowed it.
+        like_a_row = re.compile(rf"\n.*({re.escape(delimiter)}\S|\.(jpe?g|png)\b)", re.IGNORECASE)
+        if broken := next(
+            (row for row in rows for cell in row.cells if "\n" in cell and like_a_row.search(cell)), None
+        ):
+            raise InputError(f"{path}: a quote is left open up to line {broken.line}. Close it.")
     return [row for row in rows if any(row.cells)], notes
 
 
@@ -47,11 +50,16 @@ def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     for guess in [certain] if certain else ["utf-8", "cp932", "cp1252"]:
         with suppress(UnicodeError, LookupError):
             text = content.decode(guess)
-            if "\0" in text or (not certain and guess == "cp932" and _MISREAD_AS_JAPANESE.search(text)):
+            if "\0" in text or (not certain and guess == "cp932" and _is_misread_as_japanese(text)):
                 continue
             is_sure = certain or guess == "utf-8"
             return text, [] if is_sure else [f"{path} is not UTF-8, and is read as {guess}"]
     raise InputError(f"{path} is not text in {certain or 'a known encoding'}. Save it as CSV UTF-8.")
+
+
+def _is_misread_as_japanese(text: str) -> bool:
+    """Western accents and apostrophes, which lie above this byte, turn into lone kanji within Latin words."""
+    return any(lone.encode("cp932")[0] > 0x90 for lone in _LONE_IN_A_WORD.findall(text))
 
 
 def _delimiter(lines: list[str]) -> str | None:

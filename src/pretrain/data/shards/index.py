@@ -29,6 +29,7 @@ class ShardIndex(NamedTuple):
     highest_label: int
     crc: int
     names: list[str]
+    distinct_labels: int
     label_changes: int
     """How many samples have another label than the one before them."""
     problem: str | None
@@ -66,9 +67,9 @@ def _read(shard: Path, path: Path) -> ShardIndex | None:
                 return None
             file.seek(_HEADER.size + samples * SAMPLE.itemsize)
             rest = json.loads(file.readall())
-        except (struct.error, ValueError, OverflowError):
+            return ShardIndex(shard, path, stat.st_size, samples, highest_label, crc, **rest)
+        except (struct.error, ValueError, OverflowError, TypeError):
             return None
-    return ShardIndex(shard, path, stat.st_size, samples, highest_label, crc, **rest)
 
 
 def _build(shard: Path) -> bytes:
@@ -80,5 +81,6 @@ def _build(shard: Path) -> bytes:
     labels = records["label"]
     crc = zlib.crc32(labels.tobytes() + ascii(names).encode())
     header = _HEADER.pack(*_identity(stat, not problem), len(records), labels.max(initial=-1), crc)
-    rest = {"names": names, "label_changes": int(np.count_nonzero(np.diff(labels))), "problem": problem}
+    mixing = {"distinct_labels": len(np.unique(labels)), "label_changes": int(np.count_nonzero(np.diff(labels)))}
+    rest = {"names": names, **mixing, "problem": problem}
     return header + records.tobytes() + json.dumps(rest).encode()

@@ -4,20 +4,20 @@ import glob
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
 from braceexpand import braceexpand
 
+from pretrain.data.decode import is_image_name
 from pretrain.data.shards.manifest import read_manifest
-from pretrain.data.source import Split
+from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.errors import InputError, some_of
 from pretrain.paths import glob_matches, natural_order
 from pretrain.scratch import original_of
 
 SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_UP_TO_SPLIT = re.compile(r"(?:.*[^a-z])?(train|val|test)(?=(?:ing|id|idation)?[^a-z])", re.IGNORECASE)
-_SPLIT_NAME = re.compile(r"(train(?:ing)?)|val(?:id(?:ation)?)?|test(?:ing)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,7})((?:-of-(\d{1,7}))?\.(?:tgz|tar(?:\.gz|\.bz2|\.xz)?))")
 _MOST_SHARDS = 1_000_000
 
@@ -26,24 +26,33 @@ def is_shard_name(name: str) -> bool:
     return name.lower().endswith(SHARD_ENDINGS)
 
 
-def split_named(name: str) -> Split | None:
-    match = _SPLIT_NAME.fullmatch(name)
-    return None if not match else "train" if match[1] else "test"
+def pattern_of(name: str) -> str:
+    """For the shards of the same series."""
+    return re.sub(r"\d+(?=(-of-\d+)?\.t(ar|gz))", "*", name, count=1)
 
 
-def shards_in(folder: Path, names: list[str], split: Split) -> list[Path]:
-    """`names` are the folder's shards. Its manifest may tell which of them are that split's."""
-    starts = {match[1].lower(): match[0] for name in names if (match := _UP_TO_SPLIT.match(name))}
-    listed = {split: entry.lengths for split, entry in read_manifest(folder).items() if entry.lengths.keys() & names}
-    if len(listed) > 1:
-        if len(fitting := [name for name in listed if split_named(name) == split]) == 1:
-            others = {name for lengths in listed.values() for name in lengths} - listed[fitting[0]].keys()
-            return _with_missing([folder / name for name in names if name not in others])
-        starts = {split: min(lengths).removesuffix(".tar").rstrip("0123456789") for split, lengths in listed.items()}
-    if len(starts) > 1:
-        example = starts.get("train", min(starts.values()))
-        raise InputError(f"{folder} holds shards of several splits. Name one, as in '{folder}/{example}*.tar'.")
-    return _with_missing([folder / name for name in names])
+def shards_by_split(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
+    """By the split's name in the manifest, or else in the files' names. Those of no known split are under ""."""
+    listed = {_plain(name): split for split, entry in read_manifest(folder).items() for name in entry.lengths}
+    groups = defaultdict(list)
+    for name in names:
+        groups[listed.get(_plain(name)) or split_in(name) or ""].append(name)
+    return groups
+
+
+def shards_in(folder: Path, names: list[str], split: Split | None) -> tuple[list[Path], list[str]]:
+    """Those of the folder's shards that are the split's, and notes."""
+    groups, notes = shards_by_split(folder, names), []
+    fitting = names_of(split, groups) if split else []
+    if len(groups) > 1 and len(fitting) != 1:
+        example = pattern_of(groups[(fitting or sorted(groups))[-1]][0])
+        raise InputError(f"{folder} holds shards of several splits. Name one, as in '{folder / example}'.")
+    (chosen,) = fitting or groups
+    if others := [name for group, own in groups.items() if group != chosen and not split_in(group) for name in own]:
+        notes.append(f"{folder}: left out, as not {chosen} shards: {some_of(others)}")
+    if split and not fitting and split_in(chosen):
+        notes.append(f"warning: {folder} has no {split} shards, so its {chosen} shards are taken")
+    return _with_missing([folder / name for name in groups[chosen]]), notes
 
 
 def shards_matching(pattern: str, key: str) -> list[Path]:
@@ -59,8 +68,11 @@ def shards_matching(pattern: str, key: str) -> list[Path]:
         if not matches and glob.has_magic(os.path.basename(name)):
             raise InputError(f"{key}: nothing matches {name}.")
         shards += _with_missing(matches) if matches and "*" in name and len(names) == 1 else matches or [Path(name)]
-    if folders := [str(shard) for shard in shards if shard.is_dir()]:
-        raise InputError(f"{key}: a pattern must match tar shards only, but matches {some_of(folders)}.")
+    if others := [str(shard) for shard in shards if is_image_name(shard.name) or shard.is_dir()]:
+        raise InputError(
+            f"{key}: a pattern must match tar shards only, but matches {some_of(others)}. "
+            "For images, name the folder that holds their class folders."
+        )
     return shards
 
 
@@ -71,10 +83,16 @@ def _with_missing(shards: list[Path]) -> list[Path]:
         by_folder[shard.parent].add(shard.name)
     missing = []
     for folder, names in by_folder.items():
-        listed = [entry.lengths for entry in read_manifest(folder).values() if entry.lengths.keys() & names]
-        expected = {name for lengths in listed for name in lengths} or _whole_series(names)
+        plain, compression = set(map(_plain, names)), min(names).removeprefix(_plain(min(names)))
+        listed = [set(map(_plain, entry.lengths)) for entry in read_manifest(folder).values()]
+        expected = {name + compression for own in listed if own & plain for name in own} or _whole_series(names)
         missing += [folder / name for name in expected - names if not original_of(folder / name).exists()]
     return sorted(shards + missing, key=lambda shard: natural_order(str(shard)))
+
+
+def _plain(name: str) -> str:
+    """As it was before it was compressed."""
+    return re.sub(r"(?<=\.tar)\.\w+$", "", name)
 
 
 def _whole_series(names: set[str]) -> set[str]:
@@ -85,7 +103,7 @@ def _whole_series(names: set[str]) -> set[str]:
     for (start, end, stated), texts in series.items():
         numbers, digits = sorted(map(int, texts)), min(map(len, texts))
         first = min(numbers[0], 1) if stated else numbers[0]
-        span = range(first, max(numbers[-1] + 1, first + stated - (first == 1)))
+        span = range(first, max(numbers[-1] + 1, first + stated))
         if stated or len(span) <= 2 * len(numbers):  # sparser numbers are no series, but dates or synsets
             whole |= {f"{start}{number:0{digits}}{end}" for number in span[:_MOST_SHARDS]}
     return whole

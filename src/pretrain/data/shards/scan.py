@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from pretrain.data.decode import IMAGE_EXTENSIONS, MOST_FILE_BYTES
+from pretrain.data.decode import IMAGE_EXTENSIONS, MOST_FILE_BYTES, is_image_name
+from pretrain.data.folder_listing import is_litter
 from pretrain.data.imagenet import SYNSET, VALIDATION_IMAGE
 from pretrain.data.shards.members import DamagedTarError, Member, members_of
 
@@ -19,7 +21,7 @@ MOST_CLASSES = 1_000_000
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
 _LONGEST_LABEL = 1 << 20
-_META = re.compile(r"(\./)?__[^/]*__($|/)|.*__MACOSX/")
+_META = re.compile(r"(\./)?__[^/]*__($|/)")
 
 
 class Scan(NamedTuple):
@@ -70,19 +72,35 @@ def _samples(file: BinaryIO, start: int, end: int, tar_name: str) -> Iterator[tu
         if start == 0 and parts[0].extension == "tar" and SYNSET.fullmatch(synset := key.rpartition("/")[2]):
             inner = parts[0].member  # ImageNet's training set is a tar of one tar for each class
             yield from _samples(file, inner.offset, inner.offset + inner.size, synset)
-        elif any(part.extension in IMAGE_EXTENSIONS for part in parts):
+        elif any(part.extension in IMAGE_EXTENSIONS for part in parts) and not _has_dotted_sample(parts):
             yield _sample(key, parts, tar_name)
-        else:  # webdataset ends a key at its first dot, but photo.v2.jpg and photo.v2.cls are meant as a pair
-            dotted = [_part(part.member, part.text, str.rpartition) for part in parts]
-            for whole_key, pair in groupby(dotted, lambda part: part.key):
-                yield _sample(whole_key, list(pair), tar_name)
+        else:
+            samples = [_sample(whole_key, own, tar_name) for whole_key, own in _by_last_dot(parts).items()]
+            yield from sorted(samples, key=lambda sample: sample[1].offset)
+
+
+def _by_last_dot(parts: list[_Part]) -> dict[str, list[_Part]]:
+    """webdataset ends a key at its first dot, but photo.v2.jpg and photo.v2.cls are meant as a pair."""
+    groups = defaultdict(list)
+    for part in (_part(each.member, each.text, str.rpartition) for each in parts):
+        groups[part.key].append(part)
+    return groups
+
+
+def _has_dotted_sample(parts: list[_Part]) -> bool:
+    """Without a label of its own, a.mask.png is a further part of the sample a."""
+    if not any("." in part.extension for part in parts):
+        return False
+    kinds = [{part.extension for part in own} for key, own in _by_last_dot(parts).items() if key != parts[0].key]
+    return any(each & IMAGE_EXTENSIONS and each & {"cls", "json"} for each in kinds)
 
 
 def _parts(file: BinaryIO, start: int, end: int) -> Iterator[_Part]:
     for member in members_of(file, start, end):
-        base = member.name.rpartition("/")[2]
-        # Like webdataset, pass over hidden files, names without an extension and __meta__ entries.
-        if base.startswith(".") or "." not in base or _META.match(member.name):
+        *folders, base = member.name.split("/")
+        if "." not in base or any(is_litter(name) for name in (*folders, base) if name not in (".", "..")):
+            continue
+        if _META.match(member.name) and not (is_image_name(base) or base.endswith(".cls")):  # as webdataset does
             continue
         if not member.is_plain_file:
             raise UnusableShardError(
@@ -105,7 +123,8 @@ def _sample(key: str, parts: list[_Part], tar_name: str) -> tuple[str, Member, i
     if label is None:
         raise UnusableShardError(
             f"has the sample {key} with only {', '.join(part.extension for part in parts[:8])}. Each needs one image "
-            "(such as KEY.jpg) and, next to it, one cls or a json with a label. `tar --sort=name` keeps them together."
+            "(such as KEY.jpg) and, next to it, one cls or a json with a label. `tar --sort=name` keeps them together. "
+            "If it is an archive of class folders, unpack it."
         )
     if images[0].size > MOST_FILE_BYTES:
         raise UnusableShardError(f"has the image {images[0].name} of over {MOST_FILE_BYTES:,} bytes. Remove it.")

@@ -14,6 +14,7 @@ from pretrain.data.decode import decode
 from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
 from pretrain.data.shards.index import ShardIndex, indexes_of
 from pretrain.data.shards.manifest import MANIFEST, read_manifest
+from pretrain.data.shards.naming import pattern_of
 from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shards.scan import compression_of
 from pretrain.data.source import Source, checksum, numbered_classes
@@ -23,7 +24,7 @@ from pretrain.paths import natural_order
 
 _CHEAP_TO_COUNT = 2_000_000
 _LISTED_PROBLEMS = 5
-_LONG_RUN = 50  # of one label: shuffled, a class would need 99% of the images for it
+_LONG_RUN = 25  # of one label: shuffled, a class would need 98% of the images for it
 
 
 class BadShardsError(InputError):
@@ -56,10 +57,7 @@ class ShardSource(Source):
             self.classes = listed_classes or numbered_classes(highest.highest_label + 1)
             if highest.highest_label >= len(self.classes):
                 raise InputError(f"{highest.shard} has labels past the class list in {MANIFEST}. Pack the set again.")
-        changes, classes = sum(index.label_changes for index in indexes), len(self.classes)
-        is_in_order = changes < classes and len(self) >= 3 * max(classes, len(indexes))
-        has_long_runs = len(self) > _LONG_RUN * (changes + len(indexes))
-        self.is_sorted_by_class = classes > 1 and (is_in_order or has_long_runs)
+        self.is_sorted_by_class = _is_clumped(indexes, len(self.classes))
         if left_out:
             self.notes = [*self.notes, f"left out when the shards were packed: {some_of(left_out)}"]
 
@@ -112,6 +110,16 @@ class ShardSource(Source):
         self._to_class = [np.array([label_of[name] for name in each], np.int32) for each in names]
 
 
+def _is_clumped(indexes: Sequence[ShardIndex], classes: int) -> bool:
+    samples, changes = (sum(getattr(index, name) for index in indexes) for name in ("samples", "label_changes"))
+    is_in_order = changes < classes and samples >= 3 * max(classes, len(indexes))
+    has_long_runs = samples > _LONG_RUN * (changes + len(indexes))
+    # Shuffled, a shard would have about this many, even if some classes are rare.
+    expected = sum(min(classes, index.samples / 4) for index in indexes)
+    has_few_classes = len(indexes) > 1 and sum(index.distinct_labels for index in indexes) <= expected / 4
+    return classes > 1 and (is_in_order or has_long_runs or has_few_classes)
+
+
 def _why_not_there(shard: Path) -> str | None:
     if os.access(shard, os.R_OK):
         return None
@@ -140,7 +148,7 @@ def _from_manifests(shards: list[Path]) -> tuple[dict[Path, int], list[str] | No
 def _problem(index: ShardIndex, length: int | None) -> str | None:
     shard = index.shard
     if index.problem and (compression := compression_of(shard)):
-        pattern = shlex.quote(str(shard.with_name(f"*{shard.suffix}")))
+        pattern = shlex.quote(str(shard.with_name(pattern_of(shard.name))))
         convert = f"Unpack it with `{compression} -d`" if compression == "zstd" else ""
         convert = convert or f"Convert the set with `pretrain data shard {pattern} OUT_DIR`"
         return f"{shard} is compressed, so it cannot be read by offset. {convert}."

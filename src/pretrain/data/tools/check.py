@@ -9,6 +9,7 @@ import numpy as np
 
 from pretrain.data.classes import training_classes
 from pretrain.data.drawn import DrawnSource
+from pretrain.data.folders import FolderSource
 from pretrain.data.shards import BadShardsError, ShardSource
 from pretrain.data.source import Source
 from pretrain.data.splits import describe_source, mixing_notes
@@ -28,7 +29,7 @@ class _Findings:
     unreadable: list[str] = field(default_factory=list)
 
 
-def check(name: str, open_it: Callable[[], Source], workers: int) -> Iterator[Line]:
+def check(name: str, open_it: Callable[[], Source], workers: int, for_training: bool) -> Iterator[Line]:
     """Lines with the topic BAD are faults. Bad shards do not keep the others from being checked."""
     source = None
     while source is None:
@@ -41,11 +42,8 @@ def check(name: str, open_it: Callable[[], Source], workers: int) -> Iterator[Li
             open_it = partial(ShardSource, rest)
     yield "source", describe_source(name, source)
     yield "classes", _class_counts(source)
-    yield from (("note", note) for note in [*source.notes, *mixing_notes(name, source)])
-    try:
-        training_classes(source, None)
-    except InputError as error:
-        yield "note", f"training on it would be refused: {error}"
+    yield from (("note", note) for note in notes_on(name, source, for_training))
+    yield from (("left out", name) for name in (source.other_files if isinstance(source, FolderSource) else ()))
     # A formula has no bad files, and may have millions of images.
     indices = range(0, len(source), max(1, len(source) // _DRAWN_IMAGES) if isinstance(source, DrawnSource) else 1)
     tasks = [indices[part.start : part.stop] for part in stretches(len(indices))]
@@ -57,6 +55,16 @@ def check(name: str, open_it: Callable[[], Source], workers: int) -> Iterator[Li
         yield "sizes", _sizes(sizes)
         yield "read", f"{sizes.total():,} images, of which {sum(part.grey for part in parts):,} are grey"
     yield from ((BAD, each) for part in parts for each in part.unreadable)
+
+
+def notes_on(name: str, source: Source, for_training: bool) -> Iterator[str]:
+    yield from source.notes
+    if for_training:
+        yield from mixing_notes(name, source)
+        try:
+            training_classes(source, None)
+        except InputError as error:
+            yield f"training on it would be refused: {error}"
 
 
 def _read(source: Source, indices: range, advance: Advance) -> _Findings:

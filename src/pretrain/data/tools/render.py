@@ -24,6 +24,7 @@ def render(source: Source, output: Output) -> list[str]:
         raise InputError(f"these classes cannot name a folder: {some_of(unfit)}. Rename them, or use `data shard`.")
     with output.unfinished(marker, output.description(source)):
         for name in source.classes:
+            make_folder(output.folder / name)  # also without images, or the classes after it would move up
             remove_partials(output.folder / name)
         parts = in_parallel(
             partial(_write, source, output), stretches(len(source)), "writing", len(source), output.workers
@@ -47,7 +48,6 @@ def _write(source: Source, output: Output, indices: range, advance: Advance) -> 
             except UnreadableImageError as error:
                 left_out.append(str(error))
             else:
-                make_folder(stem.parent)
                 with safe_write(stem.with_suffix(f".{extension}")) as file:
                     file.write(content)
         advance(1)

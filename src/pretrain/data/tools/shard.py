@@ -1,26 +1,29 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
-import glob
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import webdataset
 
-from pretrain.data.classes import map_labels
+from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.order import shuffled
 from pretrain.data.shards.index import indexes_of
 from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
+from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shares import even_part
 from pretrain.data.source import Source
 from pretrain.data.tools.encoding import file_of
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.parallel import Advance, in_parallel
-from pretrain.data.unfinished import marker_of
+from pretrain.data.unfinished import marker_of, refuse_unfinished
 from pretrain.errors import InputError, UnreadableImageError, some_of
-from pretrain.runs.files import safe_write
+from pretrain.runs.files import remove_partials, safe_write
 
 _SHARD_BYTES = 256 << 20
 _MOST_SAMPLES = 5000
@@ -28,30 +31,44 @@ _MEASURED_SAMPLES = 16
 _OF_A_SET = re.compile(rf"\w+-\d{{6,}}\.tar|UNFINISHED-\w+\.txt|{re.escape(MANIFEST)}")
 
 
-def shard(source: Source, output: Output, split: str, per_shard: int | None = None, seed: int = 0) -> SplitEntry:
-    """The same call continues a killed one. Of a finished one it writes again the shards that lack a sample."""
+class Packed(NamedTuple):
+    entry: SplitEntry
+    notes: Sequence[str]
+    was_there: bool = False
+
+
+def shard(source: Source, output: Output, split: str, per_shard: int | None = None, seed: int = 0) -> Packed:
+    """The same call continues a killed one. A finished set is never written to: it may be the only copy by now."""
     folder, marker = output.folder, marker_of(output.folder, split)
+    names, packed = output.names(), read_manifest(folder)
+    _refuse_other_content(folder, [name for name in names if name != marker.name])
+    earlier = packed.pop(split, None)
+    classes, (to_label, notes) = _numbering(source, packed)
     order = shuffled(len(source), seed)
     count = -(-len(source) // (per_shard or _samples_per_shard(source, order, output)))
-    description = output.description(source, count, seed)
-    names, packed = output.names(), read_manifest(folder)
-    if foreign := [name for name in names if not _OF_A_SET.fullmatch(name)]:
-        raise InputError(f"{folder} holds other files ({some_of(foreign)}). Choose a new folder.")
-    earlier = packed.pop(split, None)
-    is_ours = marker.exists() or (earlier and earlier.made_from == description)
-    if not is_ours and (earlier or any(name.startswith(f"{split}-") for name in names)):
-        raise InputError(f"{folder} has {split} shards already. Choose a new folder, or another --split.")
-    classes, to_label = _numbering(source, packed)
+    packer = _Packer(source, output, split, order, count, to_label)
+    description = output.description(source, count, seed, to_label.tolist())
+    if not marker.exists() and (earlier or any(name.startswith(f"{split}-") for name in names)):
+        if not (
+            earlier and earlier.made_from == description and all(starmap(packer.is_there, earlier.lengths.items()))
+        ):
+            raise InputError(f"{folder} has other {split} shards already. Choose a new folder, or another --split.")
+        return Packed(earlier, notes, was_there=True)
     with output.unfinished(marker, description):
-        for partial in folder.glob(f".{glob.escape(split)}-*.partial"):
-            partial.unlink()
-        packer = _Packer(source, output, split, order, count, to_label)
+        remove_partials(folder)
         parts = in_parallel(packer.pack, range(count), "packing", len(source), output.workers)
         left_out = sorted(each for _, part in parts for each in part)
         output.refuse_too_many(left_out, len(source))
         lengths = {packer.path(number).name: samples for number, (samples, _) in enumerate(parts) if samples}
         add_split(folder, split, entry := SplitEntry(lengths, classes, description, left_out))
-    return entry
+    return Packed(entry, notes)
+
+
+def _refuse_other_content(folder: Path, names: list[str]) -> None:
+    if foreign := [name for name in names if not _OF_A_SET.fullmatch(name)]:
+        raise InputError(f"{folder} holds other files ({some_of(foreign)}). Choose a new folder.")
+    for name in filter(lambda name: name.endswith(".txt"), names):  # its classes must be known before the next split's
+        refuse_unfinished(folder, name.removesuffix(".txt").partition("-")[2])
 
 
 @dataclass(frozen=True)
@@ -66,10 +83,21 @@ class _Packer:
     def path(self, number: int) -> Path:
         return self.output.folder / f"{self.split}-{number:06}.tar"
 
+    def is_there(self, name: str, samples: int) -> bool:
+        """Whole, and of this source. Another may have the same names and labels, so one image is compared."""
+        path = self.output.folder / name
+        if not path.exists() or (index := indexes_of([path], workers=1)[0]).samples != samples:
+            return False
+        reader = ShardReader([index])
+        with suppress(UnreadableImageError, ValueError, IndexError):
+            first = int(reader.member_name(0, 0).partition(".")[0])
+            return reader.content(0, 0) == file_of(self.source, first, self.output.short_side)[1]
+        return False
+
     def pack(self, number: int, advance: Advance) -> tuple[int, list[str]]:
         """How many samples the shard has, and which are left out."""
         part, path = even_part(range(len(self.order)), self.shards, number), self.path(number)
-        if path.exists() and indexes_of([path], workers=1)[0].samples == len(part):
+        if self.is_there(path.name, len(part)):
             advance(len(part))
             return len(part), []
         left_out = []
@@ -89,18 +117,20 @@ class _Packer:
         return indexes_of([path], workers=1)[0].samples, left_out
 
 
-def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str] | None, np.ndarray]:
+def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str] | None, LabelMap]:
     """All splits of a folder share one class list, since other readers see only the numbers."""
     for name, entry in packed.items():
         if entry.classes:
             try:
-                return entry.classes, map_labels(source, "SOURCE", entry.classes).to_model
+                return entry.classes, map_labels(source, "the source", entry.classes)
             except InputError:
                 raise InputError(
                     f"the source has classes that the {name} shards in that folder lack. "
                     "Pack the training set first, or choose a new folder."
                 ) from None
-    return None if source.numbered else list(source.classes), np.arange(len(source.classes))
+        if all(map(str.isdecimal, source.classes)):
+            return None, LabelMap(np.array([int(each) for each in source.classes]))
+    return None if source.numbered else list(source.classes), LabelMap(np.arange(len(source.classes)))
 
 
 def _samples_per_shard(source: Source, order: np.ndarray, output: Output) -> int:

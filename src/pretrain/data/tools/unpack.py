@@ -24,12 +24,14 @@ def unpacked(refusal: BadShardsError, scratch: Path) -> ShardSource:
     """Raises the refusal again unless compression is its only cause."""
     if not all(shard.exists() and compression_of(shard) in _OPENERS for shard in refusal.problems):
         raise refusal
-    print(
-        f"unpacking {len(refusal.problems):,} compressed shards into {scratch}, for as long as this takes", flush=True
-    )
-    source = ShardSource(
-        [_plain_copy(shard, scratch) if shard in refusal.problems else shard for shard in refusal.shards]
-    )
+    print(f"unpacking {len(refusal.problems):,} compressed shards into {scratch}", flush=True)
+    try:
+        source = ShardSource(
+            [_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards]
+        )
+    except InputError:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
     for entry in read_manifest(refusal.shards[0].parent).values():
         if entry.classes and _plain_name(refusal.shards[0]) in entry.lengths:
             source.classes, source.numbered = entry.classes, False
