@@ -4,6 +4,7 @@ import ctypes
 import json
 import multiprocessing
 import os
+import runpy
 import shutil
 import signal
 import sys
@@ -25,7 +26,7 @@ _context.set_forkserver_preload(["pretrain.training.commands", "pretrain.cli.dat
 started = []
 
 
-def _enter(arguments, log, env, cwd, user):
+def _enter(arguments, log, env, cwd, user, script):
     from pretrain.cli.main import main
 
     os.setsid()
@@ -35,7 +36,10 @@ def _enter(arguments, log, env, cwd, user):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if user:
         _become(*user)
-    sys.exit(main(arguments))
+    if not script:
+        sys.exit(main(arguments))
+    sys.argv = [str(script), *arguments]
+    runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def _become(uid, shared_gid):
@@ -52,11 +56,11 @@ def _become(uid, shared_gid):
 
 
 class Command:
-    def __init__(self, *arguments, env=None, user=None):
+    def __init__(self, *arguments, env=None, user=None, script=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         env = {"OMP_NUM_THREADS": "1", "PRETRAIN_CACHE": os.environ["PRETRAIN_CACHE"], **(env or {})}
         self._process = _context.Process(
-            target=_enter, args=([str(each) for each in arguments], self._log.name, env, os.getcwd(), user)
+            target=_enter, args=([str(each) for each in arguments], self._log.name, env, os.getcwd(), user, script)
         )
         self._process.start()
         self.pid = self._process.pid

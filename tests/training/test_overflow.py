@@ -1,13 +1,11 @@
 """Real overflows in true fp16, on two ranks, in models that are learning real images."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.commands import ROOT, actions, events, fit, pretrain, printed_scores, result
+from tests.commands import ROOT, Command, actions, events, fit, pretrain, printed_scores, result
 from tests.faults import fault
 
 FP16 = ["--trainer.precision", "fp16"]
@@ -66,19 +64,18 @@ def test_the_preventives_are_settings():
 
 
 def foreign(*arguments):
-    command = [sys.executable, ROOT / "tests/foreign.py", *arguments]
-    return subprocess.run(["env", "OMP_NUM_THREADS=1", *command], capture_output=True, text=True, timeout=180)
+    return Command(*arguments, script=ROOT / "tests/foreign.py").wait()
 
 
 def test_stock_lightning_exits_0_with_a_model_that_gives_nan_and_the_guard_does_not():
     stock, guarded = foreign("stock", "overflow"), foreign("guarded", "overflow")
-    assert (stock.returncode, stock.stdout.split()[-1]) == (0, "broken"), stock.stderr
-    assert guarded.returncode
-    assert "DivergedError" in guarded.stderr
+    assert (stock.status, stock.output.split()[-1]) == (0, "broken"), stock.output
+    assert guarded.status
+    assert "DivergedError" in guarded.output
 
 
 def test_skipping_works_in_another_lightning_module_with_any_optimizer():
-    assert foreign("stock", "nan").stdout.split()[-1] == "broken"
+    assert foreign("stock", "nan").output.split()[-1] == "broken"
     guarded = foreign("guarded", "nan")
-    assert (guarded.returncode, guarded.stdout.split()[-1]) == (0, "finite"), guarded.stderr
-    assert guarded.stderr.count(": skip: ") == 1
+    assert (guarded.status, guarded.output.split()[-1]) == (0, "finite"), guarded.output
+    assert guarded.output.count(": skip: ") == 1
