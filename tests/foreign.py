@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from pretrain.training.guard import NanGuard, SkippingPrecision
 
 WHOSE, TROUBLE = sys.argv[1:]
+torch.set_num_threads(1)  # a thread pool does not survive the fork of the ranks
 
 
 class Classifier(pl.LightningModule):
