@@ -203,3 +203,8 @@ def test_a_subset_is_the_first_images_or_follows_its_seed():
     chosen = [Subset(Labelled([0] * 1000), 1, seed).picture(0) for seed in (None, 1, 1, 2)]
     assert chosen[0] == 0
     assert chosen[1] == chosen[2] != chosen[3]
+
+
+def test_an_argument_of_the_wrong_type_is_named_with_those_that_it_takes():
+    with pytest.raises(InputError, match=r"rings cannot be 2\.5\. It takes one of: int, tuple\[int, int\]"):
+        open_source({"class_path": "pretrain.formulas.VisualAtom", "init_args": {"rings": 2.5}})

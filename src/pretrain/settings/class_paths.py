@@ -38,6 +38,14 @@ def _takes_none(kind: type, name: str) -> bool:
     return bool(parameter and re.search("None|Optional|Any|_empty", str(parameter.annotation)))
 
 
+def _in_short(message: str, kind: type, arguments: dict[str, Any]) -> str:
+    """Of a union, jsonargparse lists every failure of every member."""
+    if union := re.match(r'Parser key "init_args\.(\w+)": Does not validate .*? Subtypes: \[(.*?)\] Errors', message):
+        types = re.sub(r"<class '(\w+)'>", r"\1", union[2])
+        return f"{kind.__name__}'s {union[1]} cannot be {arguments[union[1]]!r}. It takes one of: {types}."
+    return message
+
+
 def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given: Any) -> Any:
     """`given` are the arguments that do not come from the user."""
     from jsonargparse import ArgumentError, ArgumentParser
@@ -55,5 +63,5 @@ def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given
     try:
         parsed = parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {}))
     except ArgumentError as error:
-        raise InputError(f"{key}: {' '.join(str(error).split())}") from None
+        raise InputError(f"{key}: {_in_short(' '.join(str(error).split()), found, arguments)}") from None
     return found(**given, **{name: parsed["init_args"][name] for name in arguments})
