@@ -1,8 +1,9 @@
 """Does pre-training on formulas help on real images? A small ViT, a few labels a class, against a start from scratch.
 
 Every start gets the same fine-tuning and its own best rate. A trial seed picks that rate; the table is of three other
-seeds, each with its own labelled images. All are scored on the whole test set, at the last step. Since a start from
-scratch may need more time, it also runs four times as long. The same command continues where it was stopped.
+seeds, each with its own labelled images. All are scored on the whole test set, at the last step. Each start also runs
+four times as long, and if that helps the one from scratch, it gets sixteen times. The same command continues where it
+was stopped.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from statistics import fmean, stdev
 
 from pretrain.cli.main import main as pretrain
 
-SCRATCH, LONGER = "scratch", 4
+SCRATCH = "scratch"
 FORMULAS = {
     # The fractals of ofdb-1k with as many points a pixel, on a canvas that is five times as quick to draw.
     "OFDB": {"class_path": "pretrain.formulas.OFDB", "init_args": {"size": 128, "points": 25_000}},
@@ -25,6 +26,8 @@ FORMULAS = {
 TRIAL_SEED, SEEDS = 0, (1, 2, 3)
 RATES = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 FIRST_RATE = 1e-3
+SHORT, LONG, LONGEST = 1, 4, 16
+REAL_GAIN_POINTS = 1.0
 
 # Forks share one import of torch, which would take longer than a fine-tuning.
 _processes = multiprocessing.get_context("forkserver")
@@ -64,7 +67,7 @@ class Study:
         fit("smoke", run_dir, self.pretraining_steps, settings)
         return run_dir
 
-    def top1(self, start: str, photos: Photos, rate: float, seed: int, length: int = 1) -> float:
+    def top1(self, start: str, photos: Photos, rate: float, seed: int, length: int = SHORT) -> float:
         steps = length * self.finetuning_steps
         settings = {
             "seed_everything": seed,
@@ -125,13 +128,14 @@ def _run(flags: list[str], log: Path) -> None:
 
 
 def table_rows(study: Study, photos: Photos) -> list[str]:
-    """A gain is over the better length from scratch, with the same labelled images."""
+    """A gain is over the best length from scratch, with the same labelled images."""
     rates = {start: study.best_rate(start, photos) for start in (SCRATCH, *FORMULAS)}
-    scores = {
-        (start, length): [study.top1(start, photos, rates[start], seed, length) for seed in SEEDS]
-        for start, length in [(SCRATCH, 1), (SCRATCH, LONGER), *((formula, 1) for formula in FORMULAS)]
-    }
-    rows, to_beat = [], max(scores[SCRATCH, 1], scores[SCRATCH, LONGER], key=fmean)
+    scores: dict[tuple[str, int], list[float]] = {}
+    for start, rate in rates.items():
+        for length in (SHORT, LONG, LONGEST) if start == SCRATCH else (SHORT, LONG):
+            if length != LONGEST or fmean(scores[start, LONG]) - fmean(scores[start, SHORT]) > REAL_GAIN_POINTS:
+                scores[start, length] = [study.top1(start, photos, rate, seed, length) for seed in SEEDS]
+    rows, to_beat = [], max((own for (start, _), own in scores.items() if start == SCRATCH), key=fmean)
     for (start, length), own in scores.items():
         gains = [score - plain for score, plain in zip(own, to_beat, strict=True)]
         gain = "" if start == SCRATCH else f"{fmean(gains):+.1f} ± {stdev(gains):.1f}"
