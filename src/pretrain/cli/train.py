@@ -123,11 +123,12 @@ def _detach(folder: RunFolder | None, launched: Rank | None) -> None:
 def checked_folder(settings: Settings) -> RunFolder | None:
     needed = {
         "data.train, such as visualatom-1k": settings.data.train,
-        "model.arch, such as deit_tiny_patch16_224": settings.model.arch or settings.model.init_from,
+        "model.init_from, or a model.arch such as deit_tiny_patch16_224": settings.model.arch
+        or settings.model.init_from,
         "run_dir, such as runs/first": settings.run_dir or settings.dry_run or settings.trainer.fast_dev_run,
     }
     if missing := [name for name, given in needed.items() if not given]:
-        fix = "Give that run's config.yaml too" if settings.ckpt_path else "configs/smoke.yaml is a complete example"
+        fix = "Give that run's config.yaml too" if settings.ckpt_path else "`--config smoke` is a complete example"
         raise InputError(f"fit needs {'; '.join(missing)}. {fix}.")
     if not settings.run_dir or settings.trainer.fast_dev_run:
         return None
