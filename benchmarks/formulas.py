@@ -10,10 +10,9 @@ from statistics import median
 
 from PIL import Image, ImageDraw
 
-from benchmarks.images import mean_kilobytes, write_rgb_pngs
-from benchmarks.loader import BATCH, our_batches
+from benchmarks.images import write_rgb_pngs
+from benchmarks.loader import BATCH, compare
 from benchmarks.timing import ratio, take_turns, use_one_core
-from benchmarks.timm_loop import deit_loader
 from pretrain.data.drawn import DrawnSource
 from pretrain.formulas import NAMED_FORMULAS, ExFractalDB, FractalDB, VisualAtom
 
@@ -29,18 +28,7 @@ _GRADIENTS = (-1,) * 8 + tuple(range(1, 9))
 def compare_loaders(name: str, folder: Path) -> None:
     """The DeiT recipe at 224 px, up to float batches with soft targets. A round is one image of each class."""
     formula = NAMED_FORMULAS[name](classes=CLASSES, instances=1)
-    write_rgb_pngs(folder, formula)
-    theirs = itertools.chain.from_iterable(itertools.repeat(deit_loader(str(folder), BATCH, workers=0)[0]))
-    streams = {"timm": theirs, "pretrain": our_batches(DrawnSource(formula))}
-    for stream in streams.values():
-        assert next(stream)[0].shape == (BATCH, 3, 224, 224)
-    rivals = {
-        rival: lambda stream=stream: sum(1 for _ in itertools.islice(stream, CLASSES // BATCH))
-        for rival, stream in streams.items()
-    }
-    seconds = take_turns(rivals, ROUNDS, time.process_time)
-    speeds = ", ".join(f"{rival} {CLASSES / median(each):.0f}" for rival, each in seconds.items())
-    print(f"{name} ({mean_kilobytes(folder):.0f} kB a file): {speeds} images/s: {ratio(*seconds.values())}", flush=True)
+    compare(name, DrawnSource(formula), write_rgb_pngs(folder, formula), CLASSES // BATCH, ROUNDS, time.process_time)
 
 
 def gradient_noise() -> float:

@@ -3,7 +3,8 @@
 import argparse
 import itertools
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -36,18 +37,27 @@ def our_batches(source: Source) -> Iterator:
         yield data.transfer_batch_to_device(batch, torch.device("cpu"), 0)
 
 
-def compare(title: str, source: Source, folder: Path) -> None:
+def compare(
+    title: str,
+    source: Source,
+    folder: Path,
+    batches: int = BATCHES_A_ROUND,
+    rounds: int = ROUNDS,
+    clock: Callable[[], float] = time.perf_counter,
+) -> None:
     theirs = itertools.chain.from_iterable(itertools.repeat(deit_loader(str(folder), BATCH, workers=0)[0]))
     streams = {"timm": theirs, "pretrain": our_batches(source)}
     for stream in streams.values():
         assert next(stream)[0].shape == (BATCH, 3, 224, 224)
     rivals = {
-        name: lambda stream=stream: sum(1 for _ in itertools.islice(stream, BATCHES_A_ROUND))
+        name: lambda stream=stream: sum(1 for _ in itertools.islice(stream, batches))
         for name, stream in streams.items()
     }
-    seconds = take_turns(rivals, ROUNDS)
-    speeds = ", ".join(f"{name} {BATCH * BATCHES_A_ROUND / median(each):.0f}" for name, each in seconds.items())
-    print(f"{title} ({mean_kilobytes(folder):.0f} kB a file): {speeds} images/s: {ratio(*seconds.values())}")
+    seconds = take_turns(rivals, rounds, clock)
+    speeds = ", ".join(f"{name} {BATCH * batches / median(each):.0f}" for name, each in seconds.items())
+    print(
+        f"{title} ({mean_kilobytes(folder):.0f} kB a file): {speeds} images/s: {ratio(*seconds.values())}", flush=True
+    )
 
 
 def main() -> None:

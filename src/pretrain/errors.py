@@ -42,6 +42,10 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     return f" Did you mean {name}?" if name else ""
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def printable(line: str) -> str:
     """A file's name must not steer the terminal, nor fail to encode."""
     return "".join(each if each.isprintable() or each == "\u3000" else ascii(each)[1:-1] for each in line)

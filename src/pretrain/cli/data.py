@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pretrain.cores import usable_cores
+from pretrain.settings.data import DataSettings
 
 _SOURCE = "as in data.train; or a config, for the source that it names"
 _SUMMARIES = {
@@ -43,7 +44,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
         if name in ("shard", "render"):
             add("out", metavar="OUT_DIR", type=Path, help="a new folder; the same command continues a killed one")
             add("--resize", type=_within(int, 1, 10**5), metavar="PX", help="shrink the short side to this")
-            add("--max_unreadable", type=_within(float, 0, 1), default=0.05, metavar="SHARE", help="may be left out")
+            share = DataSettings.max_unreadable
+            add("--max_unreadable", type=_within(float, 0, 1), default=share, metavar="SHARE", help="may be left out")
         if name == "shard":
             add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help="by default, about 256 MB")
         if name == "preview":

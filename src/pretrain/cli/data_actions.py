@@ -17,7 +17,7 @@ from pretrain.data.tools.output import Output
 from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
 from pretrain.data.tools.unpack import unpacked
-from pretrain.errors import EXIT_FINISHED, InputError, printable, some_of
+from pretrain.errors import EXIT_FINISHED, InputError, counted, printable, some_of
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -59,7 +59,7 @@ def _check(options: Namespace, requests: list[Request]) -> None:
             faults += line[0] == BAD
     if faults:
         raise InputError(
-            f"{faults:,} bad file{'s' * (faults > 1)}, named above. Put good copies in their places. "
+            f"{counted(faults, 'bad file')}, named above. Put good copies in their places. "
             "Removing one makes it other data, with which a run that has begun cannot go on."
         )
     _say([("result", "no bad file")])
@@ -104,7 +104,7 @@ def _shard(options: Namespace, request: Request, output: Output) -> None:
     packed = shard(_announced(request, source), output, split, options.samples_per_shard, options.seed or 0)
     shutil.rmtree(scratch, ignore_errors=True)
     lengths = packed.entry.lengths.values()
-    content = f"{sum(lengths):,} images in {len(lengths):,} {split} shard{'s' * (len(lengths) > 1)}"
+    content = f"{sum(lengths):,} images in {counted(len(lengths), f'{split} shard')}"
     _say([*(("note", note) for note in packed.notes), *(("left out", each) for each in packed.entry.left_out)])
     if packed.was_there:
         _say([("kept", f"{output.folder} has these {content} already. To pack them anew, choose a new folder")])

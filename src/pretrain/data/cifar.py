@@ -12,7 +12,7 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.plain_pickle import load_mapping, text_of
-from pretrain.data.source import Source, checksum, numbered_classes
+from pretrain.data.source import ListedSource, checksum, numbered_classes
 from pretrain.errors import InputError, some_of
 from pretrain.scratch import original_of
 
@@ -38,7 +38,7 @@ _FORMS = (
 FILE_NAMES = frozenset(name for form in _FORMS for name in form.train + form.test)
 
 
-class CifarSource(Source):
+class CifarSource(ListedSource):
     def __init__(self, path: str | Path, split: Literal["train", "test"] = "train") -> None:
         """
         Args:
@@ -53,25 +53,16 @@ class CifarSource(Source):
         form = next((form for form in _FORMS if wanted & files.keys() & {*form.train, *form.test}), None)
         if form is None:
             raise InputError(f"{path} has no file of CIFAR's {split} split. Copy it again.")
-        self._parts = [name for name in form.train + form.test if name in wanted]
-        if missing := [name for name in self._parts if name not in files]:
+        parts = [name for name in form.train + form.test if name in wanted]
+        if missing := [name for name in parts if name not in files]:
             raise InputError(f"{path} lacks {some_of(missing)}. Copy it again.")
-        batches = [_batch(files.pop(name), f"{name} in {folder}", form) for name in self._parts]
+        batches = [_batch(files.pop(name), f"{name} in {folder}", form) for name in parts]
         self._images, self._labels = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
         self.numbered = form.names not in files
         self.classes = numbered_classes(form.classes) if self.numbered else _names(files[form.names], folder, form)
         self._kind = f"CIFAR-{form.classes}, {path.name if is_one_file else f'{split} split'}"
         if not is_one_file and len(self) != _FULL_SIZE[split]:
             self.notes = [f"{path} has {len(self):,} images, where CIFAR's {split} split has {_FULL_SIZE[split]:,}"]
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def label(self, index: int) -> int:
-        return int(self._labels[index])
-
-    def labels(self) -> np.ndarray:
-        return self._labels
 
     def picture(self, index: int) -> Picture:
         return Picture.of(np.ascontiguousarray(self._images[index].reshape(3, 32, 32).transpose(1, 2, 0)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.decode import MOST_FILE_BYTES, decode
-from pretrain.data.source import Source, checksum
+from pretrain.data.source import ListedSource, checksum
 from pretrain.errors import UnreadableImageError
 from pretrain.paths import natural_order
 
@@ -38,18 +38,10 @@ class FileList(NamedTuple):
         return cls(classes, labels, np.append(0, lengths.cumsum()), text, checksum(classes, labels, text))
 
 
-class FileSource(Source):
+class FileSource(ListedSource):
     def __init__(self, root: Path, files: FileList, kind: str) -> None:
         self.root, self.classes, self._files, self._kind = root, files.classes, files, kind
-
-    def __len__(self) -> int:
-        return len(self._files.labels)
-
-    def label(self, index: int) -> int:
-        return int(self._files.labels[index])
-
-    def labels(self) -> np.ndarray:
-        return self._files.labels
+        self._labels = files.labels
 
     def picture(self, index: int) -> Picture:
         path = self.name_of(index)

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from pretrain.augment.views import Picture
-from pretrain.data.source import Source, checksum, numbered_classes
+from pretrain.data.source import ListedSource, checksum, numbered_classes
 from pretrain.errors import InputError
 
 IMAGES_NAME = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 
 
-class IdxSource(Source):
+class IdxSource(ListedSource):
     numbered = True
 
     def __init__(self, images: str | Path, labels: str | Path | None = None) -> None:
@@ -34,15 +34,6 @@ class IdxSource(Source):
                 "Use two files of the same split."
             )
         self.classes = numbered_classes(int(self._labels.max()) + 1)
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def label(self, index: int) -> int:
-        return int(self._labels[index])
-
-    def labels(self) -> np.ndarray:
-        return self._labels
 
     def picture(self, index: int) -> Picture:
         return Picture.of(self._images[index])

@@ -17,7 +17,7 @@ from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_spl
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.data.table import TABLE_ENDINGS, TableSource
-from pretrain.data.unfinished import marker_of, refuse_unfinished
+from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula
 from pretrain.paths import missing_path, natural_order
@@ -121,8 +121,8 @@ def _open_folder(folder: Path, split: Split | None) -> Source:
         return IdxSource(folder / fitting[0])
     if set(folders) <= {DEVKIT} and any(map(VALIDATION_IMAGE.match, names)):
         return ImageNetValidation(folder)
-    for marker in folder.glob(marker_of(folder, "*").name):  # it may have been killed before its first shard
-        refuse_unfinished(folder, marker.stem.partition("-")[2])
+    for unfinished in unfinished_splits(folder):  # it may have been killed before its first shard
+        refuse_unfinished(folder, unfinished)
     if any(map(is_shard_name, names)):
         return _open_shards(folder, names, folders, split)
     return FolderSource(folder, split or "train")

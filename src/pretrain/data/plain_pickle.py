@@ -21,15 +21,15 @@ def _encode(text: str, _: str) -> bytes:
     return text.encode("latin1")
 
 
-_STAND_INS = {"_reconstruct": _Call, "_frombuffer": _Call, "ndarray": _Call, "dtype": _Call}
+_ARRAY_MAKERS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 
 
 class _Unpickler(pickle._Unpickler):  # the one written in C allocates as much as a memo's number asks for
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return _encode
-        if module.partition(".")[0] == "numpy" and name in _STAND_INS:
-            return _STAND_INS[name]
+        if module.partition(".")[0] == "numpy" and name in _ARRAY_MAKERS:
+            return _Call
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 

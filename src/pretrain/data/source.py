@@ -1,5 +1,6 @@
 """What every source of labelled images offers. Subclass it to add your own."""
 
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -61,6 +62,26 @@ class Source(ABC):
         """Changes when the data does, but not when it moves."""
         spread = np.linspace(0, len(self) - 1, 1000).astype(int)
         return checksum(list(self.classes), len(self), [int(self.label(index)) for index in spread])
+
+
+class ListedSource(Source):
+    """One that keeps all its labels in an array."""
+
+    _labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def label(self, index: int) -> int:
+        return int(self._labels[index])
+
+    def labels(self) -> np.ndarray:
+        return self._labels
+
+
+def most_unreadable(share: float, images: int) -> int:
+    """Rounded up, so that a small set may have one."""
+    return math.ceil(round(share * images, 6))
 
 
 def checksum(*parts: object) -> str:

@@ -4,11 +4,11 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.order import shuffled
-from pretrain.data.source import Source, checksum
+from pretrain.data.source import ListedSource, Source, checksum
 from pretrain.errors import some_of
 
 
-class Subset(Source):
+class Subset(ListedSource):
     def __init__(
         self, source: Source, per_class: int | None, seed: int | None = None, classes: int | None = None
     ) -> None:
@@ -28,15 +28,6 @@ class Subset(Source):
             self.samples_per_block, self.is_sorted_by_class = source.samples_per_block, source.is_sorted_by_class
         short = [name for name, count in zip(self.classes, counts, strict=True) if 0 < count < (per_class or 0)]
         self.notes = [*source.notes, *[f"classes with fewer than {per_class} images: {some_of(short)}"] * bool(short)]
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def label(self, index: int) -> int:
-        return int(self._labels[index])
-
-    def labels(self) -> np.ndarray:
-        return self._labels
 
     def picture(self, index: int) -> Picture:
         return self.source.picture(int(self._indices[index]))

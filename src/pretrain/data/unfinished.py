@@ -11,6 +11,11 @@ def marker_of(folder: Path, split: str = "") -> Path:
     return folder / f"UNFINISHED{'-' * bool(split)}{split}.txt"
 
 
+def unfinished_splits(folder: Path) -> list[str]:
+    """Those whose shards are being packed."""
+    return sorted(marker.stem.partition("-")[2] for marker in folder.glob(marker_of(folder, "*").name))
+
+
 def refuse_unfinished(folder: Path, split: str = "") -> None:
     if marker_of(original_of(folder), split).exists():
         what, command = (f"the {split} shards in {folder} are", "shard") if split else (f"{folder} is", "render")

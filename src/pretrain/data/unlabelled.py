@@ -60,14 +60,6 @@ def open_images(setting: SourceSetting, key: str) -> Source:
 
 
 @dataclass(frozen=True)
-class ImagesToPredict(Images):
-    """`labels` are the images' places in their source."""
-
-    problems: dict[int, str]
-    """Why some of them could not be read. Their pixels are black."""
-
-
-@dataclass(frozen=True)
 class PredictionBatches:
     """Batches are dealt to the ranks in turn, so one from each rank continues the source's order."""
 
@@ -80,16 +72,17 @@ class PredictionBatches:
     def __len__(self) -> int:
         return -(-len(self.source) // (self.batch_size * self.ranks))
 
-    def __getitem__(self, number: int) -> ImagesToPredict:
+    def __getitem__(self, number: int) -> Images:
+        """Its `labels` are the images' places in their source. An unreadable image is black."""
         first, settings = (number * self.ranks + self.rank) * self.batch_size, self.views.settings
-        indices, problems = range(len(self.source))[first : first + self.batch_size], {}
+        indices, unreadable = range(len(self.source))[first : first + self.batch_size], {}
         pixels = np.zeros((len(indices), settings.channels, settings.image_size, settings.image_size), np.uint8)
         for planes, index in zip(pixels, indices, strict=True):
             try:
                 planes[:] = np.atleast_3d(self.views.central(self.source.picture(index))).transpose(2, 0, 1)
             except UnreadableImageError as error:
-                problems[index] = str(error).removeprefix(f"{self.source.name_of(index)}: ")
-        return ImagesToPredict(torch.from_numpy(pixels), np.array(indices, np.int64), problems)
+                unreadable[index] = str(error)
+        return Images(torch.from_numpy(pixels), np.array(indices, np.int64), unreadable=unreadable)
 
 
 def _visible(folder: str) -> list[str]:

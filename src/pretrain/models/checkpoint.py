@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.stored import StoredWeights, Tensors
+from pretrain.models.stored import StoredWeights, under
 from pretrain.models.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
@@ -50,17 +50,13 @@ class Checkpoint:
     def weights(self) -> StoredWeights:
         return StoredWeights(
             origin=f"{self.path} (step {self.step:,})",
-            tensors=self._under("network."),
-            average=self._under("ema.") or None,
+            tensors=under("network.", self.content["state_dict"]),
+            average=under("ema.", self.content["state_dict"]) or None,
             settings=self.record["settings"],
             classes=self.record["classes"],
             train_fingerprint=self.record["train_fingerprint"],
             record=self.record,
         )
-
-    def _under(self, prefix: str) -> Tensors:
-        stored = self.content["state_dict"]
-        return {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
 
 
 def _checkpoint_in(run: RunFolder, key: str, step: str | int) -> Path:

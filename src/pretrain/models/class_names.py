@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
-# MNIST and Fashion-MNIST both have a class "3", and every formula has a class "00003".
+# MNIST and Fashion-MNIST both have a class "3".
 _MADE_UP = re.compile(r"(LABEL_)?\d+(-seed\d+)?")
 
 

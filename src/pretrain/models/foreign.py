@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pretrain.errors import InputError, some_of
 from pretrain.models.model_folder import timm_settings
-from pretrain.models.stored import StoredWeights, Tensors
+from pretrain.models.stored import StoredWeights, Tensors, under
 
 _LIVE = ("current_model_state", "state_dict", "model", "model_state_dict", "model_state", "net", "module")
 _AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
@@ -52,10 +52,6 @@ def likeliest_prefix(names: Iterable[str], wanted: Collection[str]) -> str:
     cuts = ((name, dot.end()) for name in names for dot in re.finditer(r"^|\.", name))
     votes = Counter(name[:cut] for name, cut in cuts if name[cut:] in wanted)
     return min(votes, key=lambda prefix: (-votes[prefix], prefix.count(".")), default="")
-
-
-def under(prefix: str, tensors: Tensors) -> Tensors:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def head_size(weights: StoredWeights) -> int | None:

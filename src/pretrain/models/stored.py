@@ -11,6 +11,10 @@ Tensors = dict[str, Tensor]
 UNCROPPED = "the weights' own library fits the whole image into a square; here evaluation crops its centre"
 
 
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
 @dataclass(frozen=True)
 class StoredWeights:
     origin: str

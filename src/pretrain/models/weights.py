@@ -13,8 +13,8 @@ from torch import nn
 
 from pretrain.errors import InputError, some_of
 from pretrain.models.build import build_network
-from pretrain.models.foreign import head_size, likeliest_prefix, under
-from pretrain.models.stored import StoredWeights, Tensors
+from pretrain.models.foreign import head_size, likeliest_prefix
+from pretrain.models.stored import StoredWeights, Tensors, under
 
 # A model computes these for itself, but older versions of timm stored them.
 _DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pretrain.cluster.job import Job
 from pretrain.data.splits import describe_source, name_of
+from pretrain.errors import counted
 from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
@@ -76,7 +77,3 @@ def run_line(run: Run, attempt: Attempt) -> str:
         return f"{run.folder.path}: finished at step {attempt.first_step:,}"
     state = f"continues from step {attempt.first_step:,}" if attempt.checkpoint else "starts"
     return f"{run.folder.path}: {state}" + f" (attempt {attempt.number})" * (attempt.number > 1)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -17,13 +17,13 @@ from pretrain.data.loader import Loader
 from pretrain.data.opening import anchored
 from pretrain.data.source import Source
 from pretrain.data.splits import name_of
-from pretrain.data.unlabelled import ImagesToPredict, PredictionBatches, open_images
-from pretrain.errors import EXIT_FINISHED, InputError
+from pretrain.data.unlabelled import PredictionBatches, open_images
+from pretrain.errors import EXIT_FINISHED, InputError, counted
 from pretrain.models.class_names import descriptions_of
 from pretrain.settings.schema import Settings
 from pretrain.training.hardware import DTYPES
 from pretrain.training.peers import from_all
-from pretrain.training.plan import counted, print_plan
+from pretrain.training.plan import print_plan
 from pretrain.training.prediction_table import writing_table
 from pretrain.training.trained import Trained
 
@@ -117,13 +117,14 @@ def _predicted(trained: Trained, source: Source, output: Classes | Features) -> 
     network, augment = trained.module.network.to(device).eval(), DeviceAugment(data, device)
     batches = PredictionBatches(source, Views(data), data.micro_batch_size or _BATCH_SIZE, rank.index, rank.world_size)
     for batch in Loader(batches, range(len(batches)), hardware.workers, hardware.device.is_gpu):
-        assert isinstance(batch, ImagesToPredict)
         rows = []
         if len(batch.labels):
             with torch.inference_mode(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 results = output.compute(network, augment.normalise(batch.pixels)).float().cpu()
             for place, result in zip(batch.labels.tolist(), results, strict=True):
-                problem = batch.problems.get(place, "" if result.isfinite().all() else _NOT_FINITE)
+                problem = "" if result.isfinite().all() else _NOT_FINITE
+                if place in batch.unreadable:
+                    problem = batch.unreadable[place].removeprefix(f"{source.name_of(place)}: ")
                 rows.append(Row(place, [] if problem else output.cells(result), problem))
         yield rows
 

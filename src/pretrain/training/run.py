@@ -65,7 +65,7 @@ class Run:
             notes.append("the run ends within its warm-up, so it never reaches model.lr")
         recipe = Recipe(flat_values(settings), steps.total, train.fingerprint(), val.fingerprint() if val else None)
         notes += [*train.notes, *mixing_notes(name_of(data.train), train), *(val.notes() if val else ())]
-        if val and val.source.fingerprint() == whole.fingerprint():
+        if val and len(val.source) == len(whole) and val.source.fingerprint() == whole.fingerprint():
             notes.append("warning: data.val has the same names and labels as data.train. Is it the training set?")
         epochs = settings.checkpoint.milestone_epochs
         milestones = frozenset([*settings.checkpoint.milestone_steps, *(each * steps.per_epoch for each in epochs)])

@@ -1,10 +1,10 @@
 """Names and counts the images that the loaders could not read, and stops a run that meets too many."""
 
-import math
 from typing import Any
 
 import lightning.pytorch as pl
 
+from pretrain.data.source import most_unreadable
 from pretrain.errors import InputError, printable
 from pretrain.training.checkpoints import Checkpoints
 from pretrain.training.datamodule import ImageData
@@ -32,7 +32,7 @@ class UnreadableImages(StepCallback):
         if at_end := is_last_step(trainer):
             self.pulse.catch_up()
         run, count = self.journal.run, len(self._met["train"])
-        if count > math.ceil(round(run.settings.data.max_unreadable * len(run.train), 6)):
+        if count > most_unreadable(run.settings.data.max_unreadable, len(run.train)):
             if not at_end:  # that checkpoint would pass for a finished run's
                 self.checkpoints.save(trainer, wait=True)
             raise InputError(

@@ -19,7 +19,7 @@ from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shards.scan import compression_of
 from pretrain.data.source import Source, checksum, numbered_classes
 from pretrain.data.unfinished import refuse_unfinished
-from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.errors import InputError, UnreadableImageError, counted, some_of
 from pretrain.paths import natural_order
 
 _CHEAP_TO_COUNT = 2_000_000
@@ -86,7 +86,7 @@ class ShardSource(Source):
         self._reader.read_ahead(indices)
 
     def kind(self) -> str:
-        return f"{len(self._indexes):,} tar shard{'s' * (len(self._indexes) > 1)}"
+        return counted(len(self._indexes), "tar shard")
 
     def name_of(self, index: int) -> str:
         shard, row = self._reader.locate(index)

@@ -1,15 +1,15 @@
 """The folder that `shard` and `render` write into: marked as unfinished until all of it is there."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pretrain.cores import usable_cores
-from pretrain.data.source import Source, checksum
+from pretrain.data.source import Source, checksum, most_unreadable
 from pretrain.errors import InputError, some_of
 from pretrain.runs.files import make_folder, safe_write
+from pretrain.settings.data import DataSettings
 
 MARKER_FORMAT = 1
 
@@ -18,7 +18,7 @@ MARKER_FORMAT = 1
 class Output:
     folder: Path
     short_side: int | None = None
-    max_unreadable: float = 0.05
+    max_unreadable: float = DataSettings.max_unreadable
     workers: int = usable_cores()
 
     def description(self, source: Source, *options: object) -> str:
@@ -48,7 +48,7 @@ class Output:
         marker.unlink()
 
     def refuse_too_many(self, left_out: Sequence[str], images: int) -> None:
-        if len(left_out) > min(images - 1, math.ceil(round(self.max_unreadable * images, 6))):
+        if len(left_out) > min(images - 1, most_unreadable(self.max_unreadable, images)):
             raise InputError(
                 f"{len(left_out):,} of the {images:,} images are unreadable, such as {some_of(left_out)}. "
                 "Put good copies in their places, or raise --max_unreadable; the same command then continues."

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from pretrain.augment.device import DeviceAugment
 from pretrain.augment.views import Views
+from pretrain.data.batches import TrainingBatches
 from pretrain.data.order import SampleOrder, shuffled
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
@@ -35,11 +38,6 @@ def plain_tiles(source: Source, count: int, seed: int) -> Iterator[Tile]:
 
 def augmented_tiles(source: Source, count: int, seed: int, settings: DataSettings) -> Iterator[Tile]:
     """Made by the code that trains, from the crop to erasing and mixing."""
-    import torch
-
-    from pretrain.augment.device import DeviceAugment
-    from pretrain.data.batches import TrainingBatches
-
     views, device, size = Views(settings), DeviceAugment(settings, torch.device("cpu")), min(count, len(source))
     order = SampleOrder(len(source), size, len(source) // size, seed, views.augment.repeats)
     batches = TrainingBatches(source, views, order, Shares(size, 1, size), rank=0)

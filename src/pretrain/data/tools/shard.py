@@ -21,7 +21,7 @@ from pretrain.data.source import Source
 from pretrain.data.tools.encoding import file_of
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.parallel import Advance, in_parallel
-from pretrain.data.unfinished import marker_of, refuse_unfinished
+from pretrain.data.unfinished import marker_of, refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, UnreadableImageError, some_of
 from pretrain.runs.files import remove_partials, safe_write
 
@@ -41,7 +41,7 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
     """The same call continues a killed one. A finished set is never written to: it may be the only copy by now."""
     folder, marker = output.folder, marker_of(output.folder, split)
     names, packed = output.names(), read_manifest(folder)
-    _refuse_other_content(folder, [name for name in names if name != marker.name])
+    _refuse_other_content(folder, names, split)
     earlier = packed.pop(split, None)
     classes, (to_label, notes) = _numbering(source, packed)
     order = shuffled(len(source), seed)
@@ -64,11 +64,12 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
     return Packed(entry, notes)
 
 
-def _refuse_other_content(folder: Path, names: list[str]) -> None:
+def _refuse_other_content(folder: Path, names: list[str], split: str) -> None:
     if foreign := [name for name in names if not _OF_A_SET.fullmatch(name)]:
         raise InputError(f"{folder} holds other files ({some_of(foreign)}). Choose a new folder.")
-    for name in filter(lambda name: name.endswith(".txt"), names):  # its classes must be known before the next split's
-        refuse_unfinished(folder, name.removesuffix(".txt").partition("-")[2])
+    for other in unfinished_splits(folder):
+        if other != split:  # its classes must be known before the next split's
+            refuse_unfinished(folder, other)
 
 
 @dataclass(frozen=True)
