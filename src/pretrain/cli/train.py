@@ -82,7 +82,7 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
         accelerator = "cpu" if trainer.accelerator == "cpu" else "gpu"
         trainer = replace(trainer, accelerator=accelerator, devices=len(claimed))  # type: ignore[arg-type]
     layout = choose_layout(trainer, launched, gpus, settings.dry_run)
-    work = partial(_run_rank, Job(command, layers, layout, Rank(), _deadline(settings, started)))
+    work = partial(_run_rank, Job(command, layers, layout, Rank(), _deadline(settings, started), started))
     if settings.dry_run:
         everyone = Rank(world_size=layout.local_size * layout.nodes, local_size=layout.local_size)
         return verdict_of(partial(work, launched or everyone, StopSignals(), Heartbeat()), "the dry run")

@@ -16,3 +16,5 @@ class Job:
     rank: Rank
     deadline: float | None
     """By when the run must have saved and stopped, on the wall clock."""
+    started: float | None = None
+    """Since when the command has held its devices."""

@@ -74,7 +74,7 @@ def run_attempt(journal: Journal, parts: Parts, hardware: Hardware, signals: Sto
     )
     trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer)
     count_in_steps(trainer, run.steps, attempt.first_step, attempt.owes_validation and run.val is not None)
-    journal.start(micro_batch=len(shares.positions(0, 0)))
+    journal.start(micro_batch=len(shares.positions(0, 0)), on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()
     _put_checkpoints_in_order(journal)
     try:

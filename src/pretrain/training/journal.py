@@ -35,7 +35,7 @@ class Journal:
         if self.log:
             self.log.event(event, step, **details)
 
-    def start(self, micro_batch: int) -> None:
+    def start(self, micro_batch: int, on_gpu: bool) -> None:
         run, attempt = self.run, self.attempt
         self.event(
             "attempt_start",
@@ -44,6 +44,8 @@ class Journal:
             attempt=attempt.number,
             host=socket.gethostname(),
             ranks=run.job.rank.world_size,
+            on_gpu=on_gpu,
+            command_started=run.job.started,
             micro_batch=micro_batch,
             changes=attempt.changes,
             **(provenance() if self.log else {}),
