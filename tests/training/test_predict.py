@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from pretrain.models.opening import open_weights
-from pretrain.training.prediction_table import as_text, writing_table
+from pretrain.spreadsheets import as_text
+from pretrain.training.prediction_table import writing_table
 from tests.commands import TINY, pretrain, refusal, result
 from tests.models.networks import rebuilt
 from tests.samples import encoded, photo
