@@ -17,6 +17,7 @@ COMMANDS = {
     "predict": ("train", "Write the likeliest classes, or features, of images as CSV"),
     "export": ("export", "Write a run's model for timm and the Hugging Face hub"),
     "status": ("runs", "Show how runs are doing"),
+    "report": ("report", "Put runs' results in a table, or on a page with their curves"),
     "stop": ("runs", "Have a run save and stop"),
     "doctor": ("doctor", "Check this node, and say how to fix what fails"),
     "init": ("init", "Write configs/ and launch/ into a folder"),

@@ -58,6 +58,10 @@ class Change(NamedTuple):
         return f"{self.key}: {json.dumps(self.old, ensure_ascii=False)} -> {json.dumps(self.new, ensure_ascii=False)}"
 
 
+def decides_result(key: str) -> bool:
+    return key in _FIXED or (key.startswith(_RECIPE_PREFIXES) and key not in _NOT_RECIPE)
+
+
 def changes_between(old: Recipe, new: Recipe) -> list[Change]:
     before = flat_values(Settings()) | old.settings  # a key that is newer than the run had its default
     same_data = {
@@ -71,6 +75,5 @@ def changes_between(old: Recipe, new: Recipe) -> list[Change]:
                 differs = not same_data[key]
                 changes.append(Change(key, before[key], value, differs and key == "data.train", differs))
         elif value != before[key] and key not in _UNLISTED and (key, value) != ("ckpt_path", None):
-            in_recipe = key.startswith(_RECIPE_PREFIXES) and key not in _NOT_RECIPE
-            changes.append(Change(key, before[key], value, key in _FIXED, in_recipe or key in _FIXED))
+            changes.append(Change(key, before[key], value, key in _FIXED, decides_result(key)))
     return changes

@@ -1,0 +1,99 @@
+"""The settings that decide a run's result, and which of them differ among runs."""
+
+import json
+import os
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from pretrain.recovery.changes import decides_result
+from pretrain.runs.folder import Event
+from pretrain.settings.keys import flat_values
+from pretrain.settings.schema import Settings
+from pretrain.settings.trainer import PRECISION_NAMES
+
+Recipe = dict[str, Any]
+"""Runs with equal recipes, from the same weights, differ only by chance."""
+Shown = str | float
+
+_DEFAULTS = flat_values(Settings())
+_ALSO = ("trainer.precision", "trainer.limit_val_batches", "trainer.sync_batchnorm")
+_ELSEWHERE = ("seed_everything", "model.init_from", "model.init_from_step", "model.init_from_ema")
+_PRECISIONS = {alias: name for name, aliases in PRECISION_NAMES.items() for alias in aliases}
+_NO_NAME = re.compile(r"(train(ing)?|images|shards|data)([-_.].*)?|.*[*?{\[].*", re.IGNORECASE)
+
+
+def recipe_in(start: Event) -> Recipe:
+    settings = _DEFAULTS | start["settings"]  # a key that is newer than the run had its default
+    recipe = {key: value for key, value in settings.items() if decides_result(key) or key in _ALSO}
+    recipe["trainer.precision"] = _PRECISIONS.get(str(recipe["trainer.precision"]), "auto")
+    recipe |= {f"data.{split}_fingerprint": start[f"{split}_fingerprint"] for split in ("train", "val")}
+    return {key: value for key, value in recipe.items() if key not in _ELSEWHERE}
+
+
+def frozen(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, frozen(each)) for key, each in value.items())
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
+def differing_keys(recipes: Sequence[Recipe]) -> list[str]:
+    """A recipe that lacks a key has no say in it."""
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+    return [key for key in keys if len({frozen(recipe[key]) for recipe in recipes if key in recipe}) > 1]
+
+
+def differences(recipes: Sequence[Recipe]) -> dict[str, list[Shown]]:
+    """For each setting that differs, down to the entries of mappings, its value in each recipe."""
+    keys = differing_keys(recipes)
+    plain = [key for key in keys if "_fingerprint" not in key]
+    if _count_distinct(recipes, plain) == _count_distinct(recipes, keys):  # else the data changed under its name
+        keys = plain
+    table = {}
+    for key in keys:
+        entries = [dict(_entries(key, recipe[key])) if key in recipe else None for recipe in recipes]
+        for name in dict.fromkeys(name for each in entries for name in each or ()):
+            if len({each.get(name) for each in entries if each is not None}) > 1:
+                table[name] = _without_common_folder([(each or {}).get(name, "") for each in entries])
+    return table
+
+
+def short_names(keys: Iterable[str]) -> list[str]:
+    """lr for model.lr, where that is clear."""
+    short = {key: re.sub(r"^(model|trainer|data\.augment|data(?!\.(train|val)\b))\.", "", key) for key in keys}
+    return list(short.values() if len(set(short.values())) == len(short) else short)
+
+
+def name_of_set(recipe: Recipe) -> str:
+    """imagenet for /data/imagenet/train."""
+    source = recipe["data.train"]
+    if isinstance(source, dict):
+        return str(source.get("class_path")).rpartition(".")[2]
+    parts = PurePath(str(source)).parts
+    return next((part for part in reversed(parts[1:]) if not _NO_NAME.fullmatch(part)), str(source))
+
+
+def _count_distinct(recipes: Sequence[Recipe], keys: list[str]) -> int:
+    return len({frozen([recipe.get(key) for key in keys]) for recipe in recipes})
+
+
+def _entries(key: str, value: Any) -> Iterator[tuple[str, Shown]]:
+    if isinstance(value, dict):
+        for name, each in value.items():
+            if name == "class_path":
+                yield key, str(each).removeprefix("pretrain.formulas.")
+            else:
+                yield from _entries(key if name == "init_args" else f"{key}.{name}", each)
+    elif type(value) in (str, int, float):
+        yield key, value
+    else:
+        yield key, "none" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _without_common_folder(values: list[Shown]) -> list[Shown]:
+    paths = {value for value in values if isinstance(value, str) and os.path.isabs(value)}
+    if len(paths) < 2:
+        return values
+    common = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(str(value), common) if value in paths else value for value in values]

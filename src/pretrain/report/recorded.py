@@ -1,0 +1,161 @@
+"""Reads what a report needs out of run folders. Whatever is wrong with one is told, and stops no other."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pretrain.errors import InputError, RunError, counted, some_of
+from pretrain.jobs.records import JobRecord, past_jobs
+from pretrain.paths import natural_order
+from pretrain.report.course import Attempt, Incident, Moment, attempts_in, incidents_in, number_in
+from pretrain.report.curves import Curve
+from pretrain.report.recipes import Recipe, differences, recipe_in
+from pretrain.report.status import find_runs, status_of
+from pretrain.report.usage import Usage
+from pretrain.runs.folder import RUN_FORMAT, Event, RunFolder
+
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
+
+
+class Score(NamedTuple):
+    last: float
+    best: float
+
+
+@dataclass(eq=False)
+class RecordedRun:
+    name: str
+    path: Path
+    state: str
+    notes: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Empty, like all that follows, if it is unreadable or has not begun."""
+    recipe: Recipe = field(default_factory=dict)
+    step: int = 0
+    total_steps: int = 0
+    score: Score | None = None
+    """Top-1, once it has finished."""
+    on_gpu: bool = False
+    began: float = 0.0
+    """When it took its first weights."""
+    homes: frozenset[str] = frozenset()
+    """Where the folder lay while it trained."""
+    saves: list[Moment] = field(default_factory=list)
+    curves: dict[str, Curve] = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+
+
+def read_runs(paths: Sequence[Path]) -> tuple[list[RecordedRun], Path]:
+    """Also the folder that their names start from."""
+    found = {os.path.realpath(each): os.path.abspath(each) for path in paths for each in _folders_in(path)}
+    root = Path(os.path.commonpath([os.path.dirname(each) for each in found.values()]))
+    return [read_run(Path(each), root) for each in sorted(found.values(), key=natural_order)], root
+
+
+def read_run(path: Path, root: Path) -> RecordedRun:
+    name = os.path.relpath(path, root)
+    try:
+        return _read(name, RunFolder(path))
+    except OSError as error:
+        cause = f"{Path(error.filename or path).name}: {error.strerror}."
+    except RunError as error:
+        cause = str(error)
+    except _MALFORMED as error:
+        cause = f"its result or its events are not as pretrain writes them ({error!r})."
+    return RecordedRun(name, path, "unreadable", [f"{name} is unreadable: {cause}"])
+
+
+def _folders_in(path: Path) -> list[Path]:
+    """The runs, and what is left of others beside them."""
+    runs = [folder.path for folder in find_runs(path)]
+    for parent in {run.parent for run in runs if run != path}:
+        for folder in map(RunFolder, parent.glob("[!.]*")):
+            if sum(map(os.path.exists, (folder.config, folder.events, folder.result, folder.checkpoints))) > 1:
+                runs.append(folder.path)
+    return runs
+
+
+def _read(name: str, folder: RunFolder) -> RecordedRun:
+    status = status_of(folder)
+    if status.state == "unreadable":
+        raise InputError(status.reason)
+    is_live, result = status.state in ("starting", "running"), folder.read_result()
+    run, damaged = RecordedRun(name, folder.path, status.state), list[int]()
+    attempts, jobs = attempts_in(_events(folder, damaged), is_live), _jobs(folder, run)
+    if not attempts and (result or damaged):
+        raise InputError(f"{folder.events.name} is missing, or holds no attempt.")
+    if not result and attempts and (folder.result.exists() or attempts[-1].outcome):
+        raise InputError(f"{folder.result.name} is missing or damaged.")
+    if damaged:
+        lines = f"{counted(len(damaged), 'damaged line')} ({some_of(map(str, damaged))})"
+        run.notes.append(f"{name}: {folder.events.name} has {lines}, so its curves and times may have gaps.")
+    run.usage = Usage.of(attempts, jobs)
+    run.incidents = sorted([*incidents_in(attempts, is_live), *_bad_nodes(jobs)])
+    if not attempts:
+        run.state = "not begun"
+        run.notes.append(f"{name} has not begun to train; see its {folder.log.name}.")
+        return run
+    _add_course(run, attempts)
+    score = Score(number_in(result.get("top1")), number_in(result.get("best_top1")))
+    if run.state == "finished" and not any(map(math.isnan, score)):
+        run.score = score
+    if run.state in ("failed", "died"):
+        run.notes.append(f"{name} {run.state}: {status.reason}")
+    return run
+
+
+def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
+    start = attempts[-1].start
+    run.settings, run.recipe = start["settings"], recipe_in(start)
+    run.step, run.total_steps = attempts[-1].kept_until, int(start["total_steps"])
+    run.on_gpu = bool(start.get("on_gpu"))
+    run.began = min(reversed(attempts), key=lambda each: each.began.step).began.time
+    run.homes = frozenset(os.path.abspath(each.start["settings"]["run_dir"]) for each in attempts)
+    run.saves = [moment for each in attempts for moment in each.saves]
+    run.curves = {
+        "loss": Curve.of((each.loss, each.kept_until) for each in attempts),
+        "top1": Curve.of((each.top1, each.kept_until) for each in attempts),
+    }
+    for before, after in pairwise(attempts):
+        if before.kept_until and (changed := differences([recipe_in(before.start), recipe_in(after.start)])):
+            listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
+            run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
+
+
+def _events(folder: RunFolder, damaged: list[int]) -> Iterator[Event]:
+    """One at a time, since a long run has millions. Adds the numbers of unreadable lines to `damaged`."""
+    with suppress(FileNotFoundError), folder.events.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                event = json.loads(line)
+                is_whole = type(event["step"]) is int and math.isfinite(event["time"]) and "event" in event
+            except _MALFORMED:
+                is_whole = False
+            if is_whole and event.get("format", RUN_FORMAT) > RUN_FORMAT:
+                raise InputError(f"it was written by a newer pretrain (format {event['format']}). Upgrade.")
+            if is_whole:
+                yield event
+            elif line.endswith(b"\n"):  # else it is being written, or a kill cut it short
+                damaged.append(number)
+
+
+def _jobs(folder: RunFolder, run: RecordedRun) -> list[JobRecord]:
+    try:
+        return past_jobs(folder)
+    except (OSError, *_MALFORMED):
+        run.notes.append(f"{run.name}: a record in {folder.jobs.name}/ is unreadable, so its goodput may be too high.")
+        return []
+
+
+def _bad_nodes(jobs: list[JobRecord]) -> Iterator[Incident]:
+    """A record does not say when in the job a node failed."""
+    for job in jobs:
+        for host, why in job.bad_nodes.items():
+            yield Incident(job.started, job.first_step, "bad node", f"job {job.id} left out {host}: {why}")

@@ -1,0 +1,62 @@
+"""All that a report says, before it takes a format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from pretrain.errors import some_of
+from pretrain.report.columns import Column, columns_of
+from pretrain.report.lineage import Lineage
+from pretrain.report.recipes import Shown, differences
+from pretrain.report.recorded import RecordedRun
+from pretrain.report.rows import Row, rows_of
+from pretrain.report.usage import Usage, device_seconds
+from pretrain.settings.durations import clock_text
+
+
+@dataclass(frozen=True)
+class Results:
+    title: str
+    runs: Sequence[RecordedRun]
+    rows: list[Row]
+    settings: dict[str, list[Shown]]
+    """Those that differ, each with its value in every row."""
+    columns: list[Column]
+    notes: list[str]
+    usage: Usage
+
+    @classmethod
+    def of(cls, runs: Sequence[RecordedRun], root: Path) -> "Results":
+        lineage = Lineage(runs, root)
+        rows = rows_of(runs, lineage)
+        columns = columns_of(rows)
+        notes = [note for run in (*runs, *lineage.outside) for note in run.notes]
+        notes += [note for column in columns for note in column.notes()]
+        if lineage.outside:
+            names = some_of(run.name for run in lineage.outside)
+            notes.append(f"Read as parents, but not among the paths, nor in the goodput: {names}.")
+        settings = differences([row.recipe for row in rows])
+        return cls(root.name, runs, rows, settings, columns, notes, Usage.total(run.usage for run in runs))
+
+    @property
+    def device(self) -> str:
+        return "GPU" if {run.on_gpu for run in self.runs if run.recipe} == {True} else "device"
+
+    @property
+    def device_time(self) -> str:
+        minutes = device_seconds(self.usage.allocated) / 60
+        return f"{minutes:.1f} {self.device}-minutes" if minutes < 60 else f"{minutes / 60:,.1f} {self.device}-hours"
+
+
+def cost_of(runs: Sequence[RecordedRun]) -> tuple[int, float] | None:
+    """The most devices that one of them held, and for how many seconds each held some, on average."""
+    if not (held := [run.usage.allocated for run in runs if run.usage.allocated]):
+        return None
+    devices = max(span.devices for spans in held for span in spans)
+    return devices, fmean(sum(span.end - span.start for span in spans) for spans in held)
+
+
+def cost_text(runs: Sequence[RecordedRun]) -> str:
+    cost = cost_of(runs)
+    return f"{cost[0]:,}, {clock_text(cost[1])}" if cost else ""
