@@ -35,7 +35,8 @@ class Axis:
         gap = next(each * power for each in (1, 2, 5, 10) if each * power >= least)
         values = [count * gap for count in range(math.ceil(self.low / gap), math.floor(self.high / gap) + 1)]
         return [
-            (self.place(value), (f"{value / 1000:g}k" if gap >= 1000 else f"{value:g}") + self.unit) for value in values
+            (self.place(value), (f"{value / 1000:g}k" if gap >= 1000 and value else f"{value:g}") + self.unit)
+            for value in values
         ]
 
 

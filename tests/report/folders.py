@@ -1,0 +1,51 @@
+"""Run folders with chosen events, for cases that would take real runs too long."""
+
+import json
+import os
+from pathlib import Path
+
+from pretrain.report.recorded import read_runs
+from pretrain.report.results import Results
+
+DEFAULTS = {"seed_everything": 1, "model.arch": "vit", "data.train": "visualatom-1k"}
+
+
+def event(kind, step, time, **details):
+    return {"event": kind, "step": step, "time": time, **details}
+
+
+def start(step, time, settings=None, ranks=1, **details):
+    settings = {"run_dir": "run", **DEFAULTS, **(settings or {})}
+    recipe = {"total_steps": 100, "train_fingerprint": "t", "val_fingerprint": "v", "settings": settings}
+    return event("attempt_start", step, time, **{"ranks": ranks, "host": "node1", **recipe, **details})
+
+
+def training(first, last, time):
+    """A step a second, logged at every tenth and saved at every fiftieth."""
+    for step in range(first + 10, last + 1, 10):
+        yield event("metrics", step, time + step - first, loss=3 - step / 100)
+        if step % 50 == 0:
+            yield event("checkpoint", step, time + step - first)
+
+
+def write(name, events, **result):
+    Path(name).mkdir(parents=True)
+    Path(name, "events.jsonl").write_text("".join(json.dumps(each) + "\n" for each in events))
+    Path(name, "result.json").write_text(json.dumps({"status": "finished", **result}))
+    Path(name, "config.yaml").touch()
+
+
+def run(name, top1=50, settings=None, time=0, until=100, status="finished"):
+    settings = {"run_dir": os.path.abspath(name), **(settings or {})}
+    events = [start(0, time, settings), *training(0, until, time), event("validation", until, time + until, top1=top1)]
+    events.append(event("attempt_end", until, time + until, outcome=status, reason="it diverged"))
+    write(name, events, status=status, top1=top1, best_top1=top1 + 1, reason="it diverged")
+
+
+def fine_tune(name, parent, top1=80, settings=None, time=200, **options):
+    parent = parent if parent.startswith("hf-hub:") else os.path.abspath(parent)
+    run(name, top1, {"model.init_from": parent, "data.train": "/sets/cifar/train", **(settings or {})}, time, **options)
+
+
+def results_of(*paths):
+    return Results.of(*read_runs([Path(each) for each in paths]))
