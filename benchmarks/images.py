@@ -1,9 +1,11 @@
 """The files that the benchmarks read."""
 
+import os
 import random
 import sys
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from pretrain.formulas import Formula
@@ -24,6 +26,28 @@ def write_photos(folder: Path, count: int) -> Path:
         (folder / str(number % len(photos))).mkdir(parents=True, exist_ok=True)
         # Wallpapers are smooth. This quality brings the files towards ImageNet's mean of 110 kB.
         part.save(folder / str(number % len(photos)) / f"{number}.jpg", quality=98, subsampling=0)
+    return folder
+
+
+def write_noise_jpegs(folder: Path, count: int) -> Path:
+    """Needs no photographs. Noise with a photo's spectrum, in files of ImageNet's usual pixels and bytes."""
+    draws = np.random.default_rng(0)
+    frequencies = np.hypot(np.fft.fftfreq(375)[:, None], np.fft.rfftfreq(500)).clip(min=0.004)
+    (folder / "0").mkdir(parents=True)
+    for number in range(count):
+        planes = np.fft.irfft2(np.fft.rfft2(draws.standard_normal((3, 375, 500))) / frequencies)
+        colours = planes[0] + 0.3 * planes
+        pixels = (128 + 50 * colours / colours.std()).clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
+        Image.fromarray(pixels).save(folder / "0" / f"{number}.jpg", quality=92, subsampling=0)
+    return folder
+
+
+def with_links(own: Path, folder: Path, times: int, classes: int = 1000) -> Path:
+    """A set that many times as large, which takes no room. A short epoch would hold timm's loader up."""
+    for index in range(classes):
+        (folder / str(index)).mkdir(parents=True)
+    for number, path in enumerate(sorted(own.glob("*/*")) * times):
+        os.link(path, folder / str(number % classes) / f"{number}{path.suffix}")
     return folder
 
 

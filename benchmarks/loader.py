@@ -45,7 +45,7 @@ def compare(
     rounds: int = ROUNDS,
     clock: Callable[[], float] = time.perf_counter,
 ) -> None:
-    theirs = itertools.chain.from_iterable(itertools.repeat(deit_loader(str(folder), BATCH, workers=0)[0]))
+    theirs = deit_loader(str(folder), BATCH, workers=0)[0]
     streams = {"timm": theirs, "pretrain": our_batches(source)}
     for stream in streams.values():
         assert next(stream)[0].shape == (BATCH, 3, 224, 224)

@@ -1,69 +1,64 @@
-"""`pretrain fit` beside a timm loop, each from its process's start to its saved checkpoint.
+"""`pretrain fit` on a CPU beside a timm loop, from the process's start to its saved checkpoint; and beside a bare loop.
 
-Both train in fp32 on the same JPEGs with all cores. We take our defaults; timm, the better of two layouts.
+All train in fp32 on all cores. We take our defaults; timm, the better of two layouts.
 """
 
-import json
-import os
-import subprocess
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.images import write_photos
-from benchmarks.timing import ratio, take_turns
+from benchmarks.images import with_links, write_photos
+from benchmarks.race import all_started, race, race_to_the_end, times_as_fast, warm_up
+from benchmarks.rivals import Task, pretrain_fit, timm_loop
+from pretrain.cores import usable_cores
 
-ARCH, IMAGES, ROUNDS = "vit_tiny_patch16_224", 512, 3
-CASES = {  # the model's arguments, the batch size and the epochs
-    "bound by data (patch 32, width 64, depth 2)": (
-        {"patch_size": 32, "embed_dim": 64, "depth": 2, "num_heads": 2},
-        64,
-        8,
-    ),
-    "bound by compute (ViT-Tiny)": ({}, 32, 1),
+VIT, SWIN = "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"
+SLIM = {"patch_size": 32, "embed_dim": 64, "depth": 2, "num_heads": 2}
+CASES = {
+    "data": ("bound by data (patch 32, width 64, depth 2)", Task(VIT, 64, "fp32", "cpu", SLIM, steps=300)),
+    "vit": ("bound by compute (ViT-Tiny)", Task(VIT, 8, "fp32", "cpu", steps=80)),
+    "swin": ("bound by compute (Swin-Tiny)", Task(SWIN, 4, "fp32", "cpu", steps=50)),
 }
+TURN_SECONDS = 4
 
 
-def run(*command: object, **env: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent), **env}
-        subprocess.run([sys.executable, "-m", *map(str, command)], cwd=folder, env=env, check=True, capture_output=True)
+def whole_run(title: str, task: Task, photos: Path) -> None:
+    cores = usable_cores()
+    layouts = [(cores, 1), (cores, cores)] if task.arch_kwargs else [(0, cores), (1, cores)]
+    peers = [timm_loop(f"timm, workers {each[0]}, threads {each[1]}", task, photos, *each) for each in layouts]
+    ours = pretrain_fit("pretrain", task, photos)
+    with all_started([ours, *peers]):
+        race_to_the_end([ours, *peers], TURN_SECONDS)
+    peer = min(peers, key=lambda each: median(each.paces))
+    print(f"{title}, {task.steps * task.batch_size:,} images")
+    for rival in (ours, *peers):
+        print(f"  {rival.name}: {rival.seconds:.1f} s; under way, {rival.speed()}")
+    whole = min(each.seconds for each in peers) / ours.seconds
+    print(f"  ratio {whole:.2f}x; under way, {times_as_fast(ours, peer)}", flush=True)
 
 
-def compare(title: str, photos: Path, arch_kwargs: dict, batch_size: int, epochs: int) -> None:
-    shape, cores = json.dumps(arch_kwargs), len(os.sched_getaffinity(0))
-    ours = {
-        "run_dir": "run",
-        "model.arch": ARCH,
-        "model.arch_kwargs": shape,
-        "model.drop_path": 0.1,
-        "model.warmup_steps": 5,
-        "data.train": photos,
-        "data.global_batch_size": batch_size,
-        "trainer.max_epochs": epochs,
-        "trainer.accelerator": "cpu",
-        "trainer.precision": "fp32",
-    }
-    peer = ("benchmarks.timm_loop", photos, ARCH, shape, batch_size, epochs)
-    seconds = take_turns(
-        {
-            "pretrain": lambda: run("pretrain", "fit", *(f"--{key}={value}" for key, value in ours.items())),
-            "timm, all threads": lambda: run(*peer, 0 if not arch_kwargs else 1),
-            "timm, all workers": lambda: run(*peer, cores, OMP_NUM_THREADS="1" if arch_kwargs else str(cores)),
-        },
-        ROUNDS,
-    )
-    own = seconds.pop("pretrain")
-    best = min(seconds, key=lambda name: median(seconds[name]))
-    print(f"{title}: pretrain {median(own):.1f} s, {best} {median(seconds[best]):.1f} s: {ratio(seconds[best], own)}")
+def beside_a_bare_loop() -> None:
+    task = Task(VIT, 8, "fp32", "cpu")
+    rivals = ours, bare = pretrain_fit("pretrain", task, None), timm_loop("a bare loop", task, None)
+    with all_started(rivals):
+        warm_up(rivals)
+        race(rivals, turns=21, seconds=2.5)
+    print(f"ViT-Tiny on one batch\n  a bare loop: {bare.speed()}")
+    print(f"  pretrain: {ours.speed()}; {times_as_fast(ours, bare)}", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=[*CASES, "bare"])
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch:
-        photos = write_photos(Path(scratch), IMAGES)
-        for title, case in CASES.items():
-            compare(title, photos, *case)
+        photos = with_links(write_photos(Path(scratch, "own"), 256), Path(scratch, "all"), times=80, classes=100)
+        for name, case in CASES.items():
+            if only in (None, name):
+                whole_run(*case, photos)
+    if only in (None, "bare"):
+        beside_a_bare_loop()
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ ROOT = Path(__file__).parent.parent
 TINY = ["--config", ROOT / "tests/tiny.yaml"]
 PRETRAIN = [sys.executable, "-m", "pretrain"]
 PATIENCE_SECONDS = 180
+IMPORTING_TESTS = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+"""The variables for a fresh interpreter that is to find the callbacks in tests/."""
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["pretrain.training.commands", "pretrain.cli.data_actions", "tests.commands"])

@@ -79,6 +79,19 @@ class OperationLog(pl.Callback):
             Path(f"operations-{trainer.global_rank}").write_text("\n".join(names))
 
 
+class OneGraph(pl.Callback):
+    """Makes a recompilation after the first step an error, and writes down what was compiled."""
+
+    def on_train_batch_end(self, trainer, *_):
+        torch._dynamo.config.error_on_recompile = trainer.global_step > 0
+
+    def on_train_end(self, trainer, pl_module):
+        counters = torch._dynamo.utils.counters
+        found = {"graphs": counters["stats"]["unique_graphs"], "breaks": list(counters["graph_break"])}
+        found["without_cuda_graph"] = counters["inductor"]["cudagraph_skips"]
+        Path(f"compiled-{trainer.global_rank}").write_text(json.dumps(found))
+
+
 class NanGradient(pl.Callback):
     """Spoils the gradient of one rank's first micro-batch in each of these steps."""
 

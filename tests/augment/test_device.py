@@ -1,3 +1,6 @@
+from dataclasses import replace
+from random import Random
+
 import numpy as np
 import pytest
 import torch
@@ -5,11 +8,26 @@ from torchvision.transforms.functional import normalize
 
 from pretrain.augment.boxes import Box
 from pretrain.augment.device import DeviceAugment
-from pretrain.augment.edits import Erasure, Mix
+from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
+from pretrain.augment.finishing import Edits, edit_all_at_once
 from pretrain.settings.data import AugmentSettings, DataSettings
 
 SETTINGS = DataSettings(image_size=64)
 CPU = torch.device("cpu")
+
+
+def random_batch(seed, settings):
+    """Grey or colour, and with rows that are only there as partners."""
+    draws, size, augment = Random(seed), settings.image_size, replace(settings.augment, erase_prob=0.5, mix_prob=0.8)
+    images = draws.randint(1, 6)
+    rows = images + draws.randint(0, 2)
+    shape = (rows, draws.choice([1, 3]), size, size)
+    return (
+        torch.randint(0, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(seed)),
+        [draw_erasure(augment, size, draws) for _ in range(rows)],
+        [draws.randrange(rows) for _ in range(images)],
+        [draw_mix(augment, size, draws) for _ in range(images)],
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -21,16 +39,26 @@ def test_normalising_matches_torchvision(channels):
 
 @pytest.mark.parametrize(("mode", "std"), [("noise", 1), ("constant", 0)])
 def test_erasing_fills_the_box_and_nothing_else(mode, std):
-    images, box = torch.full((2, 3, 64, 64), 9.0), Box(4, 8, 50, 40)
-    settings = DataSettings(image_size=64, augment=AugmentSettings(erase_mode=mode))
-    DeviceAugment(settings, CPU).erase(images, [None, Erasure(box, 77)])
+    pixels, box = torch.full((2, 3, 64, 64), 255, dtype=torch.uint8), Box(4, 8, 50, 40)
+    settings = DataSettings(image_size=64, mean=(0, 0, 0), std=(1 / 9,) * 3, augment=AugmentSettings(erase_mode=mode))
+    images = DeviceAugment(settings, CPU).finish(pixels, [None, Erasure(box, 77)], [0, 1], [Mix(), Mix()])
     filled = images[1, :, *box.slices]
-    assert (images != 9).sum() == filled.numel()
+    assert (images < 8.9).sum() == filled.numel()
     assert (filled.mean(), filled.std()) == pytest.approx((0, std), abs=0.05)
 
 
-@pytest.mark.parametrize("size", [4, 256], ids=["all rows at once", "two at a time"])
-def test_each_target_gives_the_shares_of_its_image(size):
+@pytest.mark.parametrize("mode", ["noise", "constant"])
+def test_the_kernels_for_a_gpu_give_what_the_one_pass_on_a_cpu_gives(mode):
+    settings = DataSettings(image_size=17, augment=AugmentSettings(erase_mode=mode))
+    augment = DeviceAugment(settings, CPU)
+    for seed in range(100):
+        pixels, *edits = random_batch(seed, settings)
+        at_once = edit_all_at_once(augment.normalise(pixels), Edits.of(*edits), augment.noise, torch.from_numpy)
+        torch.testing.assert_close(at_once, augment.finish(pixels, *edits))
+
+
+def test_each_target_gives_the_shares_of_its_image():
+    size = 4
     augment = DeviceAugment(DataSettings(mean=(0, 0, 0), std=(1, 1, 1)), CPU)
     labels, half = np.array([0, 1, 2, 2, 1]), size // 2
     pixels = 255 * torch.eye(3, dtype=torch.uint8)[labels].view(5, 3, 1, 1).repeat(1, 1, size, size)  # a colour a class

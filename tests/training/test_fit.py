@@ -146,8 +146,11 @@ def test_a_step_that_does_not_log_reads_nothing_from_the_device(precision):
 
 
 def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names():
-    small = [*NO_DROPOUT, "--model.arch_kwargs.depth", 1, "--model.optimizer", "sgd", "--trainer.limit_val_batches", 0]
+    small = [*NO_DROPOUT, "--model.arch_kwargs.depth", 1, "--model.optimizer", "sgd", "--trainer.val_check_interval", 5]
     fit("plain", *small)
-    fit("compiled", *small, "--model.compile", env={"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())})
+    kernels = {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())}
+    fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *callback("OneGraph"), env=kernels)
+    compiled = json.loads(Path("compiled-0").read_text())
+    assert (compiled["graphs"], compiled["breaks"]) == (2, [])  # the model and the loss
     assert any(Path("kernels").rglob("*.so"))
     assert weight_gap("plain", "compiled") < 1e-5

@@ -1,70 +1,53 @@
-"""Normalises, erases and mixes a uint8 batch on the device that trains."""
+"""Takes a uint8 batch to the device that trains, and makes the model's input and targets there."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pretrain.augment.edits import NOISE_STARTS, Erasure, Mix
+from pretrain.augment.finishing import Edits, edit_all_at_once, finish_in_one_pass
 from pretrain.settings.data import DataSettings
 
-_CACHE_BYTES = 1 << 20
 
-
-def send(values: Sequence[float] | np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+def send(values: Sequence[float] | np.ndarray, dtype: torch.dtype | None, device: torch.device) -> Tensor:
     """Copy host values to the device without waiting for the work that it has queued."""
     tensor = torch.as_tensor(values, dtype=dtype)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def _empty(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """NumPy asks the kernel for huge pages, which are much quicker to touch for the first time."""
-    return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
-
-
 class DeviceAugment:
-    def __init__(self, settings: DataSettings, device: torch.device) -> None:
+    def __init__(self, settings: DataSettings, device: torch.device, channels_last: bool = False) -> None:
         self.device = device
+        self.memory_format = torch.channels_last if channels_last else torch.contiguous_format
         mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (settings.mean, settings.std))
         self.gain, self.shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
-        self.noise = None
+        # Stretches of one table make the noise the same on every device and layout.
+        noise = torch.zeros(NOISE_STARTS + settings.channels * settings.image_size**2)
         if settings.augment.erase_mode == "noise" and settings.augment.in_effect().erase_prob:
-            # Stretches of one table make the noise the same on every device and layout.
-            length = NOISE_STARTS + settings.channels * settings.image_size**2
-            self.noise = torch.randn(length, generator=torch.Generator().manual_seed(0)).to(device)
+            noise.normal_(generator=torch.Generator().manual_seed(0))
+        self.noise = noise.to(device)
+        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def finish(
         self, pixels: Tensor, erasures: Sequence[Erasure | None], partners: Sequence[int], mixes: Sequence[Mix]
     ) -> Tensor:
-        """Normalise, erase and mix. A GPU takes all rows at once; a CPU, the few that stay in its cache."""
-        pixels = pixels.to(self.device, non_blocking=True)
-        finished = _empty((len(mixes), self.gain.shape[1], *pixels.shape[2:]), self.device)
-        at_once = 2 * max(1, _CACHE_BYTES // finished[0].nbytes) if self.device.type == "cpu" else len(mixes)
-        for first in range(0, len(mixes), at_once):
-            part = slice(first, first + at_once)
-            rows = {row: at for at, row in enumerate(dict.fromkeys([*range(len(mixes))[part], *partners[part]]))}
-            images = self.normalise(pixels.index_select(0, send(list(rows), torch.int64, self.device)))
-            self.erase(images, [erasures[row] for row in rows])
-            self._mix(images, [rows[partner] for partner in partners[part]], mixes[part], finished[part])
-        return finished
+        """Normalise, erase and mix: one image for each mix. Rows past those are only there as partners."""
+        edits = Edits.of(erasures, partners, mixes)
+        if self.device.type == "cpu":
+            images = finish_in_one_pass(pixels, edits, self.gain, self.shift, self.noise)
+        else:
+            to_device = partial(send, dtype=None, device=self.device)
+            images = edit_all_at_once(self.normalise(pixels), edits, self.noise, to_device)
+        return images.contiguous(memory_format=self.memory_format)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From uint8 (batch, channels, height, width). Grey images get the model's channels only here."""
         shape = (len(pixels), self.gain.shape[1], *pixels.shape[2:])
-        images = torch.empty(shape, device=self.device)
-        images.copy_(pixels.to(self.device, non_blocking=True))
-        return images.mul_(self.gain).add_(self.shift)
-
-    def erase(self, images: Tensor, erasures: Sequence[Erasure | None]) -> None:
-        for row, erasure in enumerate(erasures):
-            if erasure is None:
-                continue
-            erased = images[row, :, *erasure.box.slices]
-            if self.noise is None:
-                erased.zero_()
-            else:
-                erased.copy_(self.noise.narrow(0, erasure.noise_start, erased.numel()).view(erased.shape))
+        images = torch.empty(shape, device=self.device, memory_format=self.memory_format)
+        return torch.addcmul(self.shift, self._fetch(pixels), self.gain, out=images)
 
     def targets(self, labels: np.ndarray, partners: Sequence[int], mixes: Sequence[Mix], classes: int) -> Tensor:
         """Class probabilities, (batch, classes)."""
@@ -76,15 +59,13 @@ class DeviceAugment:
         """Undo the normalisation, to show a batch."""
         return ((images - self.shift) / self.gain).round().clamp(0, 255).to(torch.uint8)
 
-    def _mix(self, images: Tensor, partners: Sequence[int], mixes: Sequence[Mix], mixed: Tensor) -> None:
-        """One image for each mix. Rows past those are only there as partners."""
-        own = images[: len(mixes)]
-        blended = [0.0 if mix.box else mix.taken for mix in mixes]
-        if any(blended):
-            torch.index_select(images, 0, send(partners, torch.int64, self.device), out=mixed)
-            torch.lerp(own, mixed, send(blended, torch.float32, self.device).view(-1, 1, 1, 1), out=mixed)
-        else:
-            mixed.copy_(own)
-        for row, (partner, mix) in enumerate(zip(partners, mixes, strict=True)):
-            if mix.box:
-                mixed[row, :, *mix.box.slices] = images[partner, :, *mix.box.slices]
+    def _fetch(self, pixels: Tensor) -> Tensor:
+        """The host runs ahead of a GPU, so on a stream of its own the copy overlaps the step before."""
+        if self._copies is None:
+            return pixels
+        training = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copies):
+            pixels = pixels.to(self.device, non_blocking=True)
+        training.wait_stream(self._copies)
+        pixels.record_stream(training)
+        return pixels

@@ -16,6 +16,7 @@ COMMANDS = {
     "test": ("train", "Score weights on data.test"),
     "predict": ("train", "Write the likeliest classes, or features, of images as CSV"),
     "export": ("export", "Write a run's model for timm and the Hugging Face hub"),
+    "tune": ("tune", "Find the fastest settings for a run on this hardware"),
     "status": ("runs", "Show how runs are doing"),
     "report": ("report", "Put runs' results in a table, or on a page with their curves"),
     "stop": ("runs", "Have a run save and stop"),
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         return 130
-    if arguments is None and command == "fit":
+    if arguments is None and command in ("fit", "tune"):
         _exit_at_once(status)
     return status
 

@@ -5,12 +5,13 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from pretrain.cluster.gpus import claim_idle_gpus
 from pretrain.cluster.job import Job
-from pretrain.cluster.layout import choose_layout
+from pretrain.cluster.layout import Layout, choose_layout
 from pretrain.cluster.ranks import Rank, rank_from_launcher, ranks_of_this_node
 from pretrain.cluster.resources import visible_gpus
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
@@ -63,25 +64,10 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
         print(dump_yaml(nested(flat_values(settings))), end="")
         return Verdict("finished", EXIT_FINISHED)
     folder = checked_folder(settings) if command == "fit" else None
-    if settings.gpus and launched:
-        raise InputError(
-            f"gpus is for a server without a launcher, and {launched.launcher} started this. Leave it out."
-        )
     if settings.detach and not settings.dry_run:
         _detach(folder, launched)
-    if settings.gpus:
-        StopSignals().install()
-        claimed = claim_idle_gpus(
-            int(settings.gpus.removeprefix("free:")), settings.wait_for_gpus and not settings.dry_run
-        )
-        print(f"{'gpus':11}{', '.join(f'{gpu.number} ({gpu.uuid})' for gpu in claimed)}", flush=True)
-        started = time.time()
-    gpus = 0 if settings.trainer.accelerator == "cpu" else visible_gpus()
-    trainer = settings.trainer
-    if settings.gpus:  # never the CPU in silence
-        accelerator = "cpu" if trainer.accelerator == "cpu" else "gpu"
-        trainer = replace(trainer, accelerator=accelerator, devices=len(claimed))  # type: ignore[arg-type]
-    layout = choose_layout(trainer, launched, gpus, settings.dry_run)
+    layout, gpus = take_devices(settings, launched, visible_gpus)
+    started = time.time() if settings.gpus else started
     work = partial(_run_rank, Job(command, layers, layout, Rank(), _deadline(settings, started), started))
     if settings.dry_run:
         everyone = Rank(world_size=layout.local_size * layout.nodes, local_size=layout.local_size)
@@ -95,6 +81,25 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
     if not gpus:  # forks share one import, which takes seconds; CUDA does not survive a fork
         importlib.import_module("pretrain.training.commands")
     return supervisor.run()
+
+
+def take_devices(settings: Settings, launched: Rank | None, count_gpus: Callable[[], int]) -> tuple[Layout, int]:
+    """Also gives the number of GPUs that this process sees."""
+    trainer = settings.trainer
+    if settings.gpus and launched:
+        raise InputError(
+            f"gpus is for a server without a launcher, and {launched.launcher} started this. Leave it out."
+        )
+    if settings.gpus:
+        StopSignals().install()
+        claimed = claim_idle_gpus(
+            int(settings.gpus.removeprefix("free:")), settings.wait_for_gpus and not settings.dry_run
+        )
+        print(f"{'gpus':11}{', '.join(f'{gpu.number} ({gpu.uuid})' for gpu in claimed)}", flush=True)
+        accelerator = "cpu" if trainer.accelerator == "cpu" else "gpu"  # never the CPU in silence
+        trainer = replace(trainer, accelerator=accelerator, devices=len(claimed))  # type: ignore[arg-type]
+    gpus = 0 if trainer.accelerator == "cpu" else count_gpus()
+    return choose_layout(trainer, launched, gpus, settings.dry_run), gpus
 
 
 def _deadline(settings: Settings, started: float) -> float | None:

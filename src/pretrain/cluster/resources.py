@@ -2,18 +2,20 @@
 
 import ctypes
 import os
+from functools import cache
 
 from pretrain.cluster.ranks import Rank
-from pretrain.cores import usable_cores
+from pretrain.cores import allowance, allowed_cores
 
 
+@cache  # speed.binding narrows what is allowed later
 def cores_of(rank: Rank) -> int:
-    cores = usable_cores()
-    if rank.launcher == "srun" and os.environ.get("SLURM_CPUS_PER_TASK", "").isdecimal():
-        return min(cores, int(os.environ["SLURM_CPUS_PER_TASK"]))
-    if rank.launcher == "mpirun":  # which binds each rank to its own part of the node
-        return max(1, min(cores, (os.cpu_count() or 1) // rank.local_size))
-    return max(1, cores // rank.local_size)
+    allowed, per_task = len(allowed_cores()), os.environ.get("SLURM_CPUS_PER_TASK", "")
+    if rank.launcher == "srun" and per_task.isdecimal():
+        allowed = min(allowed, int(per_task))
+    elif rank.launcher not in ("srun", "mpirun"):  # these two may have bound each rank to its own part of the node
+        allowed //= rank.local_size
+    return max(1, min(allowed, allowance() // rank.local_size))
 
 
 def visible_gpus() -> int:

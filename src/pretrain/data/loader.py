@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -20,7 +20,6 @@ from pretrain.data.batches import Images
 from pretrain.errors import InputError, RunError
 from pretrain.lifetime import STOP_SIGNALS, die_with_parent
 
-PREFETCH = 2
 _LONGEST_SOCKET_FOLDER = 70
 
 
@@ -29,8 +28,18 @@ class Batches(Protocol):
 
 
 class Loader:
-    def __init__(self, batches: Batches, numbers: range, workers: int, pin: bool = False) -> None:
+    def __init__(
+        self,
+        batches: Batches,
+        numbers: range,
+        workers: int,
+        pin: bool = False,
+        prefetch: int = 2,
+        cores: Sequence[int] | None = None,
+    ) -> None:
+        """`cores` binds the workers."""
         self.batches, self.numbers, self.workers, self.pin = batches, numbers, workers, pin
+        self.prefetch, self.cores = prefetch, cores
         self.waited_seconds = 0.0
         cv2.setNumThreads(0)  # images are small, and workers are the parallelism
         with suppress(ValueError, OSError):  # open shards and shared batches each take a descriptor
@@ -67,8 +76,8 @@ class Loader:
             collate_fn=_unchanged,
             num_workers=self.workers,
             pin_memory=self.pin,
-            worker_init_fn=partial(_prepare_worker, os.getpid()),
-            prefetch_factor=PREFETCH if self.workers else None,
+            worker_init_fn=partial(_prepare_worker, os.getpid(), self.cores),
+            prefetch_factor=self.prefetch if self.workers else None,
             multiprocessing_context="fork" if self.workers else None,
         )
 
@@ -86,9 +95,9 @@ class _ErrorsAsValues(Dataset):
             return error
 
 
-def check_shared_memory(batch_bytes: int, workers: int) -> None:
+def check_shared_memory(batch_bytes: int, workers: int, prefetch: int = 2) -> None:
     """Workers hand batches over through /dev/shm, and die of a bus error when it is full."""
-    needed = batch_bytes * workers * (PREFETCH + 1)
+    needed = batch_bytes * workers * (prefetch + 1)
     if workers and os.path.isdir("/dev/shm") and (total := shutil.disk_usage("/dev/shm").total) < needed:
         raise InputError(
             f"/dev/shm holds {total >> 20:,} MB, but {workers} workers need {needed >> 20:,} MB. Enlarge it "
@@ -100,8 +109,10 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _prepare_worker(parent_pid: int, _: int) -> None:
+def _prepare_worker(parent_pid: int, cores: Sequence[int] | None, _: int) -> None:
     die_with_parent(parent_pid)
+    if cores:
+        os.sched_setaffinity(0, cores)
     # A scheduler signals every process of a job, and the rank needs its workers until it has saved.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     if hasattr(signal, "sigwaitinfo"):

@@ -1,7 +1,7 @@
 """An exponential moving average of a model's weights."""
 
-import torch
 from torch import Tensor, nn
+from torch.optim.sgd import sgd
 
 
 class MovingAverage:
@@ -17,6 +17,17 @@ class MovingAverage:
 
     def update(self, skipped: Tensor) -> None:
         """`skipped` is 1 or 0 on the device, so the host need not wait to learn which."""
-        moves = torch._foreach_sub(self._live, self._averaged)
-        torch._foreach_mul_(moves, (1 - skipped) * (1 - self.decay))
-        torch._foreach_add_(self._averaged, moves)
+        # The one fused kernel that can skip. With these numbers it is: average += (1 - decay) * (live - average).
+        sgd(
+            self._averaged,
+            self._live,
+            [None] * len(self._live),
+            fused=True,
+            found_inf=skipped,
+            lr=self.decay - 1,
+            weight_decay=-1.0,
+            momentum=0.0,
+            dampening=0.0,
+            nesterov=False,
+            maximize=False,
+        )

@@ -79,7 +79,7 @@ class RankGroup:
             self._start()
             return root_cause(self._wait(news))
         finally:
-            self.send(signal.SIGKILL)
+            self.kill()
             for member in self.members:
                 if member.process.pid:
                     member.process.join()
@@ -87,6 +87,9 @@ class RankGroup:
     def send(self, number: int) -> None:
         for member in self.members:
             member.send(number)
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
 
     def _start(self) -> None:
         # A new rank gets such signals once it has a handler of its own.

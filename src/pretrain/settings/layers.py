@@ -37,6 +37,10 @@ def layers_from(arguments: Sequence[str]) -> list[Layer]:
     return [*configs, flags]
 
 
+def config_words(arguments: Sequence[str]) -> list[str]:
+    return [text for key, text in _pairs(arguments) if key == "config"]
+
+
 def _own_folder(config: Path) -> Layer:
     """A run's config.yaml means the folder that it lies in, also after that was copied or moved."""
     is_of_a_run = config.name == "config.yaml" and config.with_name("events.jsonl").exists()

@@ -9,6 +9,7 @@ from pretrain.settings.limits import Limit, Positive
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.predict import PredictSettings
 from pretrain.settings.recovery import CheckpointSettings, GuardSettings, RestartSettings
+from pretrain.settings.speed import SpeedSettings
 from pretrain.settings.trainer import TrainerSettings
 
 
@@ -32,6 +33,7 @@ class Settings:
     """The checkpoint that `fit` forks into a new run_dir, or that `validate`, `test` and `predict` use."""
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
+    speed: SpeedSettings = field(default_factory=SpeedSettings)
     predict: PredictSettings = field(default_factory=PredictSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     guard: GuardSettings = field(default_factory=GuardSettings)

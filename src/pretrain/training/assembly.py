@@ -100,7 +100,7 @@ class TrainerAssembly(LightningCLI):
             accelerator=device.type,
             devices=[device.index] if hardware.device.is_gpu else 1,
             num_nodes=self.job.layout.nodes,
-            strategy=strategy_for(device, self.job.rank, settings.strategy),
+            strategy=strategy_for(device, self.job.rank, settings.strategy, self.settings.speed),
             plugins=[SkippingPrecision(hardware.precision, self.settings.guard.enabled), KnownRank(self.job.rank)],
             callbacks=callbacks + theirs,
             logger=loggers + _listed(made["logger"]) or False,

@@ -1,20 +1,20 @@
 """One attempt on one rank: joins the module, the data and the callbacks in a Trainer, and runs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
-import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from pretrain.health.heartbeat import Heartbeat
-from pretrain.models.cost import Cost
+from pretrain.models.cost import Cost, measure_cost
 from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.shelf import name_newest, set_aside, take_up
 from pretrain.recovery.signals import StopSignals
 from pretrain.runs.files import make_folder, share_file
-from pretrain.training.assembly import TrainerAssembly
+from pretrain.training.assembly import TrainerAssembly, build_module
 from pretrain.training.beats import Beats
 from pretrain.training.checkpoints import Checkpoints
 from pretrain.training.guard import NanGuard
@@ -24,9 +24,12 @@ from pretrain.training.journal import Journal
 from pretrain.training.loop import count_in_steps
 from pretrain.training.modules import Pretraining
 from pretrain.training.monitor import Monitor
+from pretrain.training.placement import settle
 from pretrain.training.progress import choose_display
 from pretrain.training.pulse import Pulse
+from pretrain.training.run import Run
 from pretrain.training.saving import SafeCheckpointIO
+from pretrain.training.starvation import DataWatch
 from pretrain.training.stopping import Stopped, Stopper
 from pretrain.training.unreadable import UnreadableImages
 
@@ -39,20 +42,35 @@ class Parts:
     cost: Cost
     assembly: TrainerAssembly
 
+    @classmethod
+    def of(cls, run: Run) -> "Parts":
+        settings = run.settings
+        module = build_module(settings, len(run.classes), run.steps.learning_rate)
+        cost = measure_cost(module.network, settings.data.channels, settings.data.image_size)
+        return cls(module, cost, TrainerAssembly(settings, run.job))
 
-def run_attempt(journal: Journal, parts: Parts, hardware: Hardware, signals: StopSignals, heart: Heartbeat) -> Outcome:
+
+def run_attempt(
+    journal: Journal,
+    parts: Parts,
+    hardware: Hardware,
+    signals: StopSignals,
+    heart: Heartbeat,
+    more_callbacks: Sequence[pl.Callback] = (),
+) -> Outcome:
     """An error leaves the attempt open. The supervisor, which hears from all ranks, records it."""
     run, attempt = journal.run, journal.attempt
     settings, rank, shares = run.settings, run.job.rank, run.shares(hardware)
-    torch.set_num_threads(hardware.threads)
+    worker_cores = settle(rank.index, hardware, settings.speed)
+    parts.module.compile_mode = hardware.compile
     parts.module.apply_remedies(attempt.remedies)
-    data = run.data_from(attempt.first_step, hardware, attempt.remedies)
+    data = run.data_from(attempt.first_step, hardware, attempt.remedies, worker_cores)
     display = choose_display(
         rank.index == 0, settings.trainer.enable_progress_bar, run.steps, settings.data.global_batch_size
     )
     pulse = Pulse()
     peak_images = peak_flops(hardware) * rank.world_size / max(parts.cost.flops_per_image, 1)
-    monitor = Monitor(journal, pulse, data, display, peak_images)
+    monitor = Monitor(journal, pulse, data, display, peak_images, DataWatch(hardware))
     checkpoints = Checkpoints(journal, pulse, heart)
     guard: list[pl.Callback] = []
     if settings.guard.enabled and run.folder:
@@ -64,7 +82,7 @@ def run_attempt(journal: Journal, parts: Parts, hardware: Hardware, signals: Sto
     stopper = Stopper(pulse, checkpoints, signals, run.job.deadline)
     trainer = parts.assembly.trainer_for(
         hardware,
-        [Beats(heart), pulse, monitor, *guard, unreadable, checkpoints, stopper],
+        [Beats(heart), pulse, monitor, *guard, unreadable, checkpoints, stopper, *more_callbacks],
         _tensorboard(journal),
         accumulate_grad_batches=shares.accumulation,
         limit_val_batches=None if run.val else 0,

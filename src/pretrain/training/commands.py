@@ -27,11 +27,15 @@ _MUTED = (
 )
 
 
-def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
+def quiet_libraries() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _MUTED:
         warnings.filterwarnings("ignore", message)
+
+
+def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
+    quiet_libraries()
     if hasattr(sys.stdout, "reconfigure"):  # a batch log should be live
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     if job.command == "fit":

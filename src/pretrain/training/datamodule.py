@@ -15,10 +15,15 @@ from pretrain.training.modules import TrainingBatch
 
 class ImageData(pl.LightningDataModule):
     def __init__(
-        self, settings: DataSettings, classes: int, training: Loader | None, evaluation: Loader | None
+        self,
+        settings: DataSettings,
+        classes: int,
+        training: Loader | None,
+        evaluation: Loader | None,
+        channels_last: bool = False,
     ) -> None:
         super().__init__()
-        self.settings, self.classes = settings, classes
+        self.settings, self.classes, self.channels_last = settings, classes, channels_last
         self.training, self.evaluation = training, evaluation
         self.unreadable: dict[str, dict[int, str]] = {"train": {}, "val": {}}
         """What this rank has met, and nobody has reported yet."""
@@ -34,7 +39,7 @@ class ImageData(pl.LightningDataModule):
         return self.val_dataloader()
 
     def augment_on(self, device: torch.device) -> DeviceAugment:
-        self._augment = self._augment or DeviceAugment(self.settings, device)
+        self._augment = self._augment or DeviceAugment(self.settings, device, self.channels_last)
         return self._augment
 
     def transfer_batch_to_device(self, batch: Images, device: torch.device, dataloader_idx: int) -> Any:

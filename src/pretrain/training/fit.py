@@ -7,11 +7,9 @@ import shlex
 import torch
 
 from pretrain.cluster.job import Job
-from pretrain.data.loader import check_shared_memory
 from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.build import unseen_margin
-from pretrain.models.cost import measure_cost
 from pretrain.recovery.history import History
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
@@ -19,9 +17,8 @@ from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.shelf import name_newest
 from pretrain.recovery.signals import StopSignals
 from pretrain.runs.folder import RunWriter
-from pretrain.training.assembly import TrainerAssembly, build_module
 from pretrain.training.attempt import Parts, run_attempt
-from pretrain.training.hardware import device_of, fit_to_device, like_the_weakest, require_visible
+from pretrain.training.hardware import device_of, like_the_weakest, require_visible
 from pretrain.training.journal import Journal
 from pretrain.training.peers import connect, decided_by_first, from_all
 from pretrain.training.plan import print_plan, remedy_lines, run_line, training_plan
@@ -34,20 +31,19 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     torch.set_num_threads(1)
     run, device = Run.open(job), device_of(job)
     settings, is_first = run.settings, job.rank.index == 0
-    parts = _build(run)
+    parts = Parts.of(run)
     run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
-    hardware = fit_to_device(device, job, settings, parts.cost, Remedies())
+    hardware = run.fitted_to(device, parts.cost, Remedies())
     has_checkpoint = settings.ckpt_path or (run.folder and run.folder.checkpoints_newest_first())
     weights = "" if has_checkpoint else parts.module.initialise(run.classes, run.recipe.train_fingerprint)
     if settings.dry_run:
         if is_first:
             attempt = decide_attempt(run, History.of(run.folder.read_events() if run.folder else []))
-            hardware = fit_to_device(device, job, settings, parts.cost, attempt.remedies)
+            hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             print_plan(training_plan(run, attempt, hardware, parts.cost, weights))
         return EXIT_FINISHED
     require_visible(device)
-    images = len(run.shares(hardware).positions(0, 0))
-    check_shared_memory(images * 3 * settings.data.image_size**2 * job.rank.local_size, hardware.workers)
+    run.require_shared_memory(hardware)
     connect(job.rank, device.torch_device, settings.restart.hang_after)
     device = like_the_weakest(device, from_all(device))
     log = None
@@ -65,7 +61,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     outcome = None
     with signals.deferred():
         while True:
-            hardware = fit_to_device(device, job, settings, parts.cost, attempt.remedies)
+            hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             if not (attempt.checkpoint or weights):
                 weights = parts.module.initialise(run.classes, run.recipe.train_fingerprint)
             if is_first:
@@ -76,19 +72,12 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
                 break
             del parts
             _free_memory()
-            parts, weights, attempt = _build(run), "", decided_by_first(decide)
+            parts, weights, attempt = Parts.of(run), "", decided_by_first(decide)
     if outcome == "stopped":
         return EXIT_STOPPED
     if is_first:
         _print_outcome(journal)
     return EXIT_FINISHED
-
-
-def _build(run: Run) -> Parts:
-    settings = run.settings
-    module = build_module(settings, len(run.classes), run.steps.learning_rate)
-    cost = measure_cost(module.network, settings.data.channels, settings.data.image_size)
-    return Parts(module, cost, TrainerAssembly(settings, run.job))
 
 
 def _free_memory() -> None:

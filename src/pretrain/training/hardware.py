@@ -18,6 +18,7 @@ from pretrain.models.cost import Cost
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import PRECISION_NAMES
+from pretrain.training.compilation import choose_compile, is_long
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _CPU_MEMORY_BYTES = 4 << 30  # fixed, so that the layout does not depend on what else the machine runs
@@ -49,6 +50,10 @@ class Hardware:
     micro_batch_limit: int
     workers: int
     threads: int
+    cores: int
+    """That this rank may use."""
+    compile: bool | str
+    channels_last: bool
 
 
 def device_of(job: Job) -> Device:
@@ -89,22 +94,53 @@ def require_visible(device: Device) -> None:
         )
 
 
-def fit_to_device(device: Device, job: Job, settings: Settings, cost: Cost, remedies: Remedies) -> Hardware:
+def fit_to_device(
+    device: Device, job: Job, settings: Settings, cost: Cost, remedies: Remedies, steps: int = 0
+) -> Hardware:
+    """`steps` is the length of the whole run, so that every attempt chooses alike."""
     heavy = cost.flops_per_image > _HEAVY_FLOPS
     precision = choose_precision(settings.trainer.precision, device, heavy)
     chosen = settings.data.micro_batch_size
     if remedies.precision and precision != "fp32":
         precision = remedies.precision if device.has_bf16 else "fp32"
         chosen = -(-chosen // 2) if chosen and precision == "fp32" else chosen  # it was chosen for half precision
-    cores, workers = cores_of(job.rank), settings.data.num_workers
-    if workers is None:
-        workers = min(_MOST_WORKERS, cores - 1 if device.is_gpu else cores // 8 if heavy else cores // 2)
-    threads = 1 if device.is_gpu else cores if heavy else max(1, cores - workers)
-    if os.environ.get("OMP_NUM_THREADS", "").isdecimal():
-        threads = max(1, int(os.environ["OMP_NUM_THREADS"]))
+    cores, speed = cores_of(job.rank), settings.speed
+    workers, threads = divide_cores(cores, device.is_gpu, heavy, settings.data.num_workers, speed.threads)
     share = ONE_BLOCK_SHARE if settings.model.activation_checkpointing or settings.model.linear_probe else 1.0
     limit = chosen or _images_that_fit(device, precision, cost, share) or settings.data.global_batch_size
-    return Hardware(device, precision, min(limit, remedies.micro_batch_limit or limit), workers, threads)
+    images = -(-settings.data.global_batch_size // job.rank.world_size)
+    if device.is_gpu and not chosen:
+        limit = even_micro_batch(images, limit)
+    has_tensor_cores = device.is_gpu and device.has_fast_fp16
+    prefers_channels_last = speed.memory_format == "auto" and has_tensor_cores and precision != "fp32"
+    return Hardware(
+        device,
+        precision,
+        min(limit, remedies.micro_batch_limit or limit),
+        workers,
+        threads,
+        cores,
+        choose_compile(settings.model, has_tensor_cores, is_long(steps, images)),
+        prefers_channels_last or speed.memory_format == "channels_last",
+    )
+
+
+def divide_cores(
+    cores: int, on_gpu: bool, heavy: bool, workers: int | None = None, threads: int | None = None
+) -> tuple[int, int]:
+    """Workers and threads, where they are not given."""
+    if workers is None:
+        workers = min(_MOST_WORKERS, cores - 1 if on_gpu else cores // 8 if heavy else cores // 2)
+        workers = min(workers, max(0, cores - (threads or 1)))
+    most = os.environ.get("OMP_NUM_THREADS", "")  # a ceiling only: PBS sets it to all of the node's cores
+    busy = min(workers, cores // 8) if heavy else workers  # beside a heavy model, any more stand idle
+    free = 1 if on_gpu else min(cores - busy, int(most) if most.isdecimal() else cores)
+    return workers, threads or max(1, free)
+
+
+def even_micro_batch(images: int, limit: int) -> int:
+    """One size for all micro-batches, if that costs under half of the limit. Each size is compiled on its own."""
+    return next((size for size in range(min(limit, images), limit // 2, -1) if images % size == 0), limit)
 
 
 def choose_precision(asked: str | int, device: Device, heavy: bool) -> str:

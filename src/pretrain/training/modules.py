@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import lightning.pytorch as pl
 import numpy as np
 import torch
-import torch._functorch.config
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -22,6 +21,7 @@ from pretrain.optim.recomputation import recompute_activations, require_recomput
 from pretrain.optim.schedule import WarmupCosine
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
+from pretrain.training.compilation import CUDA_GRAPHS, compile_options
 from pretrain.training.precision import SkippingPrecision, precision_of
 from pretrain.training.scores import Tally
 
@@ -62,6 +62,7 @@ class Pretraining(pl.LightningModule):
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
         self.scores: dict[str, float] = {}
         self.lr_factor = 1.0
+        self.compile_mode: bool | str = False
 
     def initialise(self, classes: Sequence[str], fingerprint: str) -> str:
         """Set the weights of a run that starts on this training data. Returns where they come from."""
@@ -98,10 +99,10 @@ class Pretraining(pl.LightningModule):
         self.frozen.stop_gradients(self.network)
         if self.settings.model.activation_checkpointing:
             recompute_activations(self.network)
-        if self.settings.model.compile:
-            # Or the backward pass of a module in fp32 would be compiled in half precision.
-            torch._functorch.config.backward_pass_autocast = "off"
-            self.network.compile()  # in place, so that the weights keep their names
+        if self.compile_mode:
+            options = compile_options(self.compile_mode, is_optional=self.settings.model.compile == "auto")
+            self.network.compile(**options)  # in place, so that the weights keep their names
+            self._whole_loss = torch.compile(self._whole_loss, **options)  # type: ignore[method-assign]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The moving average can be turned on or off between attempts."""
@@ -127,20 +128,30 @@ class Pretraining(pl.LightningModule):
     def on_train_batch_start(self, batch: TrainingBatch, batch_idx: int) -> None:
         # Dropout is drawn from the place in the run, so no generator has a state to save.
         place = (self.global_step, self.global_rank, batch_idx % self.trainer.accumulate_grad_batches)
+        if self.compile_mode == CUDA_GRAPHS:
+            torch.compiler.cudagraph_mark_step_begin()
         self.seed_dropout(seed_for("dropout", self.settings.seed_everything, *place))
         assert self.learning_rate is not None
         set_rate(self.trainer.optimizers[0], self.learning_rate(self.global_step) * self.lr_factor)
 
     def training_step(self, batch: TrainingBatch) -> Tensor:
-        logits = self(batch.images).float()
-        loss = self.summed_loss(logits, batch.targets)
+        return self._whole_loss(self(batch.images), batch.targets) * batch.loss_weight
+
+    def _whole_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        logits = logits.float()
+        loss = self.summed_loss(logits, targets)
         if weight := self.settings.model.z_loss:
             loss = loss + weight * logits.logsumexp(-1).square().sum()
-        return loss * batch.loss_weight
+        return loss
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        # A graph's next replay overwrites the gradients that it gave, so those that are to be added to need a copy.
+        accumulates_replays = self.compile_mode == CUDA_GRAPHS and self.trainer.accumulate_grad_batches > 1
+        fresh = [each for each in self.parameters() if each.grad is None] if accumulates_replays else []
         with statistics_kept(self.network) if self.settings.model.activation_checkpointing else nullcontext():
             super().backward(loss, *args, **kwargs)
+        for weight in fresh:
+            weight.grad = None if weight.grad is None else weight.grad.clone()
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -155,8 +166,10 @@ class Pretraining(pl.LightningModule):
 
     def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
         images, labels = batch
-        for network, tally in self._tallies.values():
-            tally.add(network(images), labels)
+        # A run's validations are too short to win back two more compilations, for the full batches and the last.
+        with torch.compiler.set_stance("force_eager" if self.trainer.state.fn == "fit" else "default"):
+            for network, tally in self._tallies.values():
+                tally.add(network(images), labels)
 
     def on_validation_epoch_end(self) -> None:
         self.scores = {}

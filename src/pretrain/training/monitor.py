@@ -13,6 +13,7 @@ from pretrain.training.journal import Journal
 from pretrain.training.progress import Display
 from pretrain.training.pulse import Pulse, StepReport
 from pretrain.training.scores import describe_scores
+from pretrain.training.starvation import DataWatch
 
 _SHEET_IMAGES = 32
 _TAGS = {
@@ -28,10 +29,12 @@ _TAGS = {
 
 
 class Monitor(pl.Callback):
-    def __init__(self, journal: Journal, pulse: Pulse, data: ImageData, display: Display, peak_images: float) -> None:
+    def __init__(
+        self, journal: Journal, pulse: Pulse, data: ImageData, display: Display, peak_images: float, watch: DataWatch
+    ) -> None:
         """`peak_images` is how many images a second all devices would train on at their peak FLOP/s."""
         self.journal, self.pulse, self.data, self.display = journal, pulse, data, display
-        self.peak_images = peak_images
+        self.peak_images, self.watch = peak_images, watch
         self._reports: list[StepReport] = []
         pulse.listeners.append(self._note)
 
@@ -112,6 +115,9 @@ class Monitor(pl.Callback):
             "mfu": speed / self.peak_images,
             "data_wait": (waited - self._waited) / (now - self._since),
         }
+        is_first = trainer.global_step == self.journal.attempt.first_step + 1
+        if not is_first and (advice := self.watch.note(now - self._since, waited - self._waited)):
+            self.display.say(advice)
         self._reports.clear()
         self._since, self._waited = now, waited
         _log(trainer, {_TAGS[name]: value for name, value in metrics.items()})

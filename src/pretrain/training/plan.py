@@ -34,7 +34,7 @@ def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) 
     return [
         ("hardware", f"{ranks}; {device.name}" + f"; {helpers}" * bool(device.memory_bytes)),
         ("precision", precision),
-        ("model", f"{settings.model.arch}: {size}{', compiled' * settings.model.compile}"),
+        ("model", f"{settings.model.arch}: {size}{', compiled' * bool(hardware.compile)}"),
     ]
 
 

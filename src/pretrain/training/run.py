@@ -1,5 +1,6 @@
 """A training run as its settings and data define it, before any attempt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pretrain.augment.views import Views
@@ -7,7 +8,7 @@ from pretrain.cluster.job import Job
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.classes import map_labels, training_classes
 from pretrain.data.drawn import DrawnSource
-from pretrain.data.loader import Loader
+from pretrain.data.loader import Loader, check_shared_memory
 from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
@@ -15,6 +16,7 @@ from pretrain.data.source import Source
 from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, validation_split
 from pretrain.data.subset import Subset
 from pretrain.errors import InputError
+from pretrain.models.cost import Cost
 from pretrain.optim.steps import Steps, count_steps
 from pretrain.recovery.history import Recipe
 from pretrain.recovery.remedies import Remedies
@@ -23,7 +25,7 @@ from pretrain.settings.keys import flat_values
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
-from pretrain.training.hardware import Hardware
+from pretrain.training.hardware import Device, Hardware, fit_to_device
 from pretrain.training.inheritance import with_inherited
 
 
@@ -72,10 +74,20 @@ class Run:
         notes += [f"the run ends before its milestone at step {each:,}" for each in milestones if each > steps.total]
         return cls(job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes)
 
+    def fitted_to(self, device: Device, cost: Cost, remedies: Remedies) -> Hardware:
+        return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
+
+    def require_shared_memory(self, hardware: Hardware) -> None:
+        images = len(self.shares(hardware).positions(0, 0)) * self.job.rank.local_size
+        batch_bytes = images * 3 * self.settings.data.image_size**2
+        check_shared_memory(batch_bytes, hardware.workers, self.settings.speed.prefetch)
+
     def shares(self, hardware: Hardware) -> Shares:
         return Shares(self.settings.data.global_batch_size, self.job.rank.world_size, hardware.micro_batch_limit)
 
-    def data_from(self, first_step: int, hardware: Hardware, remedies: Remedies) -> ImageData:
+    def data_from(
+        self, first_step: int, hardware: Hardware, remedies: Remedies, worker_cores: Sequence[int] | None
+    ) -> ImageData:
         rank, shares = self.job.rank, self.shares(hardware)
         order = SampleOrder(
             samples=len(self.train),
@@ -87,9 +99,10 @@ class Run:
         )
         batches = TrainingBatches(self.train, self.views, order, shares, rank.index, remedies.skipped_data)
         numbers = range(first_step * shares.accumulation, self.steps.total * shares.accumulation)
-        training, evaluation = Loader(batches, numbers, hardware.workers, hardware.device.is_gpu), None
+        loading = (hardware.workers, hardware.device.is_gpu, self.settings.speed.prefetch, worker_cores)
+        training, evaluation = Loader(batches, numbers, *loading), None
         if self.val:
             at_once = min(self.val.batch_size, remedies.micro_batch_limit or self.val.batch_size)
             scored = replace(self.val, batch_size=at_once).batches(self.views, rank.index, rank.world_size)
-            evaluation = Loader(scored, range(len(scored)), hardware.workers, hardware.device.is_gpu)
-        return ImageData(self.settings.data, len(self.classes), training, evaluation)
+            evaluation = Loader(scored, range(len(scored)), *loading)
+        return ImageData(self.settings.data, len(self.classes), training, evaluation, hardware.channels_last)

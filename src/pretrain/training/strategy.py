@@ -6,8 +6,11 @@ import lightning.pytorch as pl
 import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+from torch.nn.parallel import DistributedDataParallel
 
 from pretrain.cluster.ranks import Rank
+from pretrain.settings.speed import SpeedSettings
 
 
 class KnownRank(ClusterEnvironment):
@@ -52,17 +55,25 @@ class KnownRank(ClusterEnvironment):
 
 
 class RepeatableDDP(DDPStrategy):
-    def __init__(self, device: torch.device, rank: Rank, find_unused_parameters: bool) -> None:
+    def __init__(self, device: torch.device, rank: Rank, find_unused_parameters: bool, speed: SpeedSettings) -> None:
+        self.compresses = speed.gradient_compression is not None
         super().__init__(
             parallel_devices=[device] * rank.local_size,
             find_unused_parameters=find_unused_parameters,
             gradient_as_bucket_view=True,
+            bucket_cap_mb=speed.bucket_mb,
             # Training does not read running statistics, so they are shared only before validation.
             broadcast_buffers=False,
         )
 
     def _configure_launcher(self) -> None:
         """The ranks are running, and have their number of threads."""
+
+    def _register_ddp_hooks(self) -> None:
+        """Lightning's own takes a hook only on a GPU."""
+        if self.compresses:
+            assert isinstance(self.model, DistributedDataParallel)
+            self.model.register_comm_hook(None, _exchange_in_bf16)
 
     def setup(self, trainer: pl.Trainer) -> None:
         super().setup(trainer)
@@ -93,7 +104,12 @@ class RepeatableDDP(DDPStrategy):
             buffer.copy_(before)
 
 
-def strategy_for(device: torch.device, rank: Rank, name: str) -> Strategy:
+def _exchange_in_bf16(state: Any, bucket: torch.distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """DDP refuses this hook by its name unless the backend is NCCL, though gloo can sum in bf16 too."""
+    return bf16_compress_hook(state, bucket)
+
+
+def strategy_for(device: torch.device, rank: Rank, name: str, speed: SpeedSettings) -> Strategy:
     if rank.world_size == 1:
         return SingleDeviceStrategy(device)
-    return RepeatableDDP(device, rank, find_unused_parameters=name == "ddp_find_unused_parameters_true")
+    return RepeatableDDP(device, rank, name == "ddp_find_unused_parameters_true", speed)

@@ -23,6 +23,7 @@ from pretrain.training.hardware import Hardware, device_of, fit_to_device, requi
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from pretrain.training.modules import Pretraining
 from pretrain.training.peers import connect
+from pretrain.training.placement import settle
 from pretrain.training.plan import Line, machine_lines, print_plan
 
 
@@ -62,6 +63,7 @@ class Trained:
         remedies = _remedies_for(settings, weights)
         module.apply_remedies(remedies)
         hardware = fit_to_device(device, job, settings, cost, remedies)
+        module.compile_mode = hardware.compile
         origin = "; ".join([weights.origin, *adaptations])
         return cls(job, settings, module, classes, cost, hardware, remedies, origin, notes)
 
@@ -80,7 +82,7 @@ class Trained:
     def take_device(self) -> None:
         require_visible(self.hardware.device)
         connect(self.job.rank, self.hardware.device.torch_device)
-        torch.set_num_threads(self.hardware.threads)
+        settle(self.job.rank.index, self.hardware, replace(self.settings.speed, binding="none"))
 
 
 def _remedies_for(settings: Settings, weights: StoredWeights) -> Remedies:

@@ -1,0 +1,41 @@
+"""Settles a rank on its cores and its GPU."""
+
+import socket
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from pretrain.cluster.binding import Place, bind, numa_node_of, share_of, split, topology_of
+from pretrain.cores import allowed_cores
+from pretrain.settings.speed import SpeedSettings
+from pretrain.training.hardware import Hardware
+from pretrain.training.peers import from_all
+
+
+def settle(rank: int, hardware: Hardware, speed: SpeedSettings) -> Sequence[int] | None:
+    """Call it on all ranks, once they are connected. Returns the cores for the workers, if those are bound."""
+    torch.set_num_threads(hardware.threads)
+    if hardware.device.is_gpu:
+        torch.set_float32_matmul_precision("high" if speed.tf32 else "highest")
+        torch.backends.cudnn.allow_tf32 = speed.tf32
+    if speed.binding == "none":
+        return None
+    place = _place_at_first(hardware.device.torch_device)
+    cores = share_of(from_all(place), rank, topology_of(place.allowed))
+    own, of_workers = (
+        split(cores, hardware.threads) if speed.binding == "split" and hardware.workers else (cores, cores)
+    )
+    bind(own)
+    return of_workers
+
+
+@cache
+def _place_at_first(device: torch.device) -> Place:
+    """A later attempt in this process is bound already."""
+    node = None
+    if device.type == "cuda":
+        gpu: Any = torch.cuda.get_device_properties(device)
+        node = numa_node_of(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0")
+    return Place(socket.gethostname(), frozenset(allowed_cores()), node)

@@ -1,0 +1,107 @@
+"""Times the steps of a trial in their steady state, and finds out what they wait for."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import lightning.pytorch as pl
+import torch
+
+from pretrain.data.batches import Images
+from pretrain.data.loader import Loader
+from pretrain.training.loop import StepCallback
+from pretrain.training.peers import sent_by
+
+_WARM_UP_STEPS = 3  # compiling, the optimizer's state, and recording a CUDA graph
+_LEAST_STEPS = 2
+
+
+class Measured(Exception):
+    """Raised on all ranks at the same step."""
+
+
+class SteeredLoader:
+    """A loader that can lose its head start, or be left out."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self.to_drop = 0
+        self.repeats = False
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    @property
+    def waited_seconds(self) -> float:
+        return self.loader.waited_seconds
+
+    def __iter__(self) -> Iterator[Images]:
+        for batch in self.loader:
+            if self.to_drop:
+                self.to_drop -= 1
+                continue
+            yield batch
+            while self.repeats:
+                yield batch
+
+    def drop_stock(self) -> None:
+        """What the workers made during a slow warm-up would pass for speed."""
+        self.to_drop = self.loader.workers * self.loader.prefetch
+
+
+class Stopwatch(StepCallback):
+    def __init__(
+        self, seconds: float, hopeless_pace: float | None, diagnoses: bool, report: Callable[[str, float], None]
+    ) -> None:
+        """A pace is the seconds of a step. A trial that is slower than `hopeless_pace` ends early."""
+        self.seconds, self.hopeless_pace, self.diagnoses, self.report = seconds, hopeless_pace, diagnoses, report
+
+    def setup(self, trainer: Any, pl_module: pl.LightningModule, stage: str) -> None:
+        self._loader = trainer.datamodule.training = SteeredLoader(trainer.datamodule.training)
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._trainer = trainer
+        self._course = self._steps()
+        next(self._course)
+
+    def on_step_end(self, trainer: pl.Trainer) -> None:
+        next(self._course)
+
+    def _steps(self) -> Iterator[None]:
+        """A step passes at each yield."""
+        trainer, loader = self._trainer, self._loader
+        self.report("warm_up_seconds", (yield from self._timed(_WARM_UP_STEPS)))
+        # Workers deliver in waves, one batch each. The first wave comes late, and only whole ones have the true pace.
+        wave = sent_by(0, max(1, -(-loader.loader.workers // trainer.accumulate_grad_batches)))
+        if sent_by(0, loader.loader.workers):
+            loader.drop_stock()
+            yield from self._timed(wave)
+        self.report("pace", (yield from self._pace(wave, self.seconds)))
+        if self.diagnoses:
+            loader.repeats = True
+            yield from self._pace(1, self.seconds / 2)  # the workers still fill their queues
+            self.report("pace_without_data", (yield from self._pace(1, self.seconds / 2)))
+            if trainer.world_size > 1:
+                trainer.strategy.model.require_backward_grad_sync = False  # type: ignore[union-attr]
+                self.report("pace_alone", (yield from self._pace(1, self.seconds / 2)))
+        raise Measured
+
+    def _pace(self, wave: int, least_seconds: float) -> Generator[None, None, float]:
+        steps, seconds, more = 0, 0.0, wave * -(-_LEAST_STEPS // wave)
+        while True:
+            seconds += yield from self._timed(more)
+            steps += more
+            pace = seconds / steps
+            is_hopeless = self.hopeless_pace and pace > self.hopeless_pace and seconds > least_seconds / 4
+            if seconds >= least_seconds or is_hopeless:
+                return pace
+            more = min(2 * steps, wave * int((least_seconds - seconds) / pace / wave + 1))
+
+    def _timed(self, steps: int) -> Generator[None, None, float]:
+        """All ranks get the first one's figure, and so decide alike."""
+        start = time.perf_counter()
+        for _ in range(steps):
+            yield
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return sent_by(0, time.perf_counter() - start)

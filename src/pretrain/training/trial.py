@@ -1,0 +1,130 @@
+"""One trial of `pretrain tune` on one rank: a few timed steps of the real run, which write nothing."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from pretrain.cache import name_for
+from pretrain.cluster.job import Job
+from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.models.cost import Cost
+from pretrain.optim.statistics import has_statistics
+from pretrain.recovery.policy import Attempt
+from pretrain.recovery.remedies import Remedies
+from pretrain.recovery.signals import StopSignals
+from pretrain.settings import tuning
+from pretrain.settings.keys import KEYS, flat_values
+from pretrain.settings.layers import Assignment
+from pretrain.settings.resolve import resolve
+from pretrain.settings.schema import Settings
+from pretrain.training.attempt import Parts, run_attempt
+from pretrain.training.commands import quiet_libraries
+from pretrain.training.compilation import can_compile_for_gpu
+from pretrain.training.hardware import Device, device_of, like_the_weakest, require_visible
+from pretrain.training.journal import Journal
+from pretrain.training.peers import connect, disconnect, from_all
+from pretrain.training.run import Run
+from pretrain.training.stopwatch import Measured, Stopwatch
+
+_ENDLESS_STEPS = 10**9
+_WRITES_NOTHING = {
+    "run_dir": None,
+    "data.val": None,
+    "data.held_out_instances": 0,
+    "guard.enabled": False,  # a trial outruns its schedule, and what it learns does not count
+    "trainer.fast_dev_run": False,
+    "trainer.logger": False,
+    "trainer.profiler": None,
+    "trainer.enable_progress_bar": False,
+}
+Report = Callable[[str, Any], None]
+
+
+def run_trial(
+    job: Job, values: dict[str, Any], timing: dict[str, Any], report: Report, signals: StopSignals, heart: Heartbeat
+) -> int:
+    """`values` go over the job's settings. `timing` is for the stopwatch."""
+    quiet_libraries()
+    torch.set_num_threads(1)
+    run, device = Run.open(_with(job, _WRITES_NOTHING | _harmless_callbacks(job) | values)), device_of(job)
+    parts = Parts.of(run)
+    require_visible(device)
+    connect(job.rank, device.torch_device)
+    device = like_the_weakest(device, from_all(device))
+    hardware = run.fitted_to(device, parts.cost, Remedies())
+    report("facts", _facts(run, device, parts, min(from_all(hardware.cores))))
+    run.require_shared_memory(hardware)
+    endless = replace(run, steps=replace(run.steps, total=_ENDLESS_STEPS))
+    with suppress(Measured):
+        run_attempt(
+            Journal(endless, Attempt(), None), parts, hardware, signals, heart, [Stopwatch(**timing, report=report)]
+        )
+        return EXIT_STOPPED
+    disconnect()
+    return EXIT_FINISHED
+
+
+def _with(job: Job, values: dict[str, Any]) -> Job:
+    return replace(job, layers=[*job.layers, [Assignment(key, value, "a trial") for key, value in values.items()]])
+
+
+def _harmless_callbacks(job: Job) -> dict[str, Any]:
+    """The others stay, since they take time too."""
+    given = resolve(job.layers).settings.trainer.callbacks
+    listed = given if isinstance(given, list) else [given]
+    words = ("Checkpoint", "EarlyStopping", "Timer", "Monitor")  # they write, stop a run, or need a logger
+    return {"trainer.callbacks": [each for each in listed if not str(each.get("class_path")).endswith(words)]}
+
+
+def _facts(run: Run, device: Device, parts: Parts, cores: int) -> dict[str, Any]:
+    settings, rank = run.settings, run.job.rank
+    unset = resolve(_with(run.job, {key: KEYS[key].default for key in tuning.KNOBS}).layers).settings
+    data = replace(settings.data, num_workers=None, micro_batch_size=None)
+    model = replace(settings.model, compile=unset.model.compile)
+    automatic = replace(settings, data=data, model=model, speed=unset.speed)
+    machine = (device.name, cores, rank.world_size, rank.local_size, torch.__version__)
+    return {
+        "identity": name_for(*machine, _recipe_of(settings)),
+        "device": device.name,
+        "on_gpu": device.is_gpu,
+        "can_compile": device.has_fast_fp16 and can_compile_for_gpu() if device.is_gpu else _can_compile_for_cpu(),
+        "cores": cores,
+        "ranks": rank.world_size,
+        "local_ranks": rank.local_size,
+        "global_batch_size": settings.data.global_batch_size,
+        "has_batch_norm": any(map(has_statistics, parts.module.network.modules())),
+        "given": _knobs(run, device, parts.cost),
+        "automatic": _knobs(replace(run, settings=automatic), device, parts.cost),
+    }
+
+
+def _knobs(run: Run, device: Device, cost: Cost) -> dict[str, Any]:
+    """With all that was left to the hardware filled in."""
+    hardware, values = run.fitted_to(device, cost, Remedies()), flat_values(run.settings)
+    return {key: values[key] for key in tuning.KNOBS} | {
+        tuning.WORKERS: hardware.workers,
+        tuning.THREADS: hardware.threads,
+        tuning.MICRO_BATCH: len(run.shares(hardware).positions(0, 0)),
+        tuning.COMPILE: hardware.compile,
+        tuning.MEMORY_FORMAT: "channels_last" if hardware.channels_last else "contiguous",
+    }
+
+
+def _recipe_of(settings: Settings) -> dict[str, Any]:
+    """All that bears on speed, and that no trial changes."""
+    sections = ("model.", "data.", "speed.", "trainer.")
+    return {
+        key: value
+        for key, value in flat_values(settings).items()
+        if key.startswith(sections) and key not in tuning.KNOBS
+    }
+
+
+def _can_compile_for_cpu() -> bool:
+    return bool(shutil.which(os.environ.get("CXX") or "g++"))

@@ -1,0 +1,1 @@
+"""Searches the settings that change speed and nothing else."""

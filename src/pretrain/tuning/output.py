@@ -1,0 +1,38 @@
+"""The config that `tune` writes: the given configs, the given flags, and the settings that won."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pretrain.errors import InputError
+from pretrain.runs.files import safe_write
+from pretrain.settings.configs import EXTENDS, configs_behind
+from pretrain.settings.keys import KEYS, flat_values, nested
+from pretrain.settings.layers import config_words, layers_from
+from pretrain.settings.resolve import resolve
+from pretrain.settings.yaml_text import dump_yaml
+
+_MARK = "# Written by pretrain tune."
+_OF_THIS_START_ONLY = ("trainer.num_nodes",)
+
+
+class Output:
+    def __init__(self, path: Path, arguments: Sequence[str]) -> None:
+        """Refuses at once what it could not write at the end."""
+        self.path = path
+        chains = [configs_behind(word) for word in config_words(arguments)]
+        if any(os.path.realpath(config.path) == os.path.realpath(path) for chain in chains for config in chain):
+            raise InputError(f"{path} is one of the configs to tune. Choose another --output.")
+        if path.exists() and not (path.is_file() and path.read_bytes().startswith(_MARK.encode())):
+            raise InputError(f"{path} exists, and `tune` did not write it. Choose another --output.")
+        self._parents = [os.path.abspath(chain[-1].path) for chain in chains]
+        layers = layers_from(arguments)
+        values, named = flat_values(resolve(layers).settings), [f"{each.key.rstrip('+')}." for each in layers[-1]]
+        flagged = (key for key in KEYS if any(name.startswith(f"{key}.") for name in named))
+        self._flags = {key: values[key] for key in flagged if key not in _OF_THIS_START_ONLY}
+
+    def write(self, values: dict[str, Any], comments: Sequence[str]) -> None:
+        content = ({EXTENDS: self._parents} if self._parents else {}) | nested(self._flags | values)
+        with safe_write(self.path) as file:
+            file.write("\n".join([_MARK, *(f"# {line}" for line in comments), dump_yaml(content)]).encode())

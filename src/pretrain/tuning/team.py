@@ -1,0 +1,123 @@
+"""The tuners of one launch. The first decides; each runs its own ranks of every trial. They share no file."""
+
+import json
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import timedelta
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch.distributed as dist
+
+from pretrain.cluster.job import Job
+from pretrain.cluster.ranks import Rank, free_port
+from pretrain.errors import EXIT_STOPPED, RunError
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.recovery.processes import RankGroup
+from pretrain.recovery.signals import StopSignals
+from pretrain.recovery.verdicts import Verdict, root_cause
+from pretrain.settings.durations import clock_text
+from pretrain.training.trial import run_trial
+from pretrain.tuning.records import Order
+
+_PATIENCE = timedelta(minutes=10)
+_POLL_SECONDS = 0.25
+_ANOTHER_FAILED = Verdict("death", summary="another tuner's ranks failed", lead=1)
+
+
+class Team:
+    def __init__(self, job: Job, ranks: list[Rank], start_method: str, is_asked_to_stop: Callable[[], bool]) -> None:
+        self._job, self._ranks, self._start_method, self._is_asked_to_stop = job, ranks, start_method, is_asked_to_stop
+        first = ranks[0]
+        self._index, self._size = first.index // len(ranks), first.world_size // len(ranks)
+        self._number = 0
+        self._store: dist.Store = dist.HashStore()
+        if self._size > 1:
+            os.environ.update(MASTER_ADDR=first.address, MASTER_PORT=str(first.port))
+            store, *_ = next(dist.rendezvous("env://", self._index, self._size, timeout=_PATIENCE))
+            self._store = dist.PrefixStore(f"tune/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+    @property
+    def leads(self) -> bool:
+        return self._index == 0
+
+    def run(self, order: Order) -> tuple[Verdict, dict[str, Any]]:
+        """For the first tuner. Also gives what the first rank has reported, even of a trial that failed."""
+        port = free_port()
+        self._announce({"order": asdict(order), "port": port})
+        _, reports = self._run_own_ranks(order, port)
+        keys = [f"{self._number}/verdict/{index}" for index in range(self._size)]
+        verdicts = [Verdict(**json.loads(self._store.get(key))) for key in keys]
+        return root_cause([each for each in verdicts if each != _ANOTHER_FAILED]), reports
+
+    def dismiss(self, status: int) -> None:
+        """The store may live in this process, so wait until all have heard."""
+        with suppress(dist.DistError):
+            self._announce({"status": status})
+            self._store.wait([f"left/{index}" for index in range(1, self._size)], timedelta(seconds=20))
+
+    def follow(self) -> int:
+        """For all the other tuners. Returns the first one's exit status."""
+        while True:
+            self._number += 1
+            message = json.loads(self._store.get(f"{self._number}/order"))
+            if "status" in message:
+                with suppress(dist.DistError):
+                    self._store.set(f"left/{self._index}", "")
+                return message["status"]
+            self._run_own_ranks(Order(**message["order"]), message["port"])
+
+    def _announce(self, message: dict[str, Any]) -> None:
+        self._number += 1
+        self._store.set(f"{self._number}/order", json.dumps(message))
+
+    def _run_own_ranks(self, order: Order, port: int) -> tuple[Verdict, dict[str, Any]]:
+        heard, said = multiprocessing.Pipe(duplex=False)
+        ranks = [replace(rank, port=port) for rank in self._ranks]
+        group = RankGroup(partial(_trial_rank, self._job, order, said), ranks, self._start_method, order.hang_seconds)
+        began = polled = time.monotonic()
+
+        def news() -> list[Verdict]:
+            nonlocal polled
+            if self._is_asked_to_stop():
+                group.kill()
+                return [Verdict("stopped", EXIT_STOPPED)]
+            if time.monotonic() - began > order.limit_seconds:
+                return [Verdict("death", summary=f"it did not end within {clock_text(order.limit_seconds)}")]
+            if time.monotonic() - polled < _POLL_SECONDS:
+                return []
+            polled = time.monotonic()
+            return [_ANOTHER_FAILED] if self._store.check([f"{self._number}/failed"]) else []
+
+        reports: dict[str, Any] = {}
+        with heard, said:
+            verdict = group.run(news)
+            while heard.poll():
+                reports.update([heard.recv()])
+        if verdict.kind != "finished":
+            self._store.set(f"{self._number}/failed", "")
+        self._store.set(f"{self._number}/verdict/{self._index}", json.dumps(asdict(verdict)))
+        return verdict, reports
+
+
+def _trial_rank(job: Job, order: Order, said: Connection, rank: Rank, signals: StopSignals, heart: Heartbeat) -> int:
+    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # a trial's ranks meet at a port of their own
+    for stream in (1, 2):  # a failure comes back as a verdict
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+    def report(name: str, value: Any) -> None:
+        if rank.index == 0:
+            said.send((name, value))
+
+    timing = {"seconds": order.seconds, "hopeless_pace": order.hopeless_pace, "diagnoses": order.diagnoses}
+    return run_trial(replace(job, rank=rank), order.values, timing, report, signals, heart)
+
+
+def lost_contact(error: Exception) -> RunError:
+    cause = (str(error).splitlines() or ["no answer"])[0]
+    return RunError(f"the tuners have lost contact: {cause}. The same command continues the study.")

@@ -1,0 +1,164 @@
+"""The first tuner's course: measure the defaults, search, measure the winner against them again, and write it."""
+
+import json
+import shlex
+import time
+from dataclasses import replace
+from statistics import median
+
+from pretrain.errors import EXIT_STOPPED, InputError, RunError, counted
+from pretrain.recovery.verdicts import Verdict
+from pretrain.settings.durations import clock_text
+from pretrain.settings.tuning import MICRO_BATCH, TuneOptions
+from pretrain.tuning.judgement import expected_seconds, gain_of, limit_of
+from pretrain.tuning.output import Output
+from pretrain.tuning.records import Facts, Order, Trial, Values
+from pretrain.tuning.search import Search
+from pretrain.tuning.space import graph_of, space_for
+from pretrain.tuning.study import Study
+from pretrain.tuning.team import Team
+
+_FINAL_ROUNDS = 2
+_HOPELESS = 1.5  # times the best pace
+_LEAST_HANG_SECONDS = 5.0
+
+
+class TuningStopped(RunError):
+    exit_status = EXIT_STOPPED
+
+
+class Tuner:
+    def __init__(self, options: TuneOptions, deadline: float, team: Team, study: Study, output: Output) -> None:
+        self.options, self.deadline, self.team, self.study, self.output = options, deadline, team, study, output
+        self._timed_seconds = min(max(options.budget_seconds / 120, 0.5), 5.0)
+        self._trials: list[Trial] = []
+        """Of this start."""
+
+    def tune(self) -> None:
+        defaults = self._measure_defaults()
+        search = Search(self.facts, space_for(self.facts, self.options.knobs))
+        search.add(defaults)
+        earlier = [each for each in self.study.trials_of(self.facts.identity) if each.values != defaults.values]
+        for trial in earlier:
+            search.add(trial)
+        if earlier:
+            _say("study", f"{self.options.study} goes on from {counted(len(earlier), 'trial')}")
+        while values := search.next_values(lambda values: self._is_affordable(values, defaults, search.best)):
+            trial = self._try(values, defaults, search.best)
+            if trial.problem and self._left() < self._reserve(defaults, search.best):
+                break  # the budget cut it short, which says nothing about it
+            self.study.add(self.facts.identity, trial)
+            search.add(trial)
+            _say(f"trial {len(search.trials) - 1}", f"{self._outcome(trial)}: {self._changes(values)}")
+        if search.best is None:
+            raise RunError(f"no trial ran to its end. The last one: {self._trials[-1].problem}.")
+        self._conclude(defaults, search.best)
+
+    def _measure_defaults(self) -> Trial:
+        order = Order({}, self._timed_seconds, self._left(), self.options.budget_seconds / 4, diagnoses=True)
+        trial, verdict, facts = self._run(order)
+        if trial.problem and self._left() <= 0:
+            budget = clock_text(self.options.budget_seconds)
+            raise InputError(f"one trial does not fit into {budget}. Raise --budget, or lower data.global_batch_size.")
+        if verdict.kind == "refusal" and (facts is None or "/dev/shm" not in verdict.summary):
+            raise (InputError if verdict.status == InputError.exit_status else RunError)(verdict.summary)
+        if facts is None or verdict.kind == "exception":
+            raise RunError(f"the run fails as it is: {verdict.summary}\n{verdict.details}")
+        self.facts = facts
+        _say("hardware", facts.hardware)
+        if facts.has_batch_norm and MICRO_BATCH in self.options.knobs:
+            _say("note", f"{MICRO_BATCH} stays as it is, since it would change what BatchNorm learns")
+        self._trials[-1] = trial = replace(trial, values=facts.given)
+        _say("defaults", f"{self._outcome(trial)}: {_listed(facts.given)}")
+        return trial
+
+    def _try(self, values: Values, defaults: Trial, best: Trial | None) -> Trial:
+        limit = self._left() - self._reserve(defaults, best)
+        if best and graph_of(values) in (None, *(graph_of(each.values) for each in self._trials if not each.problem)):
+            limit = min(limit, 3 * expected_seconds(values, self._trials) + 2 * _LEAST_HANG_SECONDS)
+        hang = max(_LEAST_HANG_SECONDS, 10 / best.steps_per_second, best.seconds) if best else limit / 3
+        hopeless_pace = _HOPELESS / best.steps_per_second if best else None
+        return self._run(Order(values, self._timed_seconds, limit, hang, hopeless_pace))[0]
+
+    def _conclude(self, defaults: Trial, best: Trial) -> None:
+        again, winner = self._measure_again(defaults, best)
+        speeds = [each.steps_per_second for each in (defaults, *again) if not each.problem]
+        won = [each.steps_per_second for each in winner if not each.problem]
+        before, wins = f"the defaults make {self._images(median(speeds))}" if speeds else "the defaults fail", False
+        if best.values == defaults.values:
+            result = f"no gain: {before}, and no trial was faster"
+        elif not won or len(won) < len(winner):
+            why = next((each.problem for each in winner if each.problem), "there was no time")
+            result = f"no gain: the best trial could not be repeated, as {why}. The same command goes on"
+        elif not speeds:
+            result, wins = f"{self._images(median(won))}, where {before}", True
+        else:
+            gain = gain_of(speeds, won, best.steps_per_second)
+            result, wins = (
+                f"{gain.ratio:.2f}x, with a noise of {gain.noise:.0%}: {self._images(median(won))}",
+                gain.is_real,
+            )
+            result = f"{'no gain: ' * (not wins)}{result}, where {before}"
+        diagnosed = winner[0] if wins else defaults
+        lines = {"result": result, **({} if diagnosed.problem else {"limit": limit_of(diagnosed)})}
+        searched = {knob: best.values[knob] for knob in self.options.knobs} if wins else {}
+        comments = {"hardware": self.facts.hardware, **lines}
+        self.output.write(searched, [f"{topic.title()}: {text}" for topic, text in comments.items()])
+        lines |= {"settings": self._changes(best.values)} if wins else {}
+        for topic, text in (lines | {"next": f"pretrain fit --config {shlex.quote(str(self.output.path))}"}).items():
+            _say(topic, text)
+
+    def _measure_again(self, defaults: Trial, best: Trial) -> tuple[list[Trial], list[Trial]]:
+        """In turns, while there is time. The first of the winner's also finds its limit."""
+        again: list[Trial] = []
+        winner: list[Trial] = []
+        turns = [(best, winner)] * (best.values != defaults.values) + [(defaults, again)] * (not defaults.problem)
+        for rival, measured in turns * _FINAL_ROUNDS if best.values != defaults.values else turns:
+            if self._left() < (expected_seconds(rival.values, self._trials) if winner else 0):
+                break
+            order = Order(rival.values, self._timed_seconds, self._left(), self._left(), diagnoses=not winner)
+            trial = self._run(order)[0]
+            if trial.problem and self._left() <= 0:
+                break
+            measured.append(trial)
+            _say("again", f"{self._outcome(trial)}: {'the winner' if measured is winner else 'the defaults'}")
+        return again, winner
+
+    def _run(self, order: Order) -> tuple[Trial, Verdict, Facts | None]:
+        began = time.monotonic()
+        verdict, reports = self.team.run(order)
+        if verdict.kind == "stopped":
+            raise TuningStopped("stopped by a signal. The same command continues the study.")
+        facts, problem = reports.pop("facts", None), "" if verdict.kind == "finished" else verdict.summary
+        self._trials.append(Trial(order.values, time.monotonic() - began, reports, problem))
+        return self._trials[-1], verdict, Facts(**facts) if facts else None
+
+    def _is_affordable(self, values: Values, defaults: Trial, best: Trial | None) -> bool:
+        return expected_seconds(values, self._trials) < self._left() - self._reserve(defaults, best)
+
+    def _reserve(self, defaults: Trial, best: Trial | None) -> float:
+        """For the last measurements: all rounds if that leaves most of the budget, else one."""
+        rivals = [defaults.values, (best or defaults).values]
+        a_round = 1.2 * sum(expected_seconds(values, self._trials) for values in rivals) + self._timed_seconds
+        return max(a_round, min(_FINAL_ROUNDS * a_round, self.options.budget_seconds / 3))
+
+    def _left(self) -> float:
+        return self.deadline - time.time()
+
+    def _images(self, steps_per_second: float) -> str:
+        speed = steps_per_second * self.facts.global_batch_size
+        return f"{speed:,.{int(speed < 100)}f} images/s"
+
+    def _outcome(self, trial: Trial) -> str:
+        return f"pruned, as {trial.problem.rstrip('.')}" if trial.problem else self._images(trial.steps_per_second)
+
+    def _changes(self, values: Values) -> str:
+        return _listed({knob: value for knob, value in values.items() if value != self.facts.given[knob]})
+
+
+def _listed(values: Values) -> str:
+    return ", ".join(f"{knob} {json.dumps(value).strip(chr(34))}" for knob, value in values.items())
+
+
+def _say(topic: str, text: str) -> None:
+    print(f"{topic:11}{text}", flush=True)

@@ -1,0 +1,179 @@
+"""What only a GPU can show. `make gpu-check` runs these."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from pretrain.augment.device import DeviceAugment
+from pretrain.cluster.ranks import free_port
+from pretrain.settings.data import DataSettings
+from tests.augment.test_device import random_batch
+from tests.commands import (
+    IMPORTING_TESTS,
+    PRETRAIN,
+    TINY,
+    actions,
+    events,
+    fit,
+    pretrain,
+    printed_scores,
+    result,
+    start_fit,
+    weight_gap,
+)
+from tests.extensions import callback
+from tests.faults import fault
+from tests.gpu.probes import probe
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+
+GPU = ["--trainer.accelerator", "gpu", "--trainer.devices", 1]
+# Dropout draws differently on each device and in compiled code, and AdamW magnifies rounding.
+COMPARABLE = [
+    "--model.drop_path",
+    0,
+    "--model.arch_kwargs.proj_drop_rate",
+    0,
+    "--model.optimizer",
+    "sgd",
+    "--model.lr",
+    0.05,
+]
+EXACT = [*COMPARABLE, "--trainer.precision", "fp32", "--speed.tf32", "false"]
+SWIN = [
+    *("--model.arch", "swin_tiny_patch4_window7_224", "--data.image_size", 28),
+    *("--model.arch_kwargs", "{patch_size: 7, embed_dim: 32, depths: [2], num_heads: [2], window_size: 2}"),
+]
+
+
+@pytest.fixture(scope="module")
+def on_cpu(tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("cpu")
+    fit(run_dir, *COMPARABLE)
+    return run_dir
+
+
+def compiled():
+    return json.loads(Path("compiled-0").read_text())
+
+
+@pytest.mark.parametrize("mode", ["true", "cuda_graphs"])
+def test_a_compiled_run_accumulates_to_the_weights_of_the_cpu_in_two_graphs(mode, on_cpu):
+    fit("run", *GPU, *EXACT, "--model.compile", mode, "--data.micro_batch_size", 5, *callback("OneGraph"))
+    assert compiled() == {"graphs": 2, "breaks": [], "without_cuda_graph": 0}
+    assert weight_gap(on_cpu, "run") < 1e-5
+
+
+@pytest.mark.parametrize("mode", ["false", "true", "cuda_graphs"])
+def test_a_killed_run_resumes_bit_for_bit(mode):
+    recipe = [*GPU, "--trainer.deterministic", "--checkpoint.every_steps", 4, "--model.ema_decay", 0.9]
+    recipe += ["--model.compile", mode, "--data.num_workers", 2]
+    fit("whole", *recipe)
+    fit("killed", *recipe, *fault("Crash", how="SIGKILL", step=11, times=1))
+    assert actions("killed") == ["restart"]
+    assert events("killed", "attempt_start")[-1]["step"] > 0
+    assert weight_gap("whole", "killed") == 0
+
+
+@pytest.mark.parametrize("mode", ["false", "true", "cuda_graphs"])
+def test_a_real_overflow_promotes_only_its_module(mode):
+    overflow = fault("Overflow", step=8, module="blocks.1.mlp.fc2")
+    fit("run", *GPU, "--trainer.precision", "fp16", "--trainer.max_steps", 40, "--model.compile", mode, *overflow)
+    assert actions("run") == ["promotion"]
+    assert events("run", "promotion")[0]["remedies"]["fp32_modules"] == ["blocks.1.mlp"]
+    assert (events("run", "metrics")[-1]["skipped_steps"], result("run")["status"]) == (0, "finished")
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ["--trainer.precision", "fp16"],
+        [*SWIN, "--model.compile", *callback("OneGraph")],
+        ["--model.optimizer", "lamb", "--model.normalise_layer_gradients", "--model.loss", "bce"],
+    ],
+    ids=["fp16", "compiled swin", "lamb"],
+)
+def test_no_step_waits_for_the_device(recipe):
+    busy = ["--model.ema_decay", 0.9, "--trainer.gradient_clip_val", 1, "--data.micro_batch_size", 5]
+    quiet = ["--trainer.log_every_n_steps", 50, "--restart.max_times", 0, "--data.num_workers", 2]
+    fit("run", *GPU, *busy, *quiet, *recipe, *probe("NoWaiting", since=2, until=9), *probe("Inputs"))
+    assert json.loads(Path("inputs.json").read_text()) == {"pinned": True, "dtype": "torch.uint8", "tf32": True}
+    assert "--model.compile" not in recipe or compiled()["breaks"] == []
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_half_precision_learns_like_the_cpu_and_scores_the_same_again(precision, on_cpu):
+    if precision == "bf16" and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU has no bf16")
+    fit("run", *GPU, *COMPARABLE, "--trainer.precision", precision)
+    assert 0 < weight_gap(on_cpu, "run") < 0.01
+    assert result("run")["val_loss"] == pytest.approx(result(on_cpu)["val_loss"], rel=0.02)
+    scores = printed_scores(pretrain("validate", "--config", "run/config.yaml"))
+    assert scores["val_loss"] == pytest.approx(result("run")["val_loss"], rel=0.01)
+
+
+def test_a_run_moves_from_the_cpu_to_a_gpu_and_predicts_there(on_cpu):
+    fit(
+        "run",
+        *COMPARABLE,
+        "--checkpoint.every_steps",
+        4,
+        "--restart.max_times",
+        0,
+        *fault("Crash", how="exception", step=7),
+        expect=1,
+    )
+    assert "continues from step 4" in fit("run", *GPU, *EXACT).output
+    assert weight_gap(on_cpu, "run") < 1e-5
+    images = "{class_path: pretrain.formulas.VisualAtom, init_args: {classes: 2, instances: 3}}"
+    pretrain("predict", "--model.init_from", "run", "--predict.images", images, *GPU)
+    assert len(Path("predictions.csv").read_text().splitlines()) == 7
+
+
+def test_running_out_of_memory_halves_the_micro_batch():
+    fit("run", *GPU, *probe("SmallGpu", images=5))
+    assert [event["micro_batch"] for event in events("run", "attempt_start")] == [10, 5]
+
+
+@pytest.mark.parametrize("mode", ["true", "cuda_graphs"])
+def test_two_compiled_ranks_on_one_gpu_reach_the_weights_of_the_cpu(mode, on_cpu):
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    flags = [*GPU, *EXACT, "--trainer.num_nodes", 2, "--data.micro_batch_size", 3, "--model.compile", mode]
+    flags += ["--speed.binding", "split", *probe("ThroughGloo")]
+    for node in [start_fit("run", *flags, env={**meeting, "NODE_RANK": rank}) for rank in "01"]:
+        node.wait(expect=0)
+    assert weight_gap(on_cpu, "run") < 1e-5
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize(("compression", "gap"), [("null", 1e-5), ("bf16", 1e-2)])
+def test_two_gpus_reach_the_weights_of_the_cpu(compression, gap, on_cpu):
+    flags = ["--trainer.devices", 2, "--model.compile", "--speed.gradient_compression", compression]
+    assert "NCCL" in fit("run", *GPU, *EXACT, *flags, "--speed.binding", "rank").output
+    assert weight_gap(on_cpu, "run") < gap
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_batch_is_finished_as_on_the_cpu(channels_last):
+    settings = DataSettings(image_size=32)
+    on_cpu, on_gpu = (DeviceAugment(settings, torch.device(name), channels_last) for name in ("cpu", "cuda"))
+    batches = [random_batch(seed, settings) for seed in range(30)]
+    finished = [on_gpu.finish(pixels.pin_memory(), *edits) for pixels, *edits in batches]
+    for images, batch in zip(finished, batches, strict=True):
+        torch.testing.assert_close(images.cpu(), on_cpu.finish(*batch))
+
+
+def test_the_tuner_runs_its_trials_on_the_gpu():
+    search = ["--search", "data.micro_batch_size", "--data.micro_batch_size", 1, "--data.global_batch_size", 4]
+    command = [*PRETRAIN, "tune", *TINY, *GPU, *search, "--budget", "2m", *probe("SmallGpu", images=2)]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=IMPORTING_TESTS)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert torch.cuda.get_device_name() in done.stdout
+    assert "ran out of memory: data.micro_batch_size 4" in done.stdout
+
+
+def test_the_doctor_passes_this_gpu():
+    assert torch.cuda.get_device_name() in pretrain("doctor").output
