@@ -38,7 +38,7 @@ def write_noise_jpegs(folder: Path, count: int) -> Path:
         planes = np.fft.irfft2(np.fft.rfft2(draws.standard_normal((3, 375, 500))) / frequencies)
         colours = planes[0] + 0.3 * planes
         pixels = (128 + 50 * colours / colours.std()).clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
-        Image.fromarray(pixels).save(folder / "0" / f"{number}.jpg", quality=92, subsampling=0)
+        Image.fromarray(pixels).save(folder / "0" / f"{number}.jpg", quality=83, subsampling=0)
     return folder
 
 
