@@ -12,7 +12,7 @@ build_args = $(foreach name,$(1),$(if $($(name)),--build-arg '$(name)=$($(name))
 
 LAUNCH_SCRIPTS := $(wildcard launch/*.sh launch/*.pbs launch/*.sge launch/lib/*.sh launch/sites/*.sh)
 
-.PHONY: demo image docker-image test test-cluster test-image lint benchmark
+.PHONY: demo image docker-image test test-cluster test-image gpu-check lint benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke.yaml --run_dir runs/demo/pretrain
@@ -30,13 +30,20 @@ docker-image:
 	$(DOCKER) build $(call build_args,BASE TORCH TORCH_INDEX COMMIT) $(BUILD_FLAGS) --tag '$(TAG)' .
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster" --durations 10
+	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster and not gpu" --durations 10
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m cluster --durations 5
 
 test-image: $(INSTALLED)
 	$(BIN)/pytest -m image
+
+# A GPU node may have no network, so a PYTHON that has all the packages is taken as it is.
+gpu-check:
+	@export PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}"; python='$(PYTHON)'; \
+	if test -e $(INSTALLED) || ! $$python -c 'import hypothesis, optuna, pretrain.training.commands, xdist' 2>/dev/null; \
+	then $(MAKE) -s $(INSTALLED) || exit; python=$(BIN)/python; fi; \
+	$$python -m benchmarks.gpu_check $(GPU_CHECK_FLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -49,7 +56,7 @@ lint: $(INSTALLED)
 	$(BIN)/hadolint Dockerfile
 
 benchmark: $(INSTALLED)
-	for name in kernels loader formulas short_epochs many_samples whole_run start_up overheads fault_drill; do \
+	for name in kernels loader formulas short_epochs many_samples whole_run tuner memory start_up overheads fault_drill; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(INSTALLED): pyproject.toml

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.images import mean_kilobytes, with_links, write_noise_jpegs
 from benchmarks.race import all_started, race, times_as_fast, warm_up
@@ -17,6 +18,21 @@ TURNS, FILES, LINKS = 3, 500, 400
 _ASK = """import torch, timm
 gpu = torch.cuda.get_device_properties(0)
 print(gpu.major, gpu.total_memory >> 30, f"{gpu.name}, torch {torch.__version__}, timm {timm.__version__}")"""
+
+
+class Gpu(NamedTuple):
+    generation: int
+    gigabytes: int
+    name: str
+
+
+def first_gpu() -> Gpu:
+    """Asked in another process, so that this one holds none of its memory."""
+    asked = subprocess.run([sys.executable, "-c", _ASK], capture_output=True, text=True)
+    if asked.returncode:
+        sys.exit("error: this needs a GPU that torch can use. `pretrain doctor` says what is missing.")
+    generation, gigabytes, name = asked.stdout.strip().split(maxsplit=2)
+    return Gpu(int(generation), int(gigabytes), name)
 
 
 def end_to_end(task: Task, photos: Path, train_py: Path | None, seconds: float) -> None:
@@ -60,13 +76,10 @@ def main() -> None:
     parser.add_argument("--train_py", type=Path, help="timm's train.py, to race instead of our loop of timm's parts")
     parser.add_argument("--only", choices=("end_to_end", "overheads"))
     options = parser.parse_args()
-    asked = subprocess.run([sys.executable, "-c", _ASK], capture_output=True, text=True)  # or we would hold memory
-    if asked.returncode:
-        sys.exit("This needs a GPU that torch can use. `pretrain doctor` says what is missing.")
-    major, gigabytes, name = asked.stdout.strip().split(maxsplit=2)
-    print(f"{name}, {usable_cores()} cores. Medians of {TURNS} turns, with their range.", flush=True)
-    batch_size = next((size for least, size in ((75, 256), (39, 96), (22, 32)) if int(gigabytes) >= least), 16)
-    task = Task("vit_base_patch16_224", batch_size, "bf16" if int(major) >= 8 else "fp16", "cuda")
+    gpu = first_gpu()
+    print(f"{gpu.name}, {usable_cores()} cores. Medians of {TURNS} turns, with their range.", flush=True)
+    batch_size = next((size for least, size in ((75, 256), (39, 96), (22, 32)) if gpu.gigabytes >= least), 16)
+    task = Task("vit_base_patch16_224", batch_size, "bf16" if gpu.generation >= 8 else "fp16", "cuda")
     if options.only != "overheads":
         with tempfile.TemporaryDirectory() as scratch:
             photos = options.photos or with_links(

@@ -19,14 +19,14 @@ done
 
 find_runtime
 derive_binds
-[[ -n $detach ]] || pretrain_exec fit "${arguments[@]}"
+[[ -n $detach ]] || pretrain_exec "$(fit_or_tune)" "${arguments[@]}"
 
 (pretrain_exec job check -- "${arguments[@]}") || exit
 read_list log pretrain_exec job log -- "${arguments[@]}" || exit
 set -m  # its own process group, which a closing terminal does not signal
 (
   trap '' HUP
-  pretrain_exec fit "${arguments[@]}"
+  pretrain_exec "$(fit_or_tune)" "${arguments[@]}"
 ) </dev/null >>"${log[0]}" 2>&1 &
 disown
 printf 'process %s runs it. Follow it with: tail -f %q\n' $! "${log[0]}"

@@ -61,7 +61,7 @@ prepare_host
 find_runtime
 derive_binds
 (pretrain_exec job check -- "${arguments[@]}") || exit
-[[ $check == quick ]] || (pretrain_exec fit "${arguments[@]}" --dry_run >/dev/null) || exit
+[[ $check == quick ]] || (pretrain_exec "$(fit_or_tune)" "${arguments[@]}" --dry_run >/dev/null) || exit
 
 name=${name:-$(basename "$run_dir")}
 name=${name//[^A-Za-z0-9._-]/_}

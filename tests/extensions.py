@@ -1,6 +1,9 @@
 """What a user might add from a file of their own, and probes that watch a run from inside."""
 
 import json
+import multiprocessing
+import os
+import time
 import zlib
 from pathlib import Path
 
@@ -20,11 +23,12 @@ def callback(name, **arguments):
 class Stripes(Formula):
     size = 16
 
-    def __init__(self, grey: int = 255, **kwargs):
+    def __init__(self, grey: int = 255, seconds: float = 0.0, **kwargs):
         super().__init__(**kwargs)
-        self.grey = grey
+        self.grey, self.seconds = grey, seconds
 
     def draw_window(self, class_index, instance, top, left, height, width):
+        time.sleep(self.seconds)
         rows = (np.arange(top, top + height) + instance) % (class_index + 2) == 0
         return np.repeat(rows[:, None], width, axis=1).astype(np.uint8) * self.grey
 
@@ -90,6 +94,18 @@ class OneGraph(pl.Callback):
         found = {"graphs": counters["stats"]["unique_graphs"], "breaks": list(counters["graph_break"])}
         found["without_cuda_graph"] = counters["inductor"]["cudagraph_skips"]
         Path(f"compiled-{trainer.global_rank}").write_text(json.dumps(found))
+
+
+class Whereabouts(pl.Callback):
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        (worker,) = multiprocessing.active_children()
+        found = {
+            "cores": sorted(os.sched_getaffinity(0)),
+            "worker_cores": sorted(os.sched_getaffinity(worker.pid)),
+            "channels_last": batch.images.is_contiguous(memory_format=torch.channels_last),
+            "bucket_bytes": getattr(trainer.strategy.model, "bucket_bytes_cap", None),
+        }
+        Path(f"whereabouts-{trainer.global_rank}").write_text(json.dumps(found))
 
 
 class NanGradient(pl.Callback):

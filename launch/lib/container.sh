@@ -94,6 +94,13 @@ derive_binds() {
   want "${paths[@]:1}"
 }
 
+# With --budget, the arguments ask to tune instead of to train.
+fit_or_tune() {
+  local word
+  for word in "${arguments[@]}"; do [[ ${word%%=*} != --budget ]] || { echo tune && return; }; done
+  echo fit
+}
+
 # Replaces this shell, so that signals reach pretrain. Call it in a subshell.
 pretrain_exec() {
   [[ -n $PRETRAIN_IMAGE ]] || exec pretrain "$@"

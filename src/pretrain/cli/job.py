@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from pretrain.cli.train import checked_folder
@@ -21,6 +22,7 @@ from pretrain.settings.durations import seconds_in
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
+from pretrain.settings.tuning import asks_to_tune, split_tune_options
 
 WANTS_NEW_JOB = 100
 """Added to the lead's exit status."""
@@ -33,10 +35,10 @@ def main(command: str, arguments: list[str]) -> int:
     options, training = _parser().parse_args(arguments[:cut]), arguments[cut + 1 :]
     if options.action == "leftovers":
         return _print_list(_leftovers(options.folders))
-    settings = resolve(layers_from(training)).settings
+    settings = _settings_of(training)
     match options.action:
         case "paths":
-            return _print_list([settings.run_dir or "", *paths_to_bind(settings)])
+            return _print_list([settings.run_dir or "", *paths_to_bind(settings), *_output_folder(training)])
         case "check":
             _run_folder(settings)
             for key, path in input_paths(settings).items():
@@ -84,6 +86,18 @@ def _parser() -> argparse.ArgumentParser:
     leftovers = actions.add_parser("leftovers", help="each host and scratch folder that a job may have left")
     leftovers.add_argument("folders", nargs="+", type=Path)
     return parser
+
+
+def _settings_of(training: list[str]) -> Settings:
+    """A job that tunes keeps its log and its records with the study, and leaves the run's own folder alone."""
+    if not asks_to_tune(training):
+        return resolve(layers_from(training)).settings
+    tuning, rest = split_tune_options(training)
+    return replace(resolve(layers_from(rest)).settings, run_dir=str(tuning.study))
+
+
+def _output_folder(training: list[str]) -> list[str]:
+    return [str(split_tune_options(training)[0].output.parent)] if asks_to_tune(training) else []
 
 
 def _run_folder(settings: Settings) -> RunFolder:

@@ -19,6 +19,7 @@ from pretrain.errors import RunError
 from pretrain.jobs.fleet import CONTACT
 from pretrain.jobs.wire import PING_SECONDS, Channel, Message
 from pretrain.lifetime import STOP_SIGNALS, die_with_parent
+from pretrain.settings.tuning import asks_to_tune
 
 _PRETRAIN = [sys.executable, *["-I"] * sys.flags.isolated, "-m", "pretrain"]
 _TICK_SECONDS = 0.2
@@ -82,7 +83,8 @@ class Agent:
             case "train":
                 self._end_child()  # a helper holds memory on the GPUs
                 self._owed = message["number"]
-                self._start(["fit", *self.arguments, *message["flags"]], env=_training_environment(message))
+                command = "tune" if asks_to_tune(self.arguments) else "fit"
+                self._start([command, *self.arguments, *message["flags"]], env=_training_environment(message))
             case _:
                 if self._helper is None:
                     self._end_child()

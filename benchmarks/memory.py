@@ -1,0 +1,44 @@
+"""The memory of a run and of one ten times as long, with workers, validations, checkpoints and all logging."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from statistics import median
+
+from benchmarks.many_samples import megabytes
+
+STEPS = 300
+FIT = [
+    sys.executable,
+    "-m",
+    "pretrain",
+    "fit",
+    "--config=smoke",
+    "--data.num_workers=2",
+    "--checkpoint.every_steps=100",
+]
+
+
+def megabytes_at_the_end(steps: int) -> float:
+    """Of all its processes: the median over the last few seconds, in which a validation's workers come and go."""
+    samples = []
+    with tempfile.TemporaryDirectory() as run_dir:
+        flags = [f"--run_dir={run_dir}", f"--trainer.max_steps={steps}", "--trainer.log_every_n_steps=5"]
+        with subprocess.Popen([*FIT, *flags], stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with suppress(OSError, TypeError):  # a process has just ended
+                    samples.append(megabytes(process.pid))
+                time.sleep(0.25)
+    assert process.returncode == 0
+    return median(samples[-24:])
+
+
+def main() -> None:
+    short, long = megabytes_at_the_end(STEPS), megabytes_at_the_end(10 * STEPS)
+    print(f"{STEPS:,} steps: {short:,.0f} MB; {10 * STEPS:,} steps: {long:,.0f} MB: {long / short:.3f}x")
+
+
+if __name__ == "__main__":
+    main()
