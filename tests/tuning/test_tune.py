@@ -38,7 +38,7 @@ def test_it_prunes_what_hangs_or_does_not_fit_and_writes_a_config_that_fit_takes
     assert ("out of memory" in problems[8], "got no further" in problems[2], problems[4]) == (True, True, "")
     assert [line.split()[0] for line in output.splitlines()[:2]] == ["hardware", "defaults"]
     assert output.count("again") >= 2
-    assert "limit      compute" in output
+    assert "of the time" in output
     assert sorted(path.name for path in Path().iterdir()) == ["tuned.study", "tuned.yaml"]
     pretrain("fit", "--config", "tuned.yaml", "--trainer.max_steps", 2, "--trainer.limit_val_batches", 0)
     assert (events("run", "attempt_start")[0]["micro_batch"], result("run")["status"]) == (4, "finished")

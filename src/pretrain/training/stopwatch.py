@@ -12,8 +12,7 @@ from pretrain.data.loader import Loader
 from pretrain.training.loop import StepCallback
 from pretrain.training.peers import sent_by
 
-_WARM_UP_STEPS = 3  # compiling, the optimizer's state, and recording a CUDA graph
-_LEAST_STEPS = 2
+_WARM_UP_MICRO_BATCHES = 3  # compiling, and recording a CUDA graph
 
 
 class Measured(Exception):
@@ -70,7 +69,8 @@ class Stopwatch(StepCallback):
     def _steps(self) -> Iterator[None]:
         """A step passes at each yield."""
         trainer, loader = self._trainer, self._loader
-        self.report("warm_up_seconds", (yield from self._timed(_WARM_UP_STEPS)))
+        warm_up = -(-_WARM_UP_MICRO_BATCHES // trainer.accumulate_grad_batches)
+        self.report("warm_up_seconds", (yield from self._timed(warm_up)))
         # Workers deliver in waves, one batch each. The first wave comes late, and only whole ones have the true pace.
         wave = sent_by(0, max(1, -(-loader.loader.workers // trainer.accumulate_grad_batches)))
         if sent_by(0, loader.loader.workers):
@@ -79,7 +79,8 @@ class Stopwatch(StepCallback):
         self.report("pace", (yield from self._pace(wave, self.seconds)))
         if self.diagnoses:
             loader.repeats = True
-            yield from self._pace(1, self.seconds / 2)  # the workers still fill their queues
+            if sent_by(0, loader.loader.workers):
+                yield from self._pace(1, self.seconds / 2)  # they still fill their queues
             self.report("pace_without_data", (yield from self._pace(1, self.seconds / 2)))
             if trainer.world_size > 1:
                 trainer.strategy.model.require_backward_grad_sync = False  # type: ignore[union-attr]
@@ -87,7 +88,7 @@ class Stopwatch(StepCallback):
         raise Measured
 
     def _pace(self, wave: int, least_seconds: float) -> Generator[None, None, float]:
-        steps, seconds, more = 0, 0.0, wave * -(-_LEAST_STEPS // wave)
+        steps, seconds, more = 0, 0.0, wave
         while True:
             seconds += yield from self._timed(more)
             steps += more

@@ -1,14 +1,14 @@
 """What the trials show: whether the winner gains, what limits the speed, and what another trial would cost."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
 from pretrain.tuning.records import Trial, Values
 from pretrain.tuning.space import graph_of
 
 _LEAST_NOISE = 0.03
-_LIMITING_SHARE = 0.15
+_LIMITING_SHARE = 0.2
 _COMPILE_SECONDS = {True: 60.0, "cuda_graphs": 60.0, "autotune": 300.0}
 _CACHED_SHARE_OF_COMPILING = 0.3
 _REMEDIES = {
@@ -50,7 +50,7 @@ def expected_seconds(values: Values, trials: Sequence[Trial]) -> float:
     """`trials` are those of this start, since a job's compiled code goes with it."""
     done = [trial for trial in trials if not trial.problem]
     same = [trial for trial in done if trial.values == values]
-    usual = min(map(_without_compiling, same)) if same else median(map(_without_compiling, done)) if done else 0.0
+    usual = min(map(_without_compiling, same)) if same else median_low(map(_without_compiling, done)) if done else 0.0
     if (graph := graph_of(values)) is None:
         return usual
     if alike := [trial.figures["warm_up_seconds"] for trial in done if graph_of(trial.values) == graph]:

@@ -52,6 +52,8 @@ class Tuner:
             _say(f"trial {len(search.trials) - 1}", f"{self._outcome(trial)}: {self._changes(values)}")
         if search.best is None:
             raise RunError(f"no trial ran to its end. The last one: {self._trials[-1].problem}.")
+        if search.next_values(lambda _: True):
+            _say("note", f"the budget allowed {counted(len(self._trials) - 1, 'trial')}. The same command tries more.")
         self._conclude(defaults, search.best)
 
     def _measure_defaults(self) -> Trial:
@@ -64,7 +66,7 @@ class Tuner:
             raise (InputError if verdict.status == InputError.exit_status else RunError)(verdict.summary)
         if facts is None or verdict.kind == "exception":
             raise RunError(f"the run fails as it is: {verdict.summary}\n{verdict.details}")
-        self.facts = facts
+        self.facts, self._left_after_defaults = facts, self._left()
         _say("hardware", facts.hardware)
         if facts.has_batch_norm and MICRO_BATCH in self.options.knobs:
             _say("note", f"{MICRO_BATCH} stays as it is, since it would change what BatchNorm learns")
@@ -134,13 +136,17 @@ class Tuner:
         return self._trials[-1], verdict, Facts(**facts) if facts else None
 
     def _is_affordable(self, values: Values, defaults: Trial, best: Trial | None) -> bool:
-        return expected_seconds(values, self._trials) < self._left() - self._reserve(defaults, best)
+        """Slow defaults say little about the others, so the first trial gets its chance."""
+        is_first = len(self._trials) == 1 and not graph_of(values)
+        needed = self._timed_seconds if is_first else expected_seconds(values, self._trials)
+        return needed < self._left() - self._reserve(defaults, best)
 
     def _reserve(self, defaults: Trial, best: Trial | None) -> float:
-        """For the last measurements: all rounds if that leaves most of the budget, else one."""
+        """For the last measurements: all rounds if that leaves most of the budget, else one, or what it can."""
         rivals = [defaults.values, (best or defaults).values]
         a_round = 1.2 * sum(expected_seconds(values, self._trials) for values in rivals) + self._timed_seconds
-        return max(a_round, min(_FINAL_ROUNDS * a_round, self.options.budget_seconds / 3))
+        wanted = max(a_round, min(_FINAL_ROUNDS * a_round, self.options.budget_seconds / 3))
+        return min(wanted, 2 / 3 * self._left_after_defaults)
 
     def _left(self) -> float:
         return self.deadline - time.time()
