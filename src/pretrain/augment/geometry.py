@@ -107,18 +107,24 @@ def _turn(padded: np.ndarray, target: np.ndarray, cos: float, sin: float, cubic:
         for column in range(width):
             across, down = column + 0.5 - width / 2, row + 0.5 - height / 2
             x, y = cos * across - sin * down + width / 2, sin * across + cos * down + height / 2
+            out = np.uint64(column * channels)
             if not (0 <= x < width and 0 <= y < height):
-                for channel in range(channels):
-                    target[row, column * channels + channel] = fill[channel]
+                for channel in range(step):
+                    target[row, out + channel] = fill[channel]
                 continue
             left, top = int(x + 0.5), int(y + 0.5)  # of the 4 x 4 neighbours, in the padded image
             w0, w1, w2, w3 = _weights(x + 0.5 - left, cubic)
             row_weights = _weights(y + 0.5 - top, cubic)
-            for channel in range(channels):
-                at = np.uint64(top * padded.shape[1] + left * channels + channel)
+            for channel in range(step):
+                at = np.uint64(top * padded.shape[1] + left * channels) + channel
                 value = np.float32(0)
-                for weight in row_weights:
-                    near = w0 * pixels[at] + w1 * pixels[at + step]
-                    value += weight * (near + w2 * pixels[at + step + step] + w3 * pixels[at + step + step + step])
-                    at += pitch
-                target[row, column * channels + channel] = _to_byte(value)
+                if cubic:
+                    for weight in row_weights:
+                        near = w0 * pixels[at] + w1 * pixels[at + step]
+                        value += weight * (near + w2 * pixels[at + step + step] + w3 * pixels[at + step + step + step])
+                        at += pitch
+                else:  # the outer twelve have no weight
+                    for weight in (row_weights[1], row_weights[2]):
+                        at += pitch
+                        value += weight * (w1 * pixels[at + step] + w2 * pixels[at + step + step])
+                target[row, out + channel] = _to_byte(value)
