@@ -12,10 +12,12 @@ from benchmarks.gpu import first_gpu
 from pretrain.cores import usable_cores
 
 _GIGABYTES_A_TEST = 3
+# Many tests compile at once.
+_FOR_TESTS = {"PRETRAIN_TEST_PATIENCE": "400", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-def run(report: TextIO, *arguments: str) -> bool:
-    env = {**os.environ, "PYTHONUNBUFFERED": "1"}
+def run(report: TextIO, *arguments: str, **more: str) -> bool:
+    env = {**os.environ, "PYTHONUNBUFFERED": "1", **more}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
     with subprocess.Popen([sys.executable, "-m", *arguments], env=env, **pipes) as process:
         for line in process.stdout:
@@ -34,7 +36,9 @@ def main() -> int:
     options, flags = parser.parse_known_args()
     began, at_once = time.monotonic(), max(1, min(usable_cores(), first_gpu().gigabytes // _GIGABYTES_A_TEST, 14))
     with options.output.open("w") as report:
-        passed = run(report, "pytest", "-q", "--tb=short", "-n", str(at_once), "--dist", "worksteal", "tests/gpu")
+        passed = run(
+            report, "pytest", "-q", "--tb=short", "-n", str(at_once), "--dist", "worksteal", "tests/gpu", **_FOR_TESTS
+        )
         measured = run(report, "benchmarks.gpu", *flags)
         outcome = f"The tests {'passed' if passed else 'FAILED'}, and the benchmark {'ran' if measured else 'FAILED'}"
         say(report, f"{outcome}, in {(time.monotonic() - began) / 60:.1f} minutes. This is in {options.output}.")

@@ -15,7 +15,7 @@ from statistics import median
 
 from benchmarks.timing import ratio
 
-_WARM_UP_STEPS = 8
+_WARM_UP_STEPS, _PATIENCE_SECONDS = 8, 600
 _SETTLING_SHARE = 0.15
 """Of a turn. After a pause, a GPU's queue takes steps faster than it does them."""
 
@@ -58,26 +58,37 @@ class Rival:
 
     def has_ended(self) -> bool:
         if self._process.poll():
-            sys.exit(f"{self.name} failed:\n{self.output[-4000:].decode(errors='replace')}")
+            self._give_up("failed")
         return self._process.returncode == 0
 
     def take_turn(self, seconds: float) -> None:
-        is_warm, began = len(self.steps()) >= 2, time.monotonic()
+        """A slow rival's turn lasts until it holds a whole wave."""
+        is_warm, began, pause = len(self.steps()) >= 2, time.monotonic(), seconds
         self.send(signal.SIGCONT)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(pause)
+            steps, pause = [at for at in self.steps() if at > began + _SETTLING_SHARE * seconds], seconds / 10
+            if not is_warm or len(steps) > self.wave or self.has_ended():
+                break
+            self.require_progress(began)
         self.send(signal.SIGSTOP)
         self.seconds += time.monotonic() - began
-        steps = [at for at in self.steps() if at > began + _SETTLING_SHARE * seconds]
-        if is_warm and not self.has_ended() and (whole := (len(steps) - 1) // self.wave * self.wave) > 0:
+        if is_warm and not self.has_ended():
+            whole = (len(steps) - 1) // self.wave * self.wave
             self.paces.append((steps[whole] - steps[0]) / whole / self.batch_size)
 
     def speed(self) -> str:
-        if not self.paces:
-            sys.exit(f"{self.name} took too few steps in a turn to be timed.")
         speeds = [1 / pace for pace in self.paces]
         digits = int(min(speeds) < 100)
         return f"{median(speeds):,.{digits}f} images/s ({min(speeds):,.{digits}f} to {max(speeds):,.{digits}f})"
+
+    def require_progress(self, since: float) -> None:
+        if time.monotonic() - since > _PATIENCE_SECONDS:
+            self._give_up("gets nowhere")
+
+    def _give_up(self, why: str) -> None:
+        sys.exit(f"{self.name} {why}:\n{self.output[-4000:].decode(errors='replace')}")
 
     def _read(self, screen: int) -> None:
         with suppress(OSError), open(screen, "rb", buffering=0) as file:
@@ -95,11 +106,12 @@ def all_started(rivals: Sequence[Rival]) -> Iterator[None]:
 
 def warm_up(rivals: Sequence[Rival]) -> None:
     """All at once, since compiling takes few cores."""
-    waiting = list(rivals)
+    waiting, began = list(rivals), time.monotonic()
     for rival in waiting:
         rival.send(signal.SIGCONT)
     while waiting:
         time.sleep(0.1)
+        waiting[0].require_progress(began)
         for rival in [each for each in waiting if each.has_ended() or len(each.steps()) >= _WARM_UP_STEPS]:
             rival.send(signal.SIGSTOP)
             waiting.remove(rival)

@@ -35,6 +35,7 @@ def pretrain_fit(name: str, task: Task, photos: Path | None, wave: int = 1, **mo
         "trainer.devices": 1,
         "trainer.precision": task.precision,
         "trainer.callbacks": json.dumps([{"class_path": f"benchmarks.probes.{probe}"} for probe in probes]),
+        **({"model.compile": True} if task.device == "cuda" else {}),  # as by default, but a failure would show
         **({} if photos else {"data.num_workers": 0}),
         **more,
     }

@@ -19,7 +19,7 @@ import torch
 ROOT = Path(__file__).parent.parent
 TINY = ["--config", ROOT / "tests/tiny.yaml"]
 PRETRAIN = [sys.executable, "-m", "pretrain"]
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = int(os.environ.get("PRETRAIN_TEST_PATIENCE", 180))
 IMPORTING_TESTS = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 """The variables for a fresh interpreter that is to find the callbacks in tests/."""
 
