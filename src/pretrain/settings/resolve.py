@@ -28,7 +28,7 @@ _OTHER_NAMES = {
     "run_dir": ("output", "output_dir", "resume"),
 }
 # A later layer that sets the first also withdraws what earlier layers said about the second.
-_OUTDATES = {"trainer.max_epochs": "trainer.max_steps", "model.warmup_epochs": "model.warmup_steps"}
+OUTDATES = {"trainer.max_epochs": "trainer.max_steps", "model.warmup_epochs": "model.warmup_steps"}
 
 
 class Resolved(NamedTuple):
@@ -59,7 +59,7 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
 
 def _withdraw_outdated(merged: dict[str, Assignment], layer: Layer) -> Iterator[str]:
     for key, value, origin in layer:
-        outdated = _OUTDATES.get(key)
+        outdated = OUTDATES.get(key)
         if key == "model.arch" and key in merged and merged[key].value != value:
             outdated = "model.arch_kwargs"
         if outdated in merged and value is not None:
