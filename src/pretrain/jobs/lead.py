@@ -60,7 +60,7 @@ class Lead:
             why := decisions.why_not_continue(jobs, newest_step(self.run), self.settings.job)
         ):
             outcome = Next("end", outcome.status, f"{outcome.why}, and {why}. Submit it again to go on")
-        self.record.ended, self.record.outcome = time.time(), outcome.why
+        self.record.ended, self.record.outcome, self.record.status = time.time(), outcome.why, outcome.status
         self.record.write(self.folder)
         return outcome
 

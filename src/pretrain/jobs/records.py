@@ -9,7 +9,7 @@ from pretrain.errors import InputError
 from pretrain.runs.files import make_folder, safe_write, share_folder
 from pretrain.runs.folder import RunFolder
 
-JOB_FORMAT = 1
+JOB_FORMAT = 2
 _FILE = "job.json"
 
 
@@ -28,6 +28,8 @@ class JobRecord:
     scratch: dict[str, str] = field(default_factory=dict)
     bad_nodes: dict[str, str] = field(default_factory=dict)
     """Each with its cause."""
+    status: int | None = None
+    """The run's exit status in this job. Format 1 lacks it."""
 
     @classmethod
     def read(cls, job_folder: Path) -> "JobRecord":
