@@ -9,6 +9,7 @@
 WANTS_NEW_JOB=100  # in the lead's exit status
 LAST_WORDS_SECONDS=45
 CONTINUING_SECONDS=3
+TOO_SHORT_SECONDS=20
 
 # run_job SCHEDULER ARGUMENT...
 run_job() {
@@ -16,6 +17,7 @@ run_job() {
   take_request "$@"
   describe_job
   [[ ${#hosts[@]} -gt 0 ]] || refuse "this is no $1 job. Submit it, use launch/submit.sh, or use launch/local.sh."
+  ! is_past_end || { say "the run's end, $(date -d "@$PRETRAIN_END" '+%F %T'), has come" && exit 75; }
   margin_seconds=$(margin_within $((${deadline:-0} - $(date +%s))))
   submission=${submission:-$job_id} start_by=${PRETRAIN_START_BY:-$start_by}
   type "start_by_$start_by" &>/dev/null || refuse "start_by must be srun, pbsdsh, qrsh, mpirun or ssh, not $start_by."
@@ -35,6 +37,9 @@ run_job() {
   ((status == WANTS_NEW_JOB + 75 || status == WANTS_NEW_JOB + 1)) || exit "$status"
   go_on $((status - WANTS_NEW_JOB))
 }
+
+# That of submit.sh's --end. A run stops early enough to save, so the last seconds count as past.
+is_past_end() { [[ -n $PRETRAIN_END ]] && (($(date +%s) > PRETRAIN_END - TOO_SHORT_SECONDS)); }
 
 # A short job gives up a quarter of its time at most.
 margin_within() { echo $(($1 / 4 < margin_seconds ? $1 / 4 : margin_seconds)); }
@@ -81,9 +86,10 @@ start_agents() {
 }
 
 lead() {
-  local pid address=${hosts[0]} status
+  local pid address=${hosts[0]} status stop_at=${deadline:+$((deadline - margin_seconds))}
+  [[ -z $PRETRAIN_END ]] || ((PRETRAIN_END > ${stop_at:-PRETRAIN_END})) || stop_at=$PRETRAIN_END
   is_this_host "$address" || address=$HOSTNAME  # as in salloc, whose shell may be on a login node
-  pretrain_exec job lead "$job_folder" "$address" ${deadline:+$((deadline - margin_seconds))} -- "${arguments[@]}" </dev/null &
+  pretrain_exec job lead "$job_folder" "$address" ${stop_at:+"$stop_at"} -- "${arguments[@]}" </dev/null &
   pid=$!
   trap 'ended_at=$(date +%s); kill -TERM $pid 2>/dev/null' TERM USR2 HUP
   trap 'ended_at=$(date +%s); kill -INT $pid 2>/dev/null' INT
@@ -108,7 +114,7 @@ await_agents() {
 go_on() {
   if [[ -n $ended_at ]] && ((ended_at < ${deadline:-ended_at + 9} - 2)); then
     say "it was ended from outside, so it does not continue by itself"
-  elif [[ -z $is_batch ]]; then
+  elif [[ -z $is_batch ]] || is_past_end; then
     say "the same command continues"
   else
     continue_job || say "it cannot continue by itself here. Submit it again to go on"
