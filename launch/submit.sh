@@ -11,6 +11,9 @@ Checks the config, then submits a job that runs it to its end. PRETRAIN_IMAGE na
   --time T          of each job: 90m, 4h, 24:00:00
   --gpus N, --cores N, --memory GB        for each node; the site has defaults
   --account A, --queue Q, --reservation R, --name NAME
+  --exclude A,B     nodes to keep off
+  --end MOMENT      by when the run has stopped for good, as `date -d` takes it
+  --logs FOLDER     for the scheduler's own log
   --option WORD     one more word for sbatch or qsub; repeat it
   --quick           check only what needs no torch
   --dry_run         check, and show the scheduler's command
@@ -25,13 +28,14 @@ declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)
 arguments=() options=()
 [[ $# -gt 0 ]] || set -- --help
 while [[ $# -gt 0 ]]; do
-  [[ ! $1 =~ ^(--(site|nodes|time|gpus|cores|memory|account|queue|reservation|name|option))=(.*)$ ]] ||
+  [[ ! $1 =~ ^(--(site|nodes|time|gpus|cores|memory|account|queue|reservation|name|exclude|end|logs|option))=(.*)$ ]] ||
     set -- "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}" "${@:2}"
   case $1 in
     -h | --help) usage && exit ;;
+    --) arguments+=("${@:2}") && break ;;
     --dry_run) dry_run=yes ;;
     --quick) given[check]=quick ;;
-    --site | --nodes | --time | --gpus | --cores | --memory | --account | --queue | --reservation | --name | --option)
+    --site | --nodes | --time | --gpus | --cores | --memory | --account | --queue | --reservation | --name | --exclude | --end | --logs | --option)
       [[ -n $2 ]] || refuse "$1 needs a value."
       if [[ $1 == --option ]]; then options+=("$2"); else given[${1#--}]=$2; fi
       shift
@@ -51,6 +55,12 @@ for key in "${!given[@]}"; do [[ $key == site ]] || printf -v "$key" %s "${given
 for key in gpus cores memory; do
   [[ ${!key} =~ ^(0|[1-9][0-9]*)?$ ]] || refuse "--$key must be a whole number, not ${!key}."
 done
+[[ ${given[exclude]} =~ ^[A-Za-z0-9._,-]*$ ]] || refuse "--exclude takes names with commas between them, not $exclude."
+if [[ -n ${given[end]} ]]; then
+  PRETRAIN_END=$(date -d "$end" +%s 2>/dev/null) || refuse "--end must be like '2031-03-09 08:00', not $end."
+  export PRETRAIN_END
+fi
+exclude=${given[exclude]} logs=${given[logs]}
 gpus=${gpus:-0} work_dir=$PWD
 cores=${cores:-${cores_per_gpu:+$((cores_per_gpu * (gpus > 0 ? gpus : 1)))}}
 memory=${memory:-${memory_per_gpu:+$((memory_per_gpu * (gpus > 0 ? gpus : 1)))}}

@@ -99,3 +99,6 @@ prepare_host() {
 
 # All that a job needs to know of its submission.
 pack_request() { pack site work_dir carried arguments command walltime cores submission; }
+
+# A queue that hides a colleague's jobs must not pass for one without them.
+refuse_hidden_jobs() { refuse "this site hides other users' jobs, and this campaign has jobs of $1. Their owner must drive it."; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # variables are shared with job.sh, submit.sh and the site
-# PBS: what a job has, how it continues, and how it is submitted.
+# PBS: what a job has, how it continues, how it is submitted, and what a campaign asks.
 
 start_by=${start_by:-pbsdsh} job_script=multinode.pbs
 
@@ -44,11 +44,36 @@ continue_job() {
 }
 
 submit_command() {
-  local chunk=$nodes${cores:+:ncpus=$cores}${memory:+:mem=${memory}gb}
+  local chunk=${cores:+:ncpus=$cores}${memory:+:mem=${memory}gb} chunks
   ((gpus == 0)) || chunk+=:ngpus=$gpus
-  command=(qsub -N "$name" -l "select=${select:-$chunk$chunk_extras}" -l "walltime=$walltime")
+  chunks=$(chunks_on_other_hosts "$chunk$chunk_extras") || chunks=$nodes$chunk$chunk_extras
+  command=(qsub -N "$name" -l "select=${select:-$chunks}" -l "walltime=$walltime" ${logs:+-o "$logs/"})
   [[ -n $select ]] || command+=(-l place=scatter)
   queue=${reservation:-$queue}
   command+=(${queue:+-q "$queue"} ${account:+"${account_option:--A}" "$account"})
   command+=(-v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH${RTYPE:+,RTYPE=$RTYPE}" "${request[@]}")
 }
+
+# PBS cannot be told which hosts to avoid, only which to take. So while one to avoid is idle, this names idle others.
+chunks_on_other_hosts() {
+  [[ -n $exclude ]] || return
+  list_nodes 2>/dev/null | awk -v RS= -v avoid=",$exclude," -v nodes="$nodes" -v gpus="$gpus" -v chunk="$1" -v reserved="$reservation" '
+    !/\n +state = free(\n|$)/ || /\n +jobs = / || (!reserved && /\n +(resv|queue) = /) { next }
+    index(avoid, "," $1 ",") { is_needed = 1; next }
+    (match($0, /available\.ngpus = [0-9]+/) ? substr($0, RSTART + 18, RLENGTH - 18) + 0 : 0) < gpus + 0 { next }
+    found < nodes { chunks = chunks (found++ ? "+" : "") "1:vnode=" $1 chunk }
+    END { if (is_needed && found == nodes) print chunks; else exit 1 }'
+}
+
+# list_jobs USER,... If a job ends between the two commands this fails, so its successor is never missed.
+list_jobs() {
+  local listed ids
+  [[ $1 != *,* ]] || qstat -Bf | grep -q 'query_other_jobs = True' || refuse_hidden_jobs "$1"
+  listed=$(qselect -u "$1") || return
+  mapfile -t ids <<<"$listed"
+  [[ -z $listed ]] || qstat -f "${ids[@]}"
+}
+
+list_nodes() { pbsnodes -av | awk -v RS= -v 'ORS=\n\n' -v id="${reservation%%.*}" '!id || $0 ~ "resv = (.*, )?" id "[.]"'; }
+
+cancel_jobs() { qdel "$@"; }

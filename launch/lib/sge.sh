@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2153,SC2154  # variables are shared with job.sh, submit.sh and the site
-# Grid Engine: what a job has, how it continues, and how it is submitted.
+# Grid Engine: what a job has, how it continues, how it is submitted, and what a campaign asks.
 
 start_by=${start_by:-qrsh} job_script=multinode.sge
 
@@ -49,5 +49,12 @@ submit_command() {
     ((gpus == 0)) || command+=(-l gpu=1)
   fi
   command+=(${queue:+-q "$queue"} ${account:+"${account_option:--P}" "$account"} ${reservation:+-ar "$reservation"})
-  command+=("${request[@]}")
+  command+=(${exclude:+-l "h=!(${exclude//,/|})"} ${logs:+-o "$logs/"} "${request[@]}")
 }
+
+# list_jobs USER,... Only the XML has whole names.
+list_jobs() { qstat -xml -s prs -u "$1"; }
+
+list_nodes() { qstat -xml -f ${queue:+-q "$queue"}; }
+
+cancel_jobs() { qdel "$@"; }

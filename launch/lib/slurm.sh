@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # variables are shared with job.sh, submit.sh and the site
-# SLURM: what a job has, how it continues, and how it is submitted.
+# SLURM: what a job has, how it continues, how it is submitted, and what a campaign asks.
 
 start_by=${start_by:-srun} job_script=multinode.sh
 
@@ -47,5 +47,23 @@ submit_command() {
   command+=(${account:+"--account=$account"} ${queue:+"--partition=$queue"} ${reservation:+"--reservation=$reservation"})
   command+=(${cores:+"--cpus-per-task=$cores"} ${memory:+"--mem=${memory}G"})
   ((gpus == 0)) || command+=("--gres=gpu:${gpu_type:+$gpu_type:}$gpus")
-  command+=("${request[@]}")
+  command+=(${exclude:+"--exclude=$exclude"} ${logs:+"--output=${logs//%/%%}/%x.out"} "${request[@]}")
 }
+
+# list_jobs USER,...
+list_jobs() {
+  [[ $1 != *,* ]] || ! scontrol show config | grep -q '^PrivateData.*jobs' || refuse_hidden_jobs "$1"
+  unset "${!SQUEUE_@}"  # they would filter the list
+  squeue --noheader --all --user="$1" --format='%i|%T|%r|%j'
+}
+
+list_nodes() {
+  local names
+  unset "${!SINFO_@}"
+  [[ -z $reservation ]] || names=$(scontrol -o show reservation "$reservation" | sed -n 's/.* Nodes=\([^ ]*\).*/\1/p')
+  [[ -n $queue$reservation ]] || queue=$(sinfo --noheader --format=%P | sed -n 's/\*$//p')
+  [[ -z $reservation || -n $names ]] || return
+  sinfo --noheader --Node ${queue:+"--partition=$queue"} ${names:+"--nodes=$names"} --format='%N|%T|%G'
+}
+
+cancel_jobs() { scancel "$@"; }

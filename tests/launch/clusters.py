@@ -5,6 +5,8 @@ import os
 import shlex
 import shutil
 import subprocess
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.commands import ROOT, require, wait_for
@@ -117,3 +119,17 @@ class Cluster:
 
     def scratch_left(self):
         return [path for job in self.jobs() for path in job["scratch"].values() if Path(path).exists()]
+
+
+@contextmanager
+def running_cluster(scheduler):
+    image = os.environ.get("PRETRAIN_TEST_IMAGE")
+    require(image is not None, "an image in PRETRAIN_TEST_IMAGE, or an empty value for a plain install")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        made = Cluster(scheduler, Path(folder), image)
+        try:
+            made.do("up")
+            yield made
+        finally:
+            made.do("down")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import ROOT, actions, events, fit, reached, require, result, weight_gap
+from tests.commands import ROOT, actions, events, fit, reached, result, weight_gap
 from tests.faults import fault
-from tests.launch.clusters import RUN, Cluster
+from tests.launch.clusters import RUN, running_cluster
 from tests.samples import numbered_images, write_shards
 
 pytestmark = pytest.mark.cluster
@@ -25,16 +25,8 @@ def on(schedulers):
 
 @pytest.fixture
 def cluster(request):
-    image = os.environ.get("PRETRAIN_TEST_IMAGE")
-    require(image is not None, "an image in PRETRAIN_TEST_IMAGE, or an empty value for a plain install")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        made = Cluster(request.param, Path(folder), image)
-        try:
-            made.do("up")
-            yield made
-        finally:
-            made.do("down")
+    with running_cluster(request.param) as made:
+        yield made
 
 
 @on(EVERY)

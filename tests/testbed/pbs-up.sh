@@ -18,7 +18,7 @@ up() {
   echo "PBS_EXEC=$SPOOL" >"$PBS_CONF_FILE"
   echo '{}' >"$SPOOL/jobs.json"
   local name h
-  for name in qsub qstat qselect qdel pbsdsh pbs_tmrsh pbs_server pbs_mom; do
+  for name in qsub qstat qselect qdel pbsnodes pbsdsh pbs_tmrsh pbs_server pbs_mom; do
     printf '#!/bin/bash\nexec /usr/bin/python3 -I %q %q %s "$@"\n' "$HERE/pbs_stand_in.py" "$SPOOL" "$name" >"$SPOOL/bin/$name"
     chmod 755 "$SPOOL/bin/$name"
   done

@@ -23,7 +23,7 @@ from pathlib import Path
 SPOOL, HOST, USER = Path(sys.argv[1]), os.uname().nodename, pwd.getpwuid(os.getuid())
 NODE_SIZE = {"ncpus": 8, "ngpus": 2}
 KILL_DELAY_SECONDS, NODE_FAIL_REQUEUE_SECONDS, MAX_POLL_DOWNTIME_SECONDS = 10, 15, 300
-CHUNK = r"(\d+|(ncpus|ngpus)=\d+)(:(ncpus|ngpus)=\d+|:mpiprocs=[1-9]\d*|:mem=\d+[kmg]b)*"
+CHUNK = r"(\d+|(ncpus|ngpus)=\d+)(:(ncpus|ngpus)=\d+|:mpiprocs=[1-9]\d*|:mem=\d+[kmg]b|:vnode=\w+)*"
 VARIABLE = r"""\w+(?:=(?:[^,'"\\]|'[^'"\\]*'|"[^'"\\]*")*)?"""
 OPTIONS = {  # the attribute that each sets, and the values that are modelled
     "-N": ("Job_Name", r"[\w+.-]{1,236}"),
@@ -101,6 +101,7 @@ def variables_in(text):
 def chunks_in(select):
     for chunk in select.split("+"):
         sizes = {name: int(size) for name, size in re.findall(r"(ncpus|ngpus|mpiprocs)=(\d+)", chunk)}
+        sizes |= dict(re.findall(r"(vnode)=(\w+)", chunk))
         yield from [{"ncpus": 1, "ngpus": 0, "mpiprocs": 1} | sizes] * int(re.match(r"\d*", chunk)[0] or 1)
 
 
@@ -181,6 +182,29 @@ def qselect(args):
                 print(job_id)
 
 
+def is_up(host):
+    with open(SPOOL / "nodes" / host) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)  # a living MoM holds it
+        except BlockingIOError:
+            return True
+    return False
+
+
+def pbsnodes(args):
+    modelled(args == ["-av"], args)
+    with all_jobs() as jobs:
+        running = [job for job in jobs.values() if job["job_state"] in "RE"]
+    for host in sorted(os.listdir(SPOOL / "nodes")):
+        here = [(job["_id"], chunk["ncpus"]) for job in running for chunk in job["_chunks"] if chunk["host"] == host]
+        cores = [job_id for job_id, count in here for _ in range(count)]
+        state = "free" if len(cores) < NODE_SIZE["ncpus"] else "job-busy"
+        shown = {"Mom": host, "state": state if is_up(host) else "state-unknown,down"}
+        shown |= {"jobs": ", ".join(f"{job_id}/{core}" for core, job_id in enumerate(cores))} if cores else {}
+        shown |= {f"resources_available.{name}": size for name, size in NODE_SIZE.items()}
+        print(host, *(f"     {name} = {value}" for name, value in shown.items()), "", sep="\n")
+
+
 def stop(job, status):
     """TERM reaches the first node only. The status does not depend on how the script ends."""
     if "_stop" not in job:
@@ -254,7 +278,8 @@ def start_if_it_fits(job, jobs, nodes):
         for host in nodes:
             here = [chunk, *(other for other in busy + chunks if other["host"] == host)]
             taken = job["Resource_List.place"] == "scatter" and any(other["host"] == host for other in chunks)
-            if not taken and all(sum(other[k] for other in here) <= size for k, size in NODE_SIZE.items()):
+            fits = all(sum(other[k] for other in here) <= size for k, size in NODE_SIZE.items())
+            if fits and not taken and chunk.get("vnode", host) == host:
                 chunks.append(chunk | {"host": host})
                 break
         else:
@@ -295,12 +320,10 @@ def pbs_server(_):
     for turn in polled_jobs():
         down_seconds = {}
         for host in nodes:
-            with open(SPOOL / "nodes" / host) as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # a living MoM holds it
-                    down_seconds[host] = time.time() - last_seen.get(host, 0)
-                except BlockingIOError:
-                    last_seen[host] = time.time()
+            if is_up(host):
+                last_seen[host] = time.time()
+            else:
+                down_seconds[host] = time.time() - last_seen.get(host, 0)
         with turn as jobs:
             for job in jobs.values():
                 advance(job, jobs, [host for host in nodes if host not in down_seconds], down_seconds)

@@ -34,20 +34,20 @@ def main(command: str, arguments: list[str]) -> int:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     options, training = _parser().parse_args(arguments[:cut]), arguments[cut + 1 :]
     if options.action == "leftovers":
-        return _print_list(_leftovers(options.folders))
+        return print_list(_leftovers(options.folders))
     settings = _settings_of(training)
     match options.action:
         case "paths":
-            return _print_list([settings.run_dir or "", *paths_to_bind(settings), *_output_folder(training)])
+            return print_list([settings.run_dir or "", *paths_to_bind(settings), *_output_folder(training)])
         case "check":
             _run_folder(settings)
             for key, path in input_paths(settings).items():
                 if not matches_of(path):
                     raise missing_path(f"{key}:", Path(path))
         case "log":
-            return _print_list([str(_run_folder(settings).make_log())])
+            return print_list([str(_run_folder(settings).make_log())])
         case "begin":
-            return _print_list([str(_begin(options, settings))])
+            return print_list([str(_begin(options, settings))])
         case "lead":
             outcome = Lead(options.folder, settings, options.address, options.deadline).lead()
             print(f"job: {outcome.why}")
@@ -57,7 +57,7 @@ def main(command: str, arguments: list[str]) -> int:
                 return LEAD_IS_GONE
         case "bad_nodes":
             jobs = past_jobs(RunFolder(str(settings.run_dir)))
-            return _print_list(sorted({host for job in jobs for host in job.bad_nodes}))
+            return print_list(sorted({host for job in jobs for host in job.bad_nodes}))
         case "helper":
             from pretrain.cli.doctor import serve
 
@@ -124,6 +124,6 @@ def _leftovers(folders: list[Path]) -> Iterable[str]:
     return (word for pair in left for word in pair)
 
 
-def _print_list(words: Iterable[str]) -> int:
+def print_list(words: Iterable[str]) -> int:
     sys.stdout.buffer.write(b"".join(os.fsencode(word) + b"\0" for word in words))
     return EXIT_FINISHED

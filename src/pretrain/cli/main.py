@@ -20,6 +20,7 @@ COMMANDS = {
     "status": ("runs", "Show how runs are doing"),
     "report": ("report", "Put runs' results in a table, or on a page with their curves"),
     "stop": ("runs", "Have a run save and stop"),
+    "campaign": ("campaign", "Check, run, watch or cancel a table of runs"),
     "doctor": ("doctor", "Check this node, and say how to fix what fails"),
     "init": ("init", "Write configs/ and launch/ into a folder"),
     "job": ("job", "For the scripts in launch/"),

@@ -8,19 +8,33 @@ from pretrain.errors import printable
 from pretrain.report.status import RunStatus
 from pretrain.settings.durations import clock_text
 
-_HEADINGS = ("run", "state", "step", "loss", "top-1", "images/s", "left", "interventions")
+FIGURE_HEADINGS = ("step", "loss", "top-1", "images/s", "left")
+_HEADINGS = ("run", "state", *FIGURE_HEADINGS, "interventions")
 
 
 def status_table(statuses: Sequence[RunStatus]) -> str:
     """A single run also gets each of its interventions in full."""
-    rows = [_HEADINGS, *map(_row, statuses)]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADINGS))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned([_HEADINGS, *map(_row, statuses)])
     notes = [f"{each.run}: {each.reason}" for each in statuses if each.reason and each.state != "stopped"]
     if len(statuses) == 1:
         done = [each for each in statuses[0].interventions if each["message"] != statuses[0].reason]
         notes[:0] = [f"step {each['step']:,}: {each['action'].replace('_', ' ')}: {each['message']}" for each in done]
     return "\n".join(map(printable, lines + [""] * bool(notes) + notes))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def figures(status: RunStatus) -> tuple[str, ...]:
+    return (
+        f"{status.step or 0:,}/{status.total_steps:,}" if status.total_steps else "-",
+        _shown(status.loss, "{:.4g}".format),
+        _shown(status.top1, "{:.2f}%".format),
+        _shown(status.images_per_second, "{:,.0f}".format),
+        _shown(status.seconds_left, clock_text),
+    )
 
 
 def _row(status: RunStatus) -> tuple[str, ...]:
@@ -29,11 +43,7 @@ def _row(status: RunStatus) -> tuple[str, ...]:
     return (
         status.run,
         status.state + (f" ({status.stopped_by.replace('_', ' ')})" if status.stopped_by else ""),
-        f"{status.step or 0:,}/{status.total_steps:,}" if status.total_steps else "-",
-        _shown(status.loss, "{:.4g}".format),
-        _shown(status.top1, "{:.2f}%".format),
-        _shown(status.images_per_second, "{:,.0f}".format),
-        _shown(status.seconds_left, clock_text),
+        *figures(status),
         ", ".join(f"{count:,} {action.replace('_', ' ')}" for action, count in counts.items()) or "-",
     )
 

@@ -1,0 +1,65 @@
+#!/bin/bash
+# Runs a table of runs from a login node or a server, with only bash and the image that PRETRAIN_IMAGE names.
+#   launch/campaign.sh check|run|status|cancel|retry FILE [...]      ACTION --help says more
+
+# shellcheck source=lib/base.sh
+. "$(dirname "$(readlink -f "$0")")/lib/base.sh"
+. "$launch/lib/container.sh"
+
+# A request is a count and that many words, each ending in a NUL. An answer is a line with the exit status and the
+# sizes of the two outputs, and then those. It ends when pretrain does, however that ends.
+serve_errands() {
+  local count word words status
+  trap '' INT
+  spool=$(mktemp -d) || exit
+  trap 'rm -rf "$spool"' EXIT
+  trap exit TERM HUP PIPE
+  while IFS= read -r -d '' count; do
+    words=()
+    while ((${#words[@]} < count)); do
+      IFS= read -r -d '' word || return
+      words+=("$word")
+    done
+    mkdir -p "$spool"  # sites sweep /tmp, and a campaign may last weeks
+    bash "$launch/lib/errand.sh" "${words[@]}" </dev/null >"$spool/output" 2>"$spool/complaint"
+    status=$?
+    echo "$status $(wc -c <"$spool/output") $(wc -c <"$spool/complaint")"
+    cat "$spool/output" "$spool/complaint"
+  done
+}
+
+# Only the image can read the file, and it sees a config only once that is bound. So it is asked twice.
+derive_campaign_binds() {
+  local file home listed=() word
+  file=$(readlink -m "$1") home=$(dirname "$file")
+  [[ $file != */configs/* ]] || home=${file%/configs/*}/  # see campaign/places.py
+  want_folder "$PWD"
+  want "$1" "$home" "$home/runs" "$home/runs/campaigns" "$launch" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
+  if [[ $action == check ]]; then
+    read_list listed pretrain_exec campaign needs "$1" configs || exit
+    for word in "${listed[@]}"; do want_config "$word" "$home"; done
+    read_list listed pretrain_exec campaign needs "$1" inputs || exit
+    want "${listed[@]}"
+  fi
+  read_list listed pretrain_exec campaign needs "$1" folder || exit
+  for word in "${listed[@]}"; do
+    until [[ -e $word ]]; do word=$(dirname "$word"); done
+    want_folder "$word"
+    want_folder "$(readlink -f "$word")"
+  done
+}
+
+action=$1
+[[ $# -gt 0 && $1 != -* ]] || { sed -n '2,3s/^# //p' "$0" && exit; }
+eval "$PRETRAIN_SETUP" || refuse "the lines in PRETRAIN_SETUP failed."
+find_runtime
+for word in "${@:2}"; do
+  [[ $word != -* ]] || continue
+  [[ -z $PRETRAIN_IMAGE ]] || derive_campaign_binds "$word"
+  break
+done
+
+coproc serve_errands
+exec 8>"/dev/fd/${COPROC[1]}" 9<"/dev/fd/${COPROC[0]}"  # a plain copy would be closed on exec
+export PRETRAIN_HOST_PIPES=8,9
+pretrain_exec campaign "$@"

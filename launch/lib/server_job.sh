@@ -1,0 +1,16 @@
+#!/bin/bash
+# shellcheck disable=SC2034  # for container.sh
+# A campaign's job on a server: server_job.sh NAME ARGUMENT... It stays for the whole run, so that NAME can be found.
+
+# shellcheck source=base.sh
+. "$(dirname "$0")/base.sh"
+. "$launch/lib/container.sh"
+
+arguments=("${@:2}") log=()
+find_runtime
+derive_binds
+read_list log pretrain_exec job log -- "${arguments[@]}" || exit
+pretrain_exec campaign job $$ "${arguments[@]}" >>"${log[0]}" 2>&1 &
+pid=$!
+trap 'kill -TERM $pid 2>/dev/null' TERM
+while kill -0 $pid 2>/dev/null; do wait $pid; done

@@ -1,0 +1,190 @@
+"""The process that drives a campaign: holds its lease, takes up edits and requests, ticks, and tells the news."""
+
+import hashlib
+import json
+import os
+import secrets
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pretrain.campaign.host import Host
+from pretrain.campaign.places import Places
+from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.site_world import SiteWorld
+from pretrain.campaign.state import State, read_state
+from pretrain.campaign.tick import is_open, tick
+from pretrain.errors import InputError, RunError, counted, printable
+from pretrain.runs.files import create, make_folder, remove_partials, safe_write
+from pretrain.runs.lease import Lease
+
+_GLANCE_SECONDS = 0.5
+
+
+class AlreadyDrivenError(InputError):
+    pass
+
+
+class Driver:
+    def __init__(self, places: Places, host: Host, check_options: list[str] | None) -> None:
+        """Without `check_options` it takes up no edits and submits nothing."""
+        if host.is_out_of_reach:
+            raise InputError("a container cannot reach the scheduler by itself. Use launch/campaign.sh.")
+        self.places, self.host, self._check_options = places, host, check_options
+        self._seen_version: object = ()
+        self._saved = b""
+        # Bad input must leave no folder behind.
+        first = None if read_state(places.state) else self._first_state()
+        try:
+            make_folder(places.scheduler_logs)
+            make_folder(places.inbox)
+            self._lease = Lease(places.lease)
+        except InputError:
+            raise AlreadyDrivenError(f"another process drives {places.given}. See `campaign status`.") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {places.own}: {error.strerror}. Ask its owner for access.") from None
+        remove_partials(places.own)
+        self.state = read_state(places.state) or first or self._first_state()
+        self._user = host.run(0, "user").output.strip()
+        self._refuse_foreign_jobs()
+
+    def close(self) -> None:
+        self._lease.release()
+
+    def step(self) -> None:
+        if self._check_options is not None:
+            self._take_up_edit()
+        world = SiteWorld(self.places, self.state.table, self.host, self._user)
+        self._obey_requests(world)
+        tick(self.state, world, self._save, may_submit=self._check_options is not None)
+        self._tell_news()
+
+    def rest(self) -> None:
+        """Until the next poll is due, or something else is."""
+        state, now = self.state, time.time()
+        moments = (now + state.table.poll_every, state.table.start or 0, state.table.stops_at(state.began))
+        until = min(moment for moment in moments if moment > now)
+        while (left := until - time.time()) > 0 and not self._requests() and self._version() == self._seen_version:
+            time.sleep(min(left, _GLANCE_SECONDS))
+
+    @property
+    def is_over(self) -> bool:
+        state, now = self.state, time.time()
+        if state.submissions or self._requests():
+            return False
+        if not is_open(state, max(now, state.table.start or 0)):
+            return True
+        verdicts = {name: state.entry(name).verdict for name in state.table.runs}
+        runs = state.table.runs.values()
+        return not any(
+            not verdicts[run.name] and (not run.parent or verdicts[run.parent] == "finished") for run in runs
+        )
+
+    def _first_state(self) -> State:
+        self._seen_version, text = self._version(), file_bytes(self.places)
+        if self._check_options is not None:
+            self._check(text)
+        reading = read_table(self.places, text, self.host.describe_site)
+        if reading.problems:
+            raise InputError("\n".join(reading.problems))
+        digest = hashlib.sha256(text).hexdigest() if self._check_options is not None else ""
+        return State(reading.table, time.time(), str(self.places.file), digest)
+
+    def _check(self, text: bytes) -> None:
+        """In a process of its own, which sees folders that this container was not given, and takes torch away again."""
+        answer = self.host.run(0, "check", str(self.places.file), "--new_runs", *(self._check_options or ()))
+        if answer.status:
+            said = answer.complaint.strip().removeprefix("error: ") or answer.problem
+            raise InputError(said.replace(str(self.places.file), self.places.given))
+        if file_bytes(self.places) != text:
+            raise InputError(f"{self.places.given} changed while it was checked.")
+
+    def _take_up_edit(self) -> None:
+        state, version = self.state, self._version()
+        if version == self._seen_version:
+            return
+        self._seen_version = version
+        try:
+            text = file_bytes(self.places)
+            if (digest := hashlib.sha256(text).hexdigest()) != state.file_digest:
+                self._check(text)
+                state.table, state.file_digest = read_table(self.places, text, self.host.describe_site).table, digest
+                state.tell(time.time(), "edit", "", f"the table now has {counted(len(state.table.runs), 'run')}")
+            state.broken_edit = None
+        except InputError as error:
+            if state.broken_edit != str(error):
+                state.tell(time.time(), "warning", "", f"the file is broken, so its last good table stays: {error}")
+            state.broken_edit = str(error)
+
+    def _version(self) -> object:
+        with suppress(OSError):
+            found = self.places.file.stat()
+            return found.st_mtime_ns, found.st_size, found.st_ino
+        return None
+
+    def _requests(self) -> list[Path]:
+        return sorted(self.places.inbox.glob("[!.]*.json"), key=os.path.getmtime)
+
+    def _obey_requests(self, world: SiteWorld) -> None:
+        state = self.state
+        for path in self._requests():
+            request = {}
+            with suppress(OSError, ValueError, TypeError):
+                request = dict(json.loads(path.read_bytes()))
+            for name in request.get("cancel", ()):
+                if not state.entry(name).verdict:
+                    state.entry(name).verdict = "cancelled"
+                    state.tell(time.time(), "cancelled", name, "it was cancelled")
+            for name in request.get("retry", ()):
+                state.entry(name).start_afresh(world.progress(name).restarts)
+            self._save()
+            path.unlink()
+
+    def _refuse_foreign_jobs(self) -> None:
+        state, open_ones = self.state, self.state.submissions.values()
+        if state.file != str(self.places.file):
+            if open_ones:
+                fix = f"Use that path; or, if this is a copy, remove {self.places.own}."
+                raise InputError(f"{self.places.own} has jobs of {state.file}. {fix}")
+            state.file, state.token = str(self.places.file), secrets.token_hex(5)  # a copy must not claim its jobs
+        if state.table.scheduler == "local" and (hosts := {each.host for each in open_ones} - {socket.gethostname()}):
+            raise InputError(f"its runs are processes on {hosts.pop()}. Give this command there.")
+
+    def _save(self) -> None:
+        if (content := self.state.as_bytes()) == self._saved:
+            return
+        try:
+            with safe_write(self.places.state, self._lease.check) as file:
+                file.write(content)
+        except OSError as error:
+            raise RunError(f"cannot write {self.places.state}: {error.strerror}. The jobs go on.") from None
+        self._saved = content
+
+    def _tell_news(self) -> None:
+        """After a kill, the news of one tick may be told twice. None is lost."""
+        table = self.state.table
+        for news in self.state.untold:
+            self._say(news.time, f"{news.event:13}{news.run}{': ' * bool(news.run)}{news.message}")
+            if table.hook and news.event != "submitted":
+                owner = table.runs[news.run].owner if news.run in table.runs else ""
+                command = [
+                    os.path.expanduser(table.hook[0]),
+                    *table.hook[1:],
+                    news.event,
+                    news.run,
+                    owner,
+                    news.message,
+                ]
+                if (answer := self.host.run(table.scheduler_timeout, "hook", *command)).status:
+                    self._say(time.time(), f"{'warning':13}the hook failed: {answer.problem}")
+        self.state.untold.clear()
+        self._save()
+
+    def _say(self, moment: float, text: str) -> None:
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+        line = f"{stamp}  " + "\n    ".join(map(printable, text.splitlines()))
+        with suppress(OSError):  # the terminal may be gone
+            print(line, flush=True)
+        with suppress(OSError), create(self.places.log, "ab") as file:
+            file.write(f"{line}\n".encode())

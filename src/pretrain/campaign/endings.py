@@ -1,0 +1,46 @@
+"""Decides what follows when a run that is not finished has no job left."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from pretrain.campaign.state import Entry, Submission
+from pretrain.campaign.world import Progress
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, counted
+from pretrain.settings.recovery import RestartSettings
+
+
+class Ending(NamedTuple):
+    what: Literal["continue", "retry", "failed", "cancelled"]
+    why: str
+    suspects: Sequence[str] = ()
+
+
+def ending_of(submission: Submission, progress: Progress) -> Ending:
+    """Only the job records of this submission count, since the result may be an earlier one's."""
+    status, records = progress.status, progress.jobs[submission.records_before :]
+    last = records[-1] if records else None
+    if last and last.status == EXIT_DIVERGED:
+        return Ending("failed", f"it diverged: {status.reason or last.outcome}")
+    if last and last.status == EXIT_BAD_INPUT and not last.bad_nodes:  # else the node may lack a mount
+        return Ending("failed", f"bad input: {last.outcome}. See {status.run}/job.log")
+    if submission.leaving_since is not None:
+        return Ending("continue", "the campaign stopped it")
+    if last is None:
+        return Ending("retry", submission.refusal or "its job left the queue without having begun")
+    if last.status == EXIT_STOPPED and status.stopped_by == "user":
+        return Ending("cancelled", "a user stopped it")
+    has_progressed = progress.saved_step > submission.step_before
+    if last.status == EXIT_STOPPED and status.stopped_by == "time_limit" and has_progressed:
+        return Ending("continue", "its time was up")
+    why = status.reason if last.status == EXIT_FAILED and status.state == "failed" else last.outcome
+    is_unexplained = last.status in (None, EXIT_FAILED) and not (has_progressed or last.bad_nodes)
+    return Ending("retry", why or f"job {last.id} died on {last.hosts[0]}", last.hosts if is_unexplained else ())
+
+
+def why_no_retry(entry: Entry, progress: Progress, settings: RestartSettings) -> str | None:
+    """The campaign's retries, this one included, and the run's own restarts draw on one budget."""
+    if entry.retries + progress.restarts - entry.restarts_forgiven > settings.max_times:
+        return f"restart.max_times ({settings.max_times}) is spent"
+    if entry.retries_without_progress > settings.max_without_progress:
+        return f"{counted(entry.retries_without_progress, 'submission')} in a row reached no new checkpoint"
+    return None

@@ -1,0 +1,156 @@
+"""The keys of a campaign file, and what each accepts. A reader's ValueError says what the value must be."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from pretrain.campaign.table import Override
+from pretrain.errors import suggest
+from pretrain.settings.durations import seconds_in
+from pretrain.settings.keys import KEYS, SECTIONS
+from pretrain.settings.values import choices_of
+
+Reader = Callable[[Any], Any]
+Complain = Callable[[int, str], None]
+"""Takes a line of the file and what is wrong there."""
+
+_LONGEST_SECONDS = 366 * 86400
+_OTHER_NAMES = {"time": "walltime", "set": "overrides", "init_from": "from", "after": "from", "parent": "from"}
+_OTHER_NAMES |= {"budget": "gpu_budget", "end_time": "end", "partition": "queue", "run_dir": "folder"}
+
+
+def _whole(value: Any, least: int | None = None) -> int:
+    if type(value) is not int or (least is not None and value < least):
+        raise ValueError("a whole number" + f" from {least} on" * (least is not None))
+    return value
+
+
+def _text(value: Any) -> str:
+    if type(value) not in (str, int) or value == "" or not str(value).isprintable():
+        raise ValueError("one line of text, in quotes if it looks like something else")
+    return str(value)
+
+
+def _texts(value: Any) -> list[str]:
+    with suppress(ValueError):
+        if value != []:
+            return [_text(each) for each in (value if isinstance(value, list) else [value])]
+    raise ValueError("a name, or a list of names")
+
+
+def _name(value: Any) -> str:
+    if not re.fullmatch(r"[^\W_][\w.=+-]*", name := _text(value)):
+        raise ValueError("letters, digits and . _ - = +, with a letter or digit first")
+    return name
+
+
+def _duration(value: Any, least: float = 0.1) -> float:
+    with suppress(ValueError):
+        # A bare number is minutes to Slurm, seconds to PBS and hours to a person.
+        if isinstance(value, str) and not value.isdecimal() and least <= seconds_in(value) <= _LONGEST_SECONDS:
+            return seconds_in(value)
+    raise ValueError("like 90s, 30m, 4h or 24:00:00" + f", and at least {least}s" * (least > 1))
+
+
+def _moment(value: Any) -> float:
+    with suppress(ValueError, OverflowError):
+        if re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d", str(value)):
+            return datetime.fromisoformat(value).timestamp()
+    raise ValueError("a date and a time, like 2031-03-09 08:00 or 2031-03-09 08:00+09:00")
+
+
+def _end(value: Any) -> dict[str, float]:
+    with suppress(ValueError):
+        return {"end": _moment(value)}
+    with suppress(ValueError):
+        if ":" not in str(value):  # 08:00:00 may well mean tomorrow morning
+            return {"lasts": _duration(value)}
+    raise ValueError("a date and a time, like 2031-03-09 08:00, or a length, like 24h")
+
+
+def _command(value: Any) -> list[str]:
+    with suppress(ValueError):
+        return _texts(value if isinstance(value, list) else shlex.split(_text(value)))
+    raise ValueError("a command with matching quotes, or a list of its words")
+
+
+def _mapping(value: Any) -> dict:
+    if not isinstance(value, dict):
+        raise ValueError("a mapping, such as {key: value}")
+    return value
+
+
+def _rows(value: Any) -> list:
+    if not (isinstance(value, list) and value and all(isinstance(row, dict) and row for row in value)):
+        raise ValueError("a list of runs, each like `- {name: first, config: smoke}`")
+    return value
+
+
+RUN_KEYS: dict[str, Reader] = {
+    "config": _texts,
+    "overrides": _mapping,
+    "nodes": partial(_whole, least=1),
+    "gpus": partial(_whole, least=0),
+    "cores": partial(_whole, least=1),
+    "memory": partial(_whole, least=1),
+    "walltime": partial(_duration, least=20),
+    "priority": _whole,
+    "owner": _text,
+    "takes": _duration,
+}
+ROW_KEYS: dict[str, Reader] = {"name": _name, "from": _texts, "grid": _mapping, **RUN_KEYS}
+CAMPAIGN_KEYS: dict[str, Reader] = {
+    **dict.fromkeys(("site", "folder", "account", "queue", "reservation"), _text),
+    **dict.fromkeys(("stop_before", "poll_every", "scheduler_timeout", "stuck_after"), _duration),
+    "gpu_budget": partial(_whole, least=1),
+    "max_resubmits": partial(_whole, least=0),
+    "start": _moment,
+    "end": _end,
+    "hook": _command,
+    "defaults": _mapping,
+    "runs": _rows,
+}
+
+
+def line_of(mapping: dict, key: Any = None) -> int:
+    lines = getattr(mapping, "lines", {})
+    return lines.get(key) or min(lines.values(), default=1)
+
+
+def read_keys(mapping: dict, readers: dict[str, Reader], complain: Complain) -> dict[str, Any]:
+    values = {}
+    for key, value in mapping.items():
+        if key not in readers:
+            complain(line_of(mapping, key), f"there is no key {key} here.{_where_instead(str(key), readers)}")
+        elif value is not None:
+            try:
+                values[key] = readers[key](value)
+            except ValueError as error:
+                complain(line_of(mapping, key), f"{key} must be {error}, not {value!r:.60}.")
+    return values
+
+
+def _where_instead(key: str, readers: dict[str, Reader]) -> str:
+    if _OTHER_NAMES.get(key) in readers:
+        return f" Did you mean {_OTHER_NAMES[key]}?"
+    if key in ROW_KEYS or key in CAMPAIGN_KEYS:
+        return " It belongs " + ("in a run." if key in ROW_KEYS else "at the top of the file.")
+    if key in KEYS or key in SECTIONS:
+        return " A setting of training belongs under a run's overrides."
+    return suggest(key, readers) or f" Use: {', '.join(readers)}."
+
+
+def overrides_in(mapping: dict, line: int | None = None, prefix: str = "") -> Iterator[Override]:
+    for name, value in mapping.items():
+        key = f"{prefix}{name}"
+        if key in SECTIONS and isinstance(value, dict):
+            yield from overrides_in(value, line, f"{key}.")
+        else:
+            is_taken_as_typed = isinstance(value, str) and key in KEYS and str in choices_of(KEYS[key].hint)
+            text = value if is_taken_as_typed else json.dumps(value, ensure_ascii=False, default=str)
+            yield Override(key, text, line or line_of(mapping, name))

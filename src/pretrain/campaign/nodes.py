@@ -1,0 +1,47 @@
+"""What the state of the nodes means for a campaign: how much room there is, what to avoid, and which job is stuck."""
+
+from collections.abc import Collection, Sequence
+
+from pretrain.campaign.table import Run
+from pretrain.campaign.world import Job, Node, Progress
+
+AVOID_SECONDS = 12 * 3600
+"""Nodes get repaired, and each job checks its own anyway."""
+
+
+def short_name(host: str) -> str:
+    return host.partition(".")[0]
+
+
+def gpus_to_be_had(nodes: Sequence[Node], bad: Collection[str]) -> int | None:
+    """A bad node counts while a job holds it, since that job's size counts too. None if the scheduler does not say."""
+    usable = [
+        node for node in nodes if node.state == "busy" or (node.state == "idle" and short_name(node.name) not in bad)
+    ]
+    return sum(node.gpus for node in usable) or None
+
+
+def nodes_to_avoid(run: Run, nodes: Sequence[Node], bad: Collection[str], suspects: Collection[str]) -> list[str]:
+    """Never so many that the job would wait for ever."""
+    up = [node for node in nodes if node.state != "down" and _suits(node, run)]
+    for unwanted in ({*bad, *suspects}, bad):
+        if sum(short_name(node.name) not in unwanted for node in up) >= run.nodes:
+            return [node.name for node in nodes if short_name(node.name) in unwanted]
+    return []
+
+
+def why_stuck(job: Job, run: Run, progress: Progress, nodes: Sequence[Node], bad: Collection[str]) -> str | None:
+    if job.state == "error":
+        return f"job {job.id} is in an error state ({job.reason})"
+    if job.state == "queued":
+        idle = sum(node.state == "idle" and short_name(node.name) not in bad and _suits(node, run) for node in nodes)
+        return f"job {job.id} waits beside free nodes" if idle >= run.nodes else None
+    if job.state == "running" and progress.status.state == "died" and progress.jobs and not progress.jobs[-1].ended:
+        first = short_name(progress.jobs[-1].hosts[0])  # Grid Engine waits for it to come back
+        if any(node.state == "down" and short_name(node.name) == first for node in nodes):
+            return f"job {job.id} has lost its first node, {first}"
+    return None
+
+
+def _suits(node: Node, run: Run) -> bool:
+    return node.gpus == 0 or node.gpus >= run.gpus

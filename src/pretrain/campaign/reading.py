@@ -1,0 +1,67 @@
+"""Reads a campaign file into a table, and gathers all that is wrong with its form."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pretrain.campaign.fields import CAMPAIGN_KEYS, line_of, read_keys
+from pretrain.campaign.places import Places
+from pretrain.campaign.rows import TooManyRunsError, runs_of
+from pretrain.campaign.table import Table
+from pretrain.errors import InputError
+from pretrain.settings.yaml_text import parse_yaml
+
+_NEEDED = {"site": "site: local", "gpu_budget": "gpu_budget: 4", "runs": "runs: [{name: first, config: smoke}]"}
+
+
+class Site(NamedTuple):
+    scheduler: str = "local"
+    gpus: int = 1
+    """On each node, for a run that does not say."""
+    may_load_torch: bool = True
+
+
+class Reading(NamedTuple):
+    table: Table
+    """All that could be made of the file. It is not to be run if there are problems."""
+    site: Site
+    problems: list[str]
+
+
+def file_bytes(places: Places) -> bytes:
+    try:
+        return places.file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {places.given}: {error.strerror}.") from None
+
+
+def read_table(places: Places, text: bytes, describe_site: Callable[[str], Site]) -> Reading:
+    content = parse_yaml(text, places.given)
+    if not isinstance(content, dict) or not content.keys() & _NEEDED:
+        raise InputError(f"{places.given} is no campaign file. It needs lines such as {', '.join(_NEEDED.values())}.")
+    found: set[tuple[int, str]] = set()
+
+    def complain(line: int, problem: str) -> None:
+        found.add((line, problem))
+
+    values = read_keys(content, CAMPAIGN_KEYS, complain)
+    for key, example in _NEEDED.items():
+        if content.get(key) is None:
+            complain(line_of(content, key), f"{key} is missing. Add a line such as `{example}`.")
+    values |= values.pop("end", {})
+    values["site"] = os.path.expanduser(values.get("site", "local"))
+    values["folder"] = os.path.normpath(os.path.expanduser(values.get("folder", places.default_folder)))
+    try:
+        site = describe_site(values["site"])
+    except InputError as error:
+        site = Site()
+        complain(line_of(content, "site"), str(error))
+    try:
+        runs = runs_of(values.pop("runs", []), values.pop("defaults", {}), site.gpus, complain)
+    except TooManyRunsError as error:
+        raise InputError(f"{places.given}:{error}") from None
+    values.setdefault("gpu_budget", max((run.size for run in runs.values()), default=1))
+    table = Table(runs, scheduler=site.scheduler, **values)
+    if table.stops_at(table.start or 0) <= (table.start or 0):
+        complain(line_of(content, "end"), "end leaves no time after start and stop_before (5m unless you set it).")
+    return Reading(table, site, [f"{places.given}:{line}: {problem}" for line, problem in sorted(found)])

@@ -1,0 +1,127 @@
+"""The first half of a tick: brings what is remembered of each run up to date with its folder and the queue."""
+
+from collections.abc import Sequence
+
+from pretrain.campaign.endings import ending_of, why_no_retry
+from pretrain.campaign.nodes import short_name, why_stuck
+from pretrain.campaign.state import Entry, State, Submission, Verdict
+from pretrain.campaign.world import Job, Node, Progress, World
+
+_LIVELIEST_FIRST = ("running", "error", "queued", "held", "ending")
+
+
+class Review:
+    def __init__(self, state: State, world: World, nodes: Sequence[Node]) -> None:
+        self.state, self.table, self.world, self.nodes, self.now = state, state.table, world, nodes, world.now()
+
+    def of(self, name: str, jobs: Sequence[Job], progress: Progress) -> None:
+        entry, run = self.state.entry(name), self.table.runs.get(name)
+        self._pass_on_news(name, entry, progress)
+        if progress.status.state == "finished" and entry.verdict != "finished":
+            top1 = progress.status.top1
+            self._conclude(name, "finished", "finished" + (f" with top-1 {top1:.2f}%" if top1 is not None else ""))
+        if run and entry.verdict == "failed" and entry.failed_as != self.table.request(run):
+            entry.start_afresh(progress.restarts)
+        if not (submission := entry.submission):
+            return
+        job = min(jobs, key=lambda job: _LIVELIEST_FIRST.index(job.state), default=None)
+        if job and not self._is_a_ghost(job, submission):
+            submission.job_id, submission.job_state, submission.refusal = job.id, job.state, None
+            self._watch(name, entry, submission, job, progress)
+        elif not self._may_yet_appear(submission, progress):
+            self.close(name, progress)
+
+    def close(self, name: str, progress: Progress) -> None:
+        """The run's submission has no job any more."""
+        entry = self.state.entry(name)
+        submission, entry.submission = entry.submission, None
+        assert submission is not None
+        entry.last_job = submission.job_id or entry.last_job
+        if entry.verdict or name not in self.table.runs:
+            return
+        ending = ending_of(submission, progress)
+        if progress.saved_step > submission.step_before:
+            entry.retries_without_progress, entry.suspects = 0, []
+        if ending.what in ("failed", "cancelled"):
+            self._conclude(name, ending.what, ending.why)
+        elif ending.what == "retry" and self.now < self.table.stops_at(self.state.began):
+            entry.retries += 1
+            entry.retries_without_progress += progress.saved_step <= submission.step_before
+            entry.suspects = sorted({*entry.suspects, *map(short_name, ending.suspects)})
+            why = ending.why.rstrip(".")
+            if spent := why_no_retry(entry, progress, self.world.restart_settings(name)):
+                self._conclude(name, "failed", f"{why}; {spent}")
+            else:
+                entry.not_before = self.now + self.table.poll_every * (2 ** min(entry.retries_without_progress, 5) - 1)
+                self.state.tell(self.now, "retry", name, f"{why}; trying again")
+
+    def dismiss(self, name: str, event: str, why: str) -> None:
+        submission = self.state.entry(name).submission
+        if submission and submission.leaving_since is None:
+            submission.leaving_since = self.now
+            self.state.tell(self.now, event, name, why)
+
+    def _watch(self, name: str, entry: Entry, submission: Submission, job: Job, progress: Progress) -> None:
+        table, run, is_waiting = self.table, self.table.runs.get(name), job.state in ("queued", "held", "error")
+        if entry.verdict:
+            # A job whose run is finished leaves by itself, unless it was requeued at the last moment.
+            if submission.leaving_since is None and (entry.verdict != "finished" or is_waiting):
+                submission.leaving_since = self.now
+        elif run is None:
+            self.dismiss(name, "stop", "it is no longer in the file")
+        elif self.now >= table.stops_at(self.state.began):
+            self.dismiss(name, "stop", "the campaign's time is up")
+        elif submission.work != run.work or (is_waiting and submission.request != table.request(run)):
+            self.dismiss(name, "stop", "its row was edited, so it gets a new job")
+        elif (
+            is_waiting and table.reservation and self.now + (submission.walltime or 0) > table.ends_at(self.state.began)
+        ):
+            self.dismiss(name, "stop", f"job {job.id} would outlast the reservation, so it gets a shorter one")
+        elif job.state == "ending":
+            submission.odd_since = submission.odd_since or self.now
+        elif why := why_stuck(job, run, progress, self.nodes, {*self.state.bad_nodes, *entry.suspects}):
+            submission.odd_since = submission.odd_since or self.now
+            if submission.leaving_since is None and (
+                job.state == "error" or self.now - submission.odd_since >= table.stuck_after
+            ):
+                self._unstick(name, entry, job, why)
+        else:
+            submission.odd_since = None
+
+    def _unstick(self, name: str, entry: Entry, job: Job, why: str) -> None:
+        spent = f"max_resubmits ({self.table.max_resubmits}) is spent"
+        entry.resubmits += 1
+        if entry.resubmits <= self.table.max_resubmits:
+            self.dismiss(name, "stuck", f"{why}; submitting it again")
+        elif job.state != "queued":
+            self._conclude(name, "failed", f"{why}, and {spent}")
+        elif entry.resubmits == self.table.max_resubmits + 1:
+            self.state.tell(self.now, "stuck", name, f"{why}, and {spent}, so it is left to wait")
+
+    def _is_a_ghost(self, job: Job, submission: Submission) -> bool:
+        """A job on a dead node may never finish ending."""
+        since = submission.leaving_since or submission.odd_since or self.now
+        return job.state == submission.job_state == "ending" and self.now - since > self.table.stuck_after
+
+    def _may_yet_appear(self, submission: Submission, progress: Progress) -> bool:
+        """The command that submits it may have outlived the process that gave it, or lost only its answer."""
+        has_been = submission.job_state or len(progress.jobs) > submission.records_before
+        return not has_been and self.now - submission.time < 2 * self.table.scheduler_timeout
+
+    def _conclude(self, name: str, verdict: Verdict, why: str) -> None:
+        entry, run = self.state.entry(name), self.table.runs.get(name)
+        entry.verdict, entry.failed_as = verdict, self.table.request(run) if run and verdict == "failed" else None
+        self.state.tell(self.now, verdict, name, why)
+
+    def _pass_on_news(self, name: str, entry: Entry, progress: Progress) -> None:
+        for done in progress.status.interventions[entry.interventions_told :]:
+            what = f"{done['action'].replace('_', ' ')} at step {done['step']:,}: {done['message']}"
+            self.state.tell(self.now, "intervention", name, what)
+        entry.interventions_told = len(progress.status.interventions)
+        for record in progress.jobs[entry.records_read :]:
+            for host, why in record.bad_nodes.items():
+                if short_name(host) not in self.state.bad_nodes:
+                    self.state.bad_nodes[short_name(host)] = self.now
+                    self.state.tell(self.now, "bad_node", name, f"{host} failed: {why}")
+        is_open = bool(entry.submission and progress.jobs and not progress.jobs[-1].ended)
+        entry.records_read = len(progress.jobs) - is_open

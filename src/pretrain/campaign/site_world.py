@@ -1,0 +1,104 @@
+"""The real world of a tick: a site's scheduler through the host's shell, and run folders on disk."""
+
+import math
+import re
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pretrain.campaign.host import Answer, Host
+from pretrain.campaign.listings import DIALECTS
+from pretrain.campaign.places import Places
+from pretrain.campaign.table import Table
+from pretrain.campaign.world import Job, NoAnswerError, Node, Order, Progress, QueueFullError, RefusedError
+from pretrain.cores import usable_cores
+from pretrain.errors import EXIT_BAD_INPUT, InputError
+from pretrain.jobs.records import newest_step, past_jobs
+from pretrain.report.status import RunStatus, status_of
+from pretrain.runs.folder import RunFolder
+from pretrain.runs.inbox import leave_note
+from pretrain.runs.lease import look_at_lease
+from pretrain.settings.recovery import RestartSettings
+from pretrain.settings.yaml_text import read_config
+
+_NO_SUCH_COMMAND = 127
+_QUEUE_IS_FULL = re.compile(r"MaxSubmit|would exceed .*limit|jobs are allowed per")  # Slurm, PBS, Grid Engine
+
+
+class SiteWorld:
+    def __init__(self, places: Places, table: Table, shell: Host, user: str) -> None:
+        self.places, self.table, self.shell = places, table, shell
+        self.user, self.host = user, socket.gethostname()
+        self._dialect = DIALECTS[table.scheduler]
+
+    def now(self) -> float:
+        return time.time()
+
+    def jobs(self, users: Sequence[str]) -> list[Job]:
+        answer = self._errand("jobs", ",".join(users))
+        if answer.status == _NO_SUCH_COMMAND:
+            raise InputError(f"{answer.problem}. Is this a login node of the site {self.table.site}?")
+        if answer.status:
+            raise NoAnswerError(answer.problem)
+        try:
+            return list(self._dialect.jobs(answer.output, bool(self.table.reservation)))
+        except ValueError:
+            raise NoAnswerError(f"its listing makes no sense: {answer.output!r:.200}") from None
+
+    def nodes(self) -> list[Node]:
+        with suppress(ValueError):
+            if self._dialect.nodes:
+                answer = self._errand("nodes", self.table.queue, self.table.reservation)
+                listed = self._dialect.nodes("" if answer.status else answer.output, bool(self.table.reservation))
+                return list({node.name: node for node in listed}.values())
+        return []
+
+    def progress(self, name: str) -> Progress:
+        folder = RunFolder(self.table.run_dir(name))
+        try:
+            if not folder.path.exists():
+                return Progress(RunStatus(str(folder.path), "starting"))
+            lease = look_at_lease(folder.lease)
+            return Progress(status_of(folder), bool(lease and lease.is_live()), past_jobs(folder), newest_step(folder))
+        except (OSError, ValueError, TypeError, KeyError, InputError) as error:
+            return Progress(RunStatus(str(folder.path), "unreadable", reason=str(error)))
+
+    def restart_settings(self, name: str) -> RestartSettings:
+        with suppress(InputError, KeyError, TypeError):  # it has never trained
+            return RestartSettings(**read_config(str(RunFolder(self.table.run_dir(name)).config))["restart"])
+        return RestartSettings()
+
+    def submit(self, order: Order) -> str:
+        table, run = self.table, order.run
+        share = max(1, usable_cores() * run.size // table.gpu_budget) if table.scheduler == "local" else None
+        asked = {
+            "name": order.job_name,
+            "nodes": run.nodes,
+            "gpus": run.gpus,
+            "cores": run.cores or share,
+            "memory": run.memory,
+            "time": order.walltime and f"{order.walltime:.0f}s",
+            "end": None if order.stop_at == math.inf else f"@{order.stop_at:.0f}",
+            "exclude": ",".join(order.avoid),
+            "logs": self.places.scheduler_logs.relative_to(self.places.home),
+            **{key: getattr(table, key) for key in ("account", "queue", "reservation")},
+        }
+        options = [f"--{key}={value}" for key, value in asked.items() if value not in (None, "")]
+        answer = self._errand("submit", *options, "--", *table.arguments(run))
+        if submitted := re.search(r"(?m)^submitted job (\S+)\. ", answer.output):
+            return submitted[1]
+        if _QUEUE_IS_FULL.search(answer.complaint):
+            raise QueueFullError(answer.problem)
+        raise (RefusedError if answer.status == EXIT_BAD_INPUT else NoAnswerError)(answer.problem)
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        if (answer := self._errand("cancel", *job_ids)).status:
+            raise NoAnswerError(answer.problem)
+
+    def ask_to_stop(self, name: str) -> None:
+        with suppress(OSError):  # its job is cancelled in the end
+            leave_note(RunFolder(self.table.run_dir(name)).inbox, {"stop": True})
+
+    def _errand(self, errand: str, *words: str) -> Answer:
+        return self.shell.run(self.table.scheduler_timeout, errand, self.table.site, *words)

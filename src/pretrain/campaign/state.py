@@ -1,0 +1,138 @@
+"""What a campaign remembers between ticks: what it has asked of the scheduler, and what it has decided.
+
+How far a run is, is never kept here. That is read from the run's folder.
+"""
+
+import json
+import secrets
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pretrain.campaign.table import Table
+from pretrain.errors import InputError
+
+CAMPAIGN_FORMAT = 1
+
+Verdict = Literal["finished", "failed", "cancelled"]
+
+
+@dataclass
+class Submission:
+    """Stored before the scheduler is asked. Its jobs, successors included, are known by the serial in their name."""
+
+    serial: int
+    time: float
+    user: str
+    host: str
+    size: int
+    walltime: float | None
+    work: str
+    request: str
+    records_before: int
+    """How many job records the run had."""
+    step_before: int
+    fills_gap: bool = False
+    """It went ahead of a run that did not fit, and makes way once that one does."""
+    job_id: str | None = None
+    job_state: str | None = None
+    """None until it has been seen in the queue."""
+    refusal: str | None = None
+    odd_since: float | None = None
+    """Since when it has looked stuck."""
+    leaving_since: float | None = None
+    """Since when the campaign has wanted it gone."""
+
+
+@dataclass
+class Entry:
+    """Of one run."""
+
+    submission: Submission | None = None
+    last_job: str | None = None
+    verdict: Verdict | None = None
+    failed_as: str | None = None
+    """The request that failed. An edit to the row is taken for a cure."""
+    not_before: float = 0
+    retries: int = 0
+    retries_without_progress: int = 0
+    restarts_forgiven: int = 0
+    resubmits: int = 0
+    suspects: list[str] = field(default_factory=list)
+    """Nodes on which it failed without naming one."""
+    interventions_told: int = 0
+    records_read: int = 0
+    incident: str | None = None
+
+    def start_afresh(self, restarts: int) -> None:
+        self.verdict = self.failed_as = None
+        self.not_before = self.retries = self.retries_without_progress = self.resubmits = 0
+        self.restarts_forgiven = restarts
+
+
+@dataclass
+class News:
+    time: float
+    event: str
+    run: str
+    message: str
+
+
+@dataclass
+class State:
+    table: Table
+    """The last good one."""
+    began: float
+    file: str = ""
+    file_digest: str = ""
+    token: str = field(default_factory=lambda: secrets.token_hex(5))
+    """In the name of each job. No other job is ever touched."""
+    serial: int = 0
+    entries: dict[str, Entry] = field(default_factory=dict)
+    bad_nodes: dict[str, float] = field(default_factory=dict)
+    """Each with when it was found."""
+    polled: float | None = None
+    silence: str | None = None
+    """Why the scheduler did not answer the last poll."""
+    cancel_problem: str | None = None
+    broken_edit: str | None = None
+    untold: list[News] = field(default_factory=list)
+
+    def entry(self, name: str) -> Entry:
+        return self.entries.get(name) or self.entries.setdefault(name, Entry())
+
+    @property
+    def submissions(self) -> dict[str, Submission]:
+        return {name: entry.submission for name, entry in self.entries.items() if entry.submission}
+
+    def tell(self, now: float, event: str, run: str, message: str) -> None:
+        self.untold.append(News(now, event, run, message))
+        if run and event not in ("submitted", "finished"):
+            self.entry(run).incident = message
+
+    def as_bytes(self) -> bytes:
+        return json.dumps({"format": CAMPAIGN_FORMAT, **vars(self)}, default=vars).encode()
+
+
+def read_state(path: Path) -> State | None:
+    try:
+        record = json.loads(path.read_bytes())
+        if (version := record.pop("format")) > CAMPAIGN_FORMAT:
+            raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade.")
+        return _stored_in(record)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Ask its owner for access.") from None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        fix = "Remove it once the queue has no job of this campaign; the runs keep their progress."
+        raise InputError(f"{path} is damaged. {fix}") from None
+
+
+def _stored_in(record: dict[str, Any]) -> State:
+    entries = {
+        name: Entry(**entry | {"submission": entry["submission"] and Submission(**entry["submission"])})
+        for name, entry in record["entries"].items()
+    }
+    untold = [News(**each) for each in record["untold"]]
+    return replace(State(**record), table=Table.stored_in(record["table"]), entries=entries, untold=untold)

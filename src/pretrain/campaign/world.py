@@ -1,0 +1,85 @@
+"""All that a tick sees and does. `site_world.py` is the real one; the benchmark and some tests simulate it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from pretrain.campaign.table import Run
+from pretrain.errors import RunError
+from pretrain.jobs.records import JobRecord
+from pretrain.report.status import RunStatus
+from pretrain.settings.recovery import RestartSettings
+
+JobState = Literal["running", "queued", "held", "error", "ending"]
+"""`queued` waits for nodes alone. `held` has another good reason: a limit, a hold, or its turn."""
+
+
+class Job(NamedTuple):
+    id: str
+    name: str
+    state: JobState
+    reason: str = ""
+
+
+class Node(NamedTuple):
+    name: str
+    state: Literal["idle", "busy", "down"]
+    gpus: int = 0
+    """0 if the scheduler does not say."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a run's folder says."""
+
+    status: RunStatus
+    is_live: bool = False
+    jobs: list[JobRecord] = field(default_factory=list)
+    saved_step: int = 0
+
+    @property
+    def restarts(self) -> int:
+        return sum(each["action"] == "restart" for each in self.status.interventions)
+
+
+class Order(NamedTuple):
+    run: Run
+    job_name: str
+    walltime: float | None
+    stop_at: float
+    avoid: list[str]
+
+
+class NoAnswerError(RunError):
+    """The scheduler failed or was silent. What it was asked to do may have happened all the same."""
+
+
+class RefusedError(RunError):
+    """Nothing was submitted."""
+
+
+class QueueFullError(RefusedError):
+    """The user has as many jobs as the site allows."""
+
+
+class World(Protocol):
+    user: str
+    host: str
+
+    def now(self) -> float: ...
+
+    def jobs(self, users: Sequence[str]) -> list[Job]: ...
+
+    def nodes(self) -> list[Node]:
+        """Those that the campaign may use. Empty if that is not known."""
+
+    def progress(self, name: str) -> Progress: ...
+
+    def restart_settings(self, name: str) -> RestartSettings: ...
+
+    def submit(self, order: Order) -> str:
+        """Returns the job's id."""
+
+    def cancel(self, job_ids: Sequence[str]) -> None: ...
+
+    def ask_to_stop(self, name: str) -> None: ...

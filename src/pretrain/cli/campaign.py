@@ -1,0 +1,190 @@
+"""`pretrain campaign`: a table of runs. On a cluster, launch/campaign.sh takes the same words."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+
+from pretrain.campaign.board import board, lines_of
+from pretrain.campaign.driver import AlreadyDrivenError, Driver
+from pretrain.campaign.host import Host
+from pretrain.campaign.places import Places
+from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.state import State, read_state
+from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, RunError, counted, some_of, suggest
+from pretrain.runs.inbox import leave_note
+from pretrain.runs.lease import Holder, look_at_lease
+from pretrain.settings.durations import clock_text
+
+_WATCH_SECONDS = 5
+_CANCEL_SECONDS = 300
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def main(command: str, arguments: list[str]) -> int:
+    if arguments[:1] in (["needs"], ["job"]):
+        from pretrain.cli import campaign_scripts
+
+        return campaign_scripts.main(*arguments)
+    options = _parser().parse_args(arguments or ["--help"])
+    places = Places(options.file)
+    os.chdir(places.home)
+    host = Host(places.home)
+    match options.action:
+        case "check":
+            from pretrain.cli.campaign_check import check
+
+            return check(places, host, options.quick, options.new_runs)
+        case "run":
+            return _run(places, host, options.once, options.quick)
+        case "status":
+            return _status(places, host, options.watch, options.json)
+        case "cancel":
+            return _cancel(places, host, options.runs, wait=not options.no_wait)
+        case _:
+            return _retry(places, options.runs)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pretrain campaign", description=__doc__)
+    actions = parser.add_subparsers(dest="action", required=True)
+    summaries = {
+        "check": "report all problems of all rows, and the work against the window",
+        "run": "drive it to its end; the same command takes it up again",
+        "status": "show each run",
+        "cancel": "stop runs with a checkpoint, and submit them no more",
+        "retry": "give failed and cancelled runs a new start",
+    }
+    check, run, status, cancel, retry = (
+        actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in summaries.items()
+    )
+    for each in (check, run, status, cancel, retry):
+        each.add_argument("file", metavar="FILE", help="such as configs/campaigns/demo.yaml")
+    for each in (check, run):
+        each.add_argument("--quick", action="store_true", help="check only what needs no torch")
+    check.add_argument("--new_runs", action="store_true", help="check only the runs that are new or edited")
+    run.add_argument("--once", action="store_true", help="one tick, as from cron")
+    status.add_argument("--watch", action="store_true", help=f"again every {_WATCH_SECONDS} s")
+    status.add_argument("--json", action="store_true", help="a line of JSON for each run")
+    for each in (cancel, retry):
+        each.add_argument("runs", metavar="RUN", nargs="*", help="names, or patterns such as 'bce*'; by default all")
+    cancel.add_argument("--no_wait", action="store_true", help="do not wait until their jobs are gone")
+    return parser
+
+
+def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
+    try:
+        with closing(Driver(places, host, ["--quick"] * quick)) as driver:
+            driver.step()
+            while not (once or driver.is_over):
+                driver.rest()
+                driver.step()
+    except AlreadyDrivenError:
+        if not once:
+            raise
+    if once:
+        return EXIT_FINISHED
+    state = driver.state
+    lines = lines_of(state)
+    counts = Counter(line.state for line in lines)
+    print(f"\n{board(state, lines, time.time(), None)}")
+    if counts["failed"] or counts["cancelled"]:
+        print(f"to start failed and cancelled runs again: campaign retry {shlex.quote(places.given)}")
+    print(f"results: pretrain report {shlex.quote(os.path.abspath(state.table.folder))}")
+    return EXIT_FAILED if counts["failed"] else EXIT_FINISHED if counts["finished"] == len(lines) else EXIT_STOPPED
+
+
+def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
+    while True:
+        state = read_state(places.state) or _not_begun(places, host)
+        lines = lines_of(state)
+        if as_json:
+            for line in lines:
+                own = {"name": line.run.name, "owner": line.run.owner, "job": line.job, "state": line.state}
+                print(json.dumps({**asdict(line.status), **own, "incident": line.incident}))
+        else:
+            is_over = all(line.state in ("finished", "failed", "cancelled", "blocked") for line in lines)
+            text = board(state, lines, time.time(), None if is_over else _who_drives(places, state))
+            print(_CLEAR_SCREEN * (watch and sys.stdout.isatty()) + text, flush=True)
+        if not watch:
+            return EXIT_FINISHED
+        time.sleep(_WATCH_SECONDS)
+
+
+def _not_begun(places: Places, host: Host) -> State:
+    table, _, problems = read_table(places, file_bytes(places), host.describe_site)
+    if problems:
+        raise InputError("\n".join(problems))
+    return State(table, time.time())
+
+
+def _who_drives(places: Places, state: State) -> str:
+    polled = f"; the last poll was {clock_text(max(0, time.time() - state.polled))} ago" if state.polled else ""
+    if holder := _driver(places):
+        return f"process {holder.pid} on {holder.host} drives it{polled}"
+    return f"no process drives it{polled}" if state.polled else "it has not begun"
+
+
+def _driver(places: Places) -> Holder | None:
+    lease = look_at_lease(places.lease)
+    return lease.holder if lease and lease.is_live() else None
+
+
+def _cancel(places: Places, host: Host, words: list[str], wait: bool) -> int:
+    state = _begun(places)
+    names = _chosen(state, words) if words else list(dict.fromkeys([*state.table.runs, *state.submissions]))
+    _request(places, {"cancel": names})
+    deadline = time.monotonic() + _CANCEL_SECONDS
+    while True:
+        if not _driver(places):
+            with suppress(AlreadyDrivenError), closing(Driver(places, host, None)) as driver:
+                driver.step()
+        state = _begun(places)
+        left = [name for name in names if state.entry(name).submission or not state.entry(name).verdict]
+        if not (left and wait):
+            cancelled = counted(sum(state.entry(name).verdict == "cancelled" for name in names), "run")
+            print(f"asked {some_of(left)} to stop" if left else f"{cancelled} cancelled, with no job left")
+            return EXIT_FINISHED
+        if time.monotonic() > deadline:
+            why = state.silence or state.cancel_problem or "see `campaign status`"
+            raise RunError(f"after {_CANCEL_SECONDS} s there are still jobs of {some_of(left)}: {why}")
+        time.sleep(min(2, state.table.poll_every))
+
+
+def _retry(places: Places, words: list[str]) -> int:
+    state = _begun(places)
+    chosen, given_up = set(_chosen(state, words or ["*"])), ("failed", "cancelled", "missing")
+    names = [line.run.name for line in lines_of(state) if line.run.name in chosen and line.state in given_up]
+    if not names:
+        raise InputError("none of those runs has failed or was cancelled. See `campaign status`.")
+    _request(places, {"retry": names})
+    print(f"{some_of(names)} will start again" + " at the next `campaign run`" * (not _driver(places)))
+    return EXIT_FINISHED
+
+
+def _begun(places: Places) -> State:
+    if not (state := read_state(places.state)):
+        raise InputError(f"{places.given} has not been run, so it has no jobs.")
+    return state
+
+
+def _chosen(state: State, words: list[str]) -> list[str]:
+    matches = {word: [name for name in state.table.runs if fnmatchcase(name, word)] for word in words}
+    for word, names in matches.items():
+        if not names:
+            raise InputError(f"there is no run named {word}.{suggest(word, state.table.runs)}")
+    return list(dict.fromkeys(name for names in matches.values() for name in names))
+
+
+def _request(places: Places, note: dict[str, list[str]]) -> None:
+    try:
+        leave_note(places.inbox, note)
+    except OSError as error:
+        raise InputError(f"cannot write to {places.inbox}: {error.strerror}. Ask its owner for access.") from None

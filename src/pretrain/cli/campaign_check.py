@@ -1,0 +1,107 @@
+"""`pretrain campaign check`: all that can be known to go wrong, before anything is submitted."""
+
+import io
+import json
+import time
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+from pretrain.campaign.board import lines_of, outlook
+from pretrain.campaign.checks import Checker, Finding, as_lines
+from pretrain.campaign.host import Host
+from pretrain.campaign.places import Places
+from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.state import State, read_state
+from pretrain.campaign.table import Run
+from pretrain.cluster.job import Job
+from pretrain.cluster.layout import choose_layout
+from pretrain.cluster.ranks import Rank
+from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
+from pretrain.health.heartbeat import Heartbeat
+from pretrain.recovery.signals import StopSignals
+from pretrain.recovery.verdicts import verdict_of
+from pretrain.runs.folder import RunFolder
+from pretrain.settings.keys import flat_values
+from pretrain.settings.layers import Assignment, Layer
+from pretrain.settings.resolve import resolve
+
+_NEED_WEIGHTS = ("model.init_from", "model.keep_head")
+# A dry run has no more to say about these than the settings' own checks, so a grid over them takes only one.
+_HARMLESS = ("run_dir", "seed_everything", "model.lr", "model.min_lr", "model.warmup_lr", "model.weight_decay")
+
+
+def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
+    table, site, problems = read_table(places, file_bytes(places), host.describe_site)
+    state, checker, now = read_state(places.state), Checker(places, table), time.time()
+    problems += [f"{places.given}: {problem}" for problem in checker.of_campaign(state, now)]
+    known = state.table.runs if state and new_runs else {}
+    changed = [run for run in table.runs.values() if run.name not in known or known[run.name].work != run.work]
+    findings = [(run, problem) for run in table.runs.values() for problem in checker.of_request(run)]
+    faults = [(run, problem) for run in changed for problem in checker.of_run(run)]
+    if is_thorough := site.may_load_torch and not quick:
+        faults += _dry_runs(checker, changed, {run.name for run, _ in faults})
+    if problems := problems + as_lines(places.given, findings + faults):
+        count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)
+        raise InputError(count + "\n".join(map(printable, problems)))
+    state = replace(state, table=table) if state else State(table, now)
+    tunings = sum(run.parent is not None for run in table.runs.values())
+    print(f"{places.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; no problems")
+    if not is_thorough:
+        print("models and the contents of data were not checked, since that takes torch")
+    for line in outlook(state, lines_of(state), now):
+        print(line)
+    return EXIT_FINISHED
+
+
+def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str]) -> Iterator[Finding]:
+    table, found = checker.table, dict[str, str]()
+    for run in runs:
+        if run.parent in faulty:
+            faulty.add(run.name)
+        if run.name in faulty:
+            continue
+        has_begun = bool(RunFolder(table.run_dir(run.name)).checkpoint_steps())
+        try:
+            layers = checker.layers(run) if has_begun else _with_parents_model(checker, run)
+            if has_begun and run.parent:
+                layers.append([Assignment("model.init_from", table.run_dir(run.parent), "from")])
+            values = flat_values(resolve(layers).settings)
+        except InputError as error:
+            yield run, str(error)
+            continue
+        kind = json.dumps([run.size, {key: values[key] for key in values if has_begun or key not in _HARMLESS}])
+        if kind not in found:
+            found[kind] = _dry_run(run, layers)
+        if found[kind]:
+            faulty.add(run.name)
+            yield run, found[kind]
+
+
+def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
+    """A fine-tune's weights are not there yet, so it is tried on its parent's model without them."""
+    from pretrain.training.inheritance import FOR_TRAINING
+
+    if run.parent is None:
+        return checker.layers(run)
+    theirs = resolve(_with_parents_model(checker, checker.table.runs[run.parent])).settings
+    own = [[each for each in layer if not each.key.startswith(_NEED_WEIGHTS)] for layer in checker.layers(run)]
+    if theirs.model.init_from:  # which may be all that names its model
+        return [[Assignment("model.init_from", theirs.model.init_from, run.parent)], *own]
+    values = flat_values(theirs)
+    return [[Assignment(key, values[key], run.parent) for key in FOR_TRAINING], *own]
+
+
+def _dry_run(run: Run, layers: list[Layer]) -> str:
+    """What is wrong, or nothing."""
+    from pretrain.training.commands import run_command
+
+    def try_it() -> int:
+        layout = choose_layout(trainer, None, run.gpus * (trainer.accelerator != "cpu"), dry_run=True)
+        everyone = Rank(world_size=layout.local_size * layout.nodes, local_size=layout.local_size)
+        return run_command(Job("fit", [*layers, dry], layout, everyone, None), StopSignals(), Heartbeat())
+
+    dry = [Assignment("dry_run", True, "the check")]
+    trainer = replace(resolve(layers).settings.trainer, num_nodes=run.nodes)
+    with redirect_stdout(io.StringIO()):
+        return " ".join(verdict_of(try_it, "the dry run").summary.split())
