@@ -6,7 +6,7 @@ from statistics import median_high
 from typing import Literal, NamedTuple
 
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED
-from pretrain.jobs.records import JobRecord
+from pretrain.jobs.records import USER_STOPPED, JobRecord
 from pretrain.settings.job import JobSettings
 
 Pair = tuple[str, str]
@@ -69,7 +69,7 @@ def after_round(statuses: Mapping[str, int], lost: Sequence[str], stopped_by: st
         if hosts := [host for host, each in statuses.items() if each == status]:
             return Next("end", status, f"{why} on {hosts[0]}")
     if stopped_by == "user":
-        return Next("end", EXIT_STOPPED, "a user stopped the run")
+        return Next("end", EXIT_STOPPED, USER_STOPPED)
     if stopped_by in ("time_limit", "signal"):
         return Next("new_job", EXIT_STOPPED, "its time is up" if stopped_by == "time_limit" else "it got a signal")
     if lost or stopped_by == "crash" or EXIT_FINISHED in statuses.values():

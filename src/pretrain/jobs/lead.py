@@ -13,7 +13,7 @@ from pretrain.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_STOPPED
 from pretrain.jobs import decisions
 from pretrain.jobs.decisions import Next, Pair
 from pretrain.jobs.fleet import Fleet
-from pretrain.jobs.records import JobRecord, newest_step, past_jobs
+from pretrain.jobs.records import USER_STOPPED, JobRecord, newest_step, past_jobs
 from pretrain.jobs.wire import Message
 from pretrain.lifetime import STOP_SIGNALS
 from pretrain.recovery.verdicts import Verdict
@@ -79,7 +79,7 @@ class Lead:
         if len(healthy) < min(job.min_nodes, len(self.record.hosts)):
             return Next("new_job", EXIT_FAILED, f"{len(healthy)} of its {len(self.record.hosts)} nodes are healthy")
         if any(note.get("stop") for note in self._inbox.new_notes()):  # no rank was there to hear it
-            return Next("end", EXIT_STOPPED, "a user stopped the run")
+            return Next("end", EXIT_STOPPED, USER_STOPPED)
         suspects = {host for each in past_jobs(self.run) for host in each.bad_nodes}
         return self._train(decisions.nodes_that_train(healthy, len(self.record.hosts), suspects, job.spare_nodes))
 

@@ -10,6 +10,8 @@ from pretrain.runs.files import make_folder, safe_write, share_folder
 from pretrain.runs.folder import RunFolder
 
 JOB_FORMAT = 2
+USER_STOPPED = "a user stopped the run"
+"""The outcome after which nothing submits the run again."""
 _FILE = "job.json"
 
 
