@@ -1,0 +1,140 @@
+"""`run`, `status`, `cancel` and `retry` as real processes, before a Slurm that is a file and starts nothing."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import PRETRAIN, ROOT, wait_for
+
+SLURM = {
+    "sbatch": 'for word; do [[ $word != --job-name=* ]] || name=${word#*=}; done; echo "$@" >>asked\n'
+    'while [[ -e slow ]]; do sleep 0.05; done; echo "$$|PENDING|Resources|$name" >>queue; echo $$',
+    "squeue": "[[ ! -e down ]] || { echo Unable to contact slurm controller >&2; exit 1; }; cat queue",
+    "scancel": 'for id; do sed -i "/^$id|/d" queue; done',
+    "sinfo": "",
+}
+STRANGER = "7|PENDING|Resources|a.0123456789-1"
+OWNER = "$(touch owned) `touch owned`; x"
+STATE = Path("runs/campaigns/t/_campaign/state.json")
+
+
+@pytest.fixture(autouse=True)
+def _site(monkeypatch):
+    Path("bin").mkdir()
+    for name, text in SLURM.items():
+        Path("bin", name).write_text(f"#!/bin/bash\n{text}\n")
+        Path("bin", name).chmod(0o755)
+    Path("queue").write_text(f"{STRANGER}\n")
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PRETRAIN_IMAGE", "")
+
+
+def write_table(*rows, **top):
+    hook = ["sh", "-c", 'printf "%s\\n" "$*" >>told', "hook"]
+    defaults = {"config": "smoke", "walltime": "2h", "owner": OWNER}
+    table = {"site": "slurm", "gpu_budget": 1, "poll_every": "0.1s", "hook": hook, "defaults": defaults, "runs": rows}
+    Path("t.yaml").write_text(json.dumps(table | top))
+
+
+def campaign(action, *words, expect=0, cwd=None):
+    command = [*PRETRAIN, "campaign", action, Path("t.yaml").absolute(), *words]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=240)
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+def tick(**options):
+    return campaign("run", "--once", "--quick", **options)
+
+
+def queued():
+    stranger, *own = Path("queue").read_text().splitlines()
+    assert stranger == STRANGER
+    return [line.split("|")[3].rpartition(".")[0] for line in own]
+
+
+def told():
+    return Path("told").read_text() if Path("told").exists() else ""
+
+
+def test_killed_while_it_submits_then_edited_broken_and_cancelled():
+    write_table({"name": "a"}, {"name": "b", "from": "a"})
+    Path("slow").touch()
+    command = [ROOT / "launch/campaign.sh", "run", "t.yaml", "--quick"]
+    with subprocess.Popen(command) as first:
+        try:
+            wait_for(lambda: Path("asked").exists() or first.poll() is not None)
+        finally:
+            first.kill()
+    tick(cwd="/")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as second:
+        try:
+            Path("slow").unlink()
+            write_table({"name": "a"}, {"name": "b", "from": "a"}, {"name": "c"}, gpu_budget=2)
+            wait_for(lambda: sorted(queued()) == ["a", "c"])
+            write_table({"name": "a", "nodse": 2})
+            wait_for(lambda: "Did you mean nodes?" in told())
+            board = campaign("status")
+            assert "2 queued, 1 waiting; 0 of 2 GPUs busy" in board
+            assert f"process {second.pid} on " in board
+            assert "its last good table stays" in board
+            assert "3 runs cancelled" in campaign("cancel")
+            assert second.wait(240) == 75
+        finally:
+            second.kill()
+    assert (len(Path("asked").read_text().splitlines()), queued()) == (2, [])
+    assert f"cancelled c {OWNER} it was cancelled" in told()
+    assert not Path("owned").exists()
+
+
+def test_ticks_wait_out_a_silent_scheduler_and_cancel_and_retry_need_no_driver():
+    write_table({"name": "a", "takes": "9h"}, end="3h", reservation="night", account="lab")
+    assert "has not been run" in campaign("cancel", expect=2)
+    tick()
+    assert "--time=02:00:00 --export=ALL --account=lab --reservation=night" in Path("asked").read_text()
+    Path("down").touch()
+    assert "Unable to contact slurm controller" in tick()
+    assert "a will not finish in the window" in campaign("status")
+    Path("down").unlink()
+    assert "Did you mean a?" in campaign("cancel", "aa", expect=2)
+    campaign("cancel", "a")
+    assert queued() == []
+    campaign("retry")
+    tick()
+    assert queued() == ["a"]
+
+    shutil.copytree("runs", "copy/runs")
+    shutil.copy("t.yaml", "copy")
+    os.chdir("copy")
+    assert "if this is a copy" in campaign("cancel", expect=2)
+
+
+def test_a_finished_run_is_taken_as_it_is_and_status_needs_no_torch(tiny_run):
+    write_table({"name": "a"})
+    shutil.copytree(tiny_run, "runs/campaigns/t/a")
+    assert "12/12" in campaign("run", "--quick")
+    assert (queued(), told().split()[:2]) == ([], ["finished", "a"])
+    command = [sys.executable, "-X", "importtime", *PRETRAIN[1:], "campaign", "status", "t.yaml", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (json.loads(done.stdout)["state"], "torch" in done.stderr) == ("finished", False)
+
+
+@pytest.mark.parametrize(("content", "message"), [('{"format": 2}', "newer pretrain"), ('{"for', "is damaged")])
+def test_state_that_cannot_be_read_is_refused_and_kept(content, message):
+    write_table({"name": "a"})
+    STATE.parent.mkdir(parents=True)
+    STATE.write_text(content)
+    assert message in tick(expect=2)
+    assert (STATE.read_text(), queued()) == (content, [])
+
+
+def test_a_faulty_table_submits_nothing_and_leaves_no_folder():
+    write_table({"name": "a"}, {"name": "b", "config": "smoek"})
+    assert "Did you mean smoke?" in tick(expect=2)
+    assert (queued(), Path("runs").exists()) == ([], False)

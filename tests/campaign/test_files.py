@@ -1,0 +1,174 @@
+"""Campaign files, and `check`."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from pretrain.campaign.checks import Checker
+from pretrain.campaign.places import Places
+from pretrain.campaign.reading import Site, file_bytes, read_table
+from pretrain.cli.main import main
+from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
+from tests.commands import PRETRAIN, ROOT, as_plain_user, refusal
+
+TOP = f"site: local\ngpu_budget: 2\ndefaults: {{config: '{ROOT}/tests/tiny.yaml', gpus: 0}}\n"
+
+
+def table_in(file):
+    places = Places(file)
+    table, _, problems = read_table(places, file_bytes(places), lambda _: Site("slurm"))
+    assert problems == []
+    return table
+
+
+def write(text, name="t.yaml"):
+    Path(name).write_text(text, encoding="utf-8", newline="")
+    return name
+
+
+def settings_of(table, name):
+    return resolve(layers_from(table.arguments(table.runs[name]))).settings
+
+
+@pytest.fixture
+def check(capsys):
+    def check(text, expect=2):
+        status = main(["campaign", "check", write(text), "--quick"])
+        output = "".join(capsys.readouterr())
+        assert status == expect, output
+        assert not Path("runs").exists()
+        return output
+
+    return check
+
+
+def test_a_grid_and_its_fine_tunes():
+    rows = """runs:
+    - {from: pre, grid: {config: [finetune/cifar10, finetune/cifar100]}}
+    - name: pre
+      priority: 2
+      owner: vision
+      overrides: {model: {lr: 1}, trainer.max_steps: 5}
+      grid:
+        model.lr: [1e-3, 0.01]
+        overrides: {long: {trainer.max_epochs: 9}}
+        nodes: [2]
+    - {name: again, from: pre-lr=0.01-long-nodes=2+cifar10, priority: 0}"""
+    table = table_in(write(TOP + rows))
+    first, second = "pre-lr=0.001-long-nodes=2", "pre-lr=0.01-long-nodes=2"
+    tunings = [f"{parent}+{data}" for parent in (first, second) for data in ("cifar10", "cifar100")]
+    assert list(table.runs) == [first, second, *tunings, f"{second}+cifar10+again"]
+    settings = settings_of(table, first)
+    assert (settings.model.lr, settings.trainer.max_epochs, settings.trainer.max_steps) == (0.001, 9, None)
+    assert settings_of(table, tunings[3]).model.init_from == os.path.abspath(f"runs/campaigns/t/{second}")
+    assert [(run.priority, run.owner, run.nodes) for run in table.runs.values()][1::5] == [
+        (2, "vision", 2),
+        (0, "vision", 1),
+    ]
+
+
+def test_it_reads_as_people_type_it(monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    text = "\ufeffsite: slurm\ngpu_budget: 2\nfolder: ~/my runs/\nend: 2031-03-09 08:00+09:00\nreservation: 1234\n"
+    text += "hook: ~/tell 'two words'\nruns:\n- name: 1\n  walltime: 24:00:00\n  config: smoke\n  overrides:\n"
+    text += "    data.train: ~/my data/{0..3}.tar\n    model.lr: 3e-4\n    time_limit: 1:00:00\n    data.val:\n"
+    text += "    model.arch_kwargs.act_layer: '1'\n    trainer.precision: 16-mixed\n    model.fp32_modules: [a, 'b, c']"
+    table = table_in(write(text.replace("\n", "\r\n"), "my table.yaml"))
+    assert (table.folder, table.end, table.reservation) == (os.path.abspath("my runs"), 1930777200, "1234")
+    assert (table.hook, table.runs["1"].walltime) == (["~/tell", "two words"], 86400)
+    settings = settings_of(table, "1")
+    assert (settings.data.train, settings.model.lr, settings.time_limit) == ("~/my data/{0..3}.tar", 3e-4, "1:00:00")
+    assert (settings.model.arch_kwargs["act_layer"], settings.model.fp32_modules) == ("1", ["a", "b, c"])
+    assert resolve(Checker(Places("my table.yaml"), table).layers(table.runs["1"])).settings == settings
+
+
+def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
+    rows = {
+        "{name: a, nodse: 2}": "there is no key nodse here. Did you mean nodes?",
+        "{name: a}": "line 5 already has a run named a",
+        "{name: b, gpus: 4}": "b: it needs 4 GPUs, and gpu_budget is 2",
+        "{name: c, from: d}": "these start from each other in a circle: c -> d -> c",
+        "{name: d, from: c}": "these start from each other in a circle: d -> c -> d",
+        "{name: e, from: bb}": "from: there is no run named bb. Did you mean b?",
+        "{name: f, config: smoek}": "f: there is no config named smoek. Did you mean smoke?",
+        "{name: g, grid: {model.lrr: [1, 2]}}": "there is no setting model.lrr. Did you mean model.lr? (g-lrr=1, g-lrr=2)",
+        "{name: h, overrides: {data.val: no/where}}": "h: data.val: ",
+        "{name: ../i}": "name must be letters",
+        "{name: j, walltime: 90}": "walltime must be like 90s",
+        "{name: k, model.lr: 1}": "there is no key model.lr here. A setting of training belongs under",
+        "{name: l, overrides: {run_dir: x}}": "l: run_dir cannot be an override",
+        "{name: m, grid: {model.lr: 0.1}}": "the grid needs a list of values for model.lr",
+        "{name: n, grid: {data.val: [a/x, b/x]}}": "its grid makes n-val=x twice",
+        "{name: o, nodes: 2}": "o: it asks for 2 nodes, and the site local has one",
+        "{owner: me}": "this run has no name",
+    }
+    output = check(TOP + "runs:\n" + "".join(f"- {row}\n" for row in rows))
+    assert [text for line, text in enumerate(rows.values(), 5) if f"t.yaml:{line}: {text}" not in output] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is no campaign file"),
+        ("model: {lr: 1}", "is no campaign file"),
+        (TOP + "gpu_budget: 3", "t.yaml:4: 'gpu_budget' already stands on line 2"),
+        (TOP + "runs: {name: a}", "t.yaml:4: runs must be a list of runs"),
+        (TOP + "runs: [{name: a}]\nend: 08:00:00", "t.yaml:5: end must be a date and a time"),
+        (TOP + "runs: [{name: a}]\nend: 2020-01-01 08:00", "has passed"),
+        (TOP + "runs: [{name: a}]\nhook: ./tell", "the hook ./tell is missing"),
+        (TOP.replace("local", "slurn") + "runs: [{name: a}]", "t.yaml:1: there is no site slurn"),
+        (TOP.replace("local", "slurm") + "runs: [{name: a}]", "it has no walltime"),
+        (
+            TOP + f"runs:\n- grid: {{a: &x {list(range(99))}, b: *x, c: *x, d: *x}}",
+            "t.yaml:5: this row makes it 96,059,601",
+        ),
+    ],
+    ids=range(10),
+)
+def test_a_faulty_file_is_refused(check, text, message):
+    assert message in check(text)
+
+
+def test_closed_folders_are_named():
+    for name in ("data/train", "shared"):
+        Path(name).mkdir(parents=True)
+    write(TOP + "folder: shared/runs\nruns: [{name: a, overrides: {data.train: data/train}}, {name: b}]")
+    Path("data").chmod(0)
+    Path("shared").chmod(0o555)
+    command = [*as_plain_user(), *PRETRAIN, "campaign", "check", "t.yaml", "--quick"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert f"a: data.train: cannot enter {Path('data').absolute()}" in said
+    assert "a, b: run_dir shared/runs/NAME: cannot write to shared" in said
+
+
+def test_models_and_data_are_tried_also_for_fine_tunes_whose_weights_are_yet_to_come():
+    rows = """runs:
+    - {name: good}
+    - {name: typo, overrides: {model.arch: vit_tny_patch16_224}}
+    - {name: tuned, from: good, overrides: {model.init_from_step: best}, grid: {data.global_batch_size: [10, 999]}}"""
+    first, second = refusal("campaign", "check", write(TOP + rows)).splitlines()[1:]
+    assert first.startswith("t.yaml:6: typo: ")
+    assert second.startswith("t.yaml:7: good+tuned-global_batch_size=999: data.train has 120 images")
+
+
+def test_the_work_is_set_against_the_window(check):
+    rows = "runs: [{name: a, gpus: 2, takes: 3h}, {name: b, from: a, takes: 2h}, {name: c}]"
+    output = check(
+        f"{TOP}start: {time.strftime('%Y', time.gmtime(time.time() + 10**8))}-01-01 00:00\nend: 4h\n{rows}", 0
+    )
+    assert "8 GPU-hours to go, and 1 run of unknown length; the window holds 7.8 GPU-hours, so not all" in output
+    assert "a+b will not finish in the window: it lacks 1:05:00" in output
+
+
+@pytest.mark.parametrize(("name", "runs"), [("demo", 6), ("grid-search", 24), ("lab", 89)])
+def test_the_shipped_tables_lack_nothing_but_the_labs_data(name, runs):
+    file = ROOT / f"configs/campaigns/{name}.yaml"
+    table = table_in(file)
+    checker = Checker(Places(file), table)
+    problems = {each for run in table.runs.values() for each in (*checker.of_request(run), *checker.of_run(run))}
+    assert (len(table.runs), Places(file).home) == (runs, ROOT.resolve())
+    assert [each for each in problems if "/data/imagenet" not in each] == []

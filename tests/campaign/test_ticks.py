@@ -1,0 +1,258 @@
+"""The real tick, on a simulated cluster."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.campaign_world import Conditions, SimulatedJob, SimulatedWorld
+from pretrain.campaign.state import State, read_state
+from pretrain.campaign.table import Run, Table
+from pretrain.campaign.tick import tick
+from pretrain.campaign.world import NoAnswerError, Node, Order, QueueFullError, RefusedError
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED
+
+
+def run(name, nodes=1, takes=300, **more):
+    return Run(name, nodes=nodes, gpus=4, takes=takes, walltime=7200, **more)
+
+
+class Night:
+    def __init__(self, *runs, nodes=4, conditions=None, **table):
+        table = Table({each.name: each for each in runs}, **{"gpu_budget": 4 * nodes, "scheduler": "slurm", **table})
+        self.world = SimulatedWorld(table, Conditions(nodes, **{"start_seconds": 30, **(conditions or {})}))
+        self.state = State(table, self.world.time)
+
+    def go(self, ticks=1):
+        for _ in range(ticks):
+            tick(self.state, self.world, lambda: None)
+            self.world.advance(30)
+        return self
+
+    def edit(self, *runs, **table):
+        self.state.table = replace(self.state.table, runs={each.name: each for each in runs}, **table)
+
+    def job(self, name):
+        (job,) = (job for job in self.world.queue.values() if job.order.run.name == name)
+        return job
+
+    def listed_as(self, state):
+        listing = self.world.jobs
+        self.world.jobs = lambda users: [job._replace(state=state) for job in listing(users)]
+
+    @property
+    def submitted(self):
+        return [order.run.name for order in self.world.submitted]
+
+    @property
+    def verdicts(self):
+        return {name: entry.verdict for name, entry in self.state.entries.items()}
+
+    def news(self, event):
+        return [each.message for each in self.state.untold if each.event == event]
+
+
+class Killed(BaseException):
+    pass
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 9), max_size=25), st.randoms())
+def test_however_it_is_killed_no_run_is_submitted_twice_and_no_other_job_is_touched(tmp_path_factory, lives, draw):
+    runs = [run("a", 2), run("b", 2), run("c", parent="a"), run("d", 3, parent="b"), run("e", parent="c")]
+    night, path = Night(*runs), Path(tmp_path_factory.getbasetemp(), "state.json")
+    world, really_submit, in_flight, left = night.world, night.world.submit, [], [0]
+    theirs = Order(run("a"), "a.0123456789-1", None, 0, [])
+    world.queue["theirs"] = SimulatedJob("theirs", theirs, world.user, is_stuck=True)
+    path.write_bytes(night.state.as_bytes())
+
+    def may_die():
+        left[0] -= 1
+        if left[0] < 0:
+            raise Killed
+
+    def save():
+        may_die()
+        path.write_bytes(state.as_bytes())
+        may_die()
+
+    def submit(order):
+        may_die()
+        in_flight.append(order)  # the command outlives its caller, and lands a tick later
+        may_die()
+        if draw.random() < 0.2:
+            raise NoAnswerError("timed out")
+        return really_submit(in_flight.pop())
+
+    world.submit = submit
+    for left[0] in [*lives, *[99] * 70]:
+        late, in_flight[:], state = list(in_flight), [], read_state(path)
+        world.user, world.answers = draw.choice(["first", "colleague"]), left[0] != 5
+        with suppress(Killed):
+            tick(state, world, save)
+        for order in late:
+            really_submit(order)
+        world.advance(30)
+        assert sum(job.order.run.size for job in world.queue.values() if job.id != "theirs") <= 16
+    finished = [name for name, folder in world.folders.items() if folder.state == "finished"]
+    assert Counter(night.submitted) == Counter(finished)
+    assert len(finished) == 5 or "failed" in {entry.verdict for entry in state.entries.values()}
+    assert list(world.queue) == ["theirs"]
+
+
+def test_a_fine_tune_is_submitted_at_the_first_tick_after_its_parent_ends():
+    night = Night(run("base"), run("tuned", parent="base"))
+    while night.world.folders["base"].state != "finished":
+        assert night.go().submitted == ["base"]
+    assert night.go().submitted == ["base", "tuned"]
+
+
+def test_a_stream_of_small_runs_fills_the_gap_and_does_not_starve_a_large_one():
+    small = [run(f"small{number}", takes=3000) for number in range(9)]
+    night = Night(run("first", 2, priority=2), run("large", 4, priority=1), *small).go(2)
+    assert not night.world.idle
+    night.go(13)
+    assert night.job("large").hosts
+    assert night.world.folders["small0"].saved > 0
+    assert (night.state.entry("small0").retries, night.verdicts["small0"]) == (0, None)
+
+
+def test_a_silent_scheduler_is_not_an_empty_queue():
+    night = Night(run("a", takes=9000), run("b", 4)).go(2)
+    night.world.answers = False
+    assert (night.go(50).submitted, len(night.news("warning"))) == (["a"], 1)
+
+
+@pytest.mark.parametrize(("status", "words"), [(EXIT_BAD_INPUT, "bad input"), (EXIT_DIVERGED, "diverged")])
+def test_bad_input_and_divergence_are_not_retried_until_the_row_is_edited(status, words):
+    night = Night(run("a"), run("b", parent="a")).go(3)
+    night.world.end(night.job("a"), status)
+    assert night.go(20).submitted == ["a"]
+    assert words in night.news("failed")[0]
+    night.edit(run("a", configs=["mended"]), run("b", parent="a"))
+    assert night.go(30).verdicts == {"a": "finished", "b": "finished"}
+
+
+def test_a_run_that_keeps_crashing_moves_to_other_nodes_and_is_given_up_within_its_budget():
+    night = Night(run("a"), nodes=8)
+    for _ in range(40):
+        if night.go().world.queue:
+            night.world.end(night.job("a"), EXIT_FAILED)
+    assert [len(order.avoid) for order in night.world.submitted] == [0, 1, 2, 3]
+    assert "4 submissions in a row reached no new checkpoint" in night.news("failed")[0]
+
+
+def test_the_runs_own_restarts_count_against_its_retries():
+    night = Night(run("a")).go(3)
+    seen, restarts = night.world.progress, [{"action": "restart", "step": 1, "message": "a crash"}] * 20
+    night.world.progress = lambda name: replace(seen(name), status=replace(seen(name).status, interventions=restarts))
+    night.world.end(night.job("a"), EXIT_FAILED)
+    assert "restart.max_times (20) is spent" in night.go().news("failed")[0]
+
+
+def test_a_node_that_failed_one_run_is_avoided_by_all_unless_too_few_are_left():
+    night = Night(run("a", 2), run("b", 2, parent="a"), run("c", 4, parent="b"))
+    night.world.broken = {"node0"}
+    assert [order.avoid for order in night.go(40).world.submitted] == [[], ["node0"], []]
+
+
+def test_a_users_stop_stands_and_a_time_limit_costs_no_retry():
+    night = Night(run("a", takes=9000), run("b", takes=9000)).go(4)
+    night.world.end(night.job("a"), EXIT_STOPPED, "user")
+    night.world.end(night.job("b"), EXIT_STOPPED, "time_limit")
+    assert (night.go(3).submitted, night.verdicts["a"], night.news("retry")) == (["a", "b", "b"], "cancelled", [])
+
+
+def test_a_job_beside_free_nodes_is_resubmitted_up_to_the_cap_and_then_left():
+    night = Night(run("a"), conditions={"stuck_share": 1}, max_resubmits=2)
+    assert night.go(20).submitted == ["a"]
+    assert (night.go(200).submitted, len(night.world.queue)) == (["a"] * 3, 1)
+    assert "left to wait" in night.news("stuck")[-1]
+
+
+def test_a_job_in_an_error_state_is_resubmitted_at_once_and_fails_past_the_cap():
+    night = Night(run("a"), conditions={"stuck_share": 1}, max_resubmits=1)
+    night.listed_as("error")
+    assert (night.go(6).submitted, night.verdicts, night.world.queue) == (["a", "a"], {"a": "failed"}, {})
+
+
+@pytest.mark.parametrize("why", ["the nodes are busy", "a limit holds it"])
+def test_ordinary_waiting_is_left_alone(why):
+    night = Night(run("a", 2), conditions={"stuck_share": 1})
+    if why == "the nodes are busy":
+        night.world.idle = {"node0": None}
+    else:
+        night.listed_as("held")
+    assert night.go(100).submitted == ["a"]
+
+
+def test_a_job_that_the_scheduler_keeps_on_a_dead_node_is_replaced():
+    night = Night(run("a", takes=9000), stuck_after=60).go(3)
+    dead = night.job("a")
+    dead.computes_nan, night.world.folders["a"].state = True, "died"
+    night.world.nodes = lambda: [Node("node0", "down"), Node("node1", "idle")]
+    night.world.cancel = lambda ids: night.listed_as("ending")  # and so it stays
+    assert night.go(8).submitted == ["a", "a"]
+    assert "lost its first node" in night.news("stuck")[0]
+
+
+def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled():
+    night, lost = Night(run("a", takes=9000)), []
+    really_submit = night.world.submit
+    night.world.submit = lambda order: lost.append(order) or "1"
+    night.go().world.submit = really_submit
+    kept = night.go(8).job("a")
+    really_submit(lost[0])
+    assert night.go().job("a") is kept
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(QueueFullError, None), (RefusedError, "failed")])
+def test_a_full_queue_is_waited_out_and_a_refusal_is_not(error, verdict):
+    def refuse(order):
+        raise error("no")
+
+    night = Night(run("a"))
+    night.world.submit = refuse
+    assert night.go(30).verdicts == {"a": verdict}
+
+
+def test_all_has_stopped_with_checkpoints_before_the_end_and_a_later_end_goes_on():
+    runs = [run("a", 4, takes=2000), run("b")]
+    night = Night(*runs, lasts=1200).go(39)
+    folder = night.world.folders["a"]
+    assert (night.submitted, night.world.queue, folder.saved) == (["a"], {}, folder.step)
+    assert night.world.submitted[0].walltime < 1200
+    night.edit(*runs, lasts=9000)
+    assert night.go(70).verdicts == {"a": "finished", "b": "finished"}
+
+
+def test_nothing_is_submitted_before_the_start():
+    night = Night(run("a"), start=600, lasts=1200)
+    assert (night.go(20).submitted, night.go().submitted) == ([], ["a"])
+
+
+def test_a_waiting_job_that_would_outlast_the_reservation_gets_a_shorter_one():
+    night = Night(run("a"), lasts=3600, reservation="R1", conditions={"stuck_share": 1})
+    night.listed_as("held")
+    first, second = night.go(9).world.submitted
+    assert (second.walltime < first.walltime, night.state.entry("a").resubmits) == (True, 0)
+
+
+def test_edits_stop_what_was_removed_restart_what_was_changed_and_leave_the_rest():
+    night = Night(*(run(name, takes=9000) for name in "abc")).go(4)
+    night.edit(run("b", 2, takes=9000), replace(run("c", takes=9000), walltime=60, priority=9))
+    assert night.go(3).submitted == ["a", "b", "c", "b"]
+    assert sorted(len(job.hosts) for job in night.world.queue.values()) == [1, 2]
+    assert night.world.folders["a"].saved > 0
+
+
+def test_a_run_that_someone_started_by_hand_is_left_to_them():
+    night = Night(run("a"), run("b", parent="a"))
+    night.world.folders["a"].state = "running"
+    assert night.go(5).submitted == []
+    night.world.folders["a"].state = "finished"
+    assert night.go().submitted == ["b"]
