@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import replace
 from statistics import mean
 
-from benchmarks.campaign_world import HOUR, Conditions, SimulatedWorld
+from benchmarks.campaign_world import Conditions, SimulatedWorld
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import Site, file_bytes, read_table
 from pretrain.campaign.state import State

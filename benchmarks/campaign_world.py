@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pretrain.campaign.table import Run, Table
 from pretrain.campaign.world import Job, NoAnswerError, Node, Order, Progress
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED
-from pretrain.jobs.records import JobRecord
+from pretrain.jobs.records import USER_STOPPED, JobRecord
 from pretrain.report.status import RunStatus
 from pretrain.settings.recovery import RestartSettings
 
@@ -142,6 +142,8 @@ class SimulatedWorld:
         (self._go_back if status not in (EXIT_FINISHED, EXIT_STOPPED) or job.computes_nan else self._save)(name)
         folder.state = {EXIT_FINISHED: "finished", EXIT_STOPPED: "stopped"}.get(status, "died")
         folder.stopped_by, record.ended, record.status, record.outcome = stopped_by, self.time, status, folder.state
+        if stopped_by == "user":
+            record.outcome = USER_STOPPED
         self.idle |= dict.fromkeys(self.queue.pop(job.id).hosts)
 
     def _start_if_it_fits(self, job: SimulatedJob) -> None:

@@ -30,9 +30,7 @@ serve_errands() {
 
 # Only the image can read the file, and it sees a config only once that is bound. So it is asked twice.
 derive_campaign_binds() {
-  local file home listed=() word
-  file=$(readlink -m "$1") home=$(dirname "$file")
-  [[ $file != */configs/* ]] || home=${file%/configs/*}/  # see campaign/places.py
+  local listed=() word
   want_folder "$PWD"
   want "$1" "$home" "$home/runs" "$home/runs/campaigns" "$launch" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
   if [[ $action == check ]]; then
@@ -49,15 +47,23 @@ derive_campaign_binds() {
   done
 }
 
-action=$1
+# The site's set-up may be what brings singularity, so this one line is read without the image.
+set_up_site() {
+  local name
+  name=$(LC_ALL=C sed -nE "s/\r//; s/ +#.*//; s/^(\xEF\xBB\xBF)?site: *[\"']?([^\"']*[^\"' ]).*/\2/p" "$1" 2>/dev/null)
+  [[ $name != */* || $name == /* ]] || name=$home/$name
+  if (load_site "$name") &>/dev/null; then load_site "$name"; else set_up() { :; }; fi
+  prepare_host >&2
+}
+
+action=$1 file=
 [[ $# -gt 0 && $1 != -* ]] || { sed -n '2,3s/^# //p' "$0" && exit; }
-eval "$PRETRAIN_SETUP" || refuse "the lines in PRETRAIN_SETUP failed."
+for word in "${@:2}"; do [[ $word == -* ]] || file=${file:-$word}; done
+path=$(readlink -m -- "${file:-.}") home=$(dirname "$path")
+[[ $path != */configs/* ]] || home=${path%/configs/*}/  # see campaign/places.py
+[[ -z $PRETRAIN_IMAGE ]] || set_up_site "$path"
 find_runtime
-for word in "${@:2}"; do
-  [[ $word != -* ]] || continue
-  [[ -z $PRETRAIN_IMAGE ]] || derive_campaign_binds "$word"
-  break
-done
+[[ -z $PRETRAIN_IMAGE || -z $file ]] || derive_campaign_binds "$file"
 
 coproc serve_errands
 exec 8>"/dev/fd/${COPROC[1]}" 9<"/dev/fd/${COPROC[0]}"  # a plain copy would be closed on exec

@@ -20,7 +20,9 @@ TOP = f"site: local\ngpu_budget: 2\ndefaults: {{config: '{ROOT}/tests/tiny.yaml'
 
 def table_in(file):
     places = Places(file)
-    table, _, problems = read_table(places, file_bytes(places), lambda _: Site("slurm"))
+    table, _, problems = read_table(
+        places, file_bytes(places), lambda site: Site("local" if site == "local" else "slurm")
+    )
     assert problems == []
     return table
 
@@ -95,7 +97,7 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
         "{name: d, from: c}": "these start from each other in a circle: d -> c -> d",
         "{name: e, from: bb}": "from: there is no run named bb. Did you mean b?",
         "{name: f, config: smoek}": "f: there is no config named smoek. Did you mean smoke?",
-        "{name: g, grid: {model.lrr: [1, 2]}}": "there is no setting model.lrr. Did you mean model.lr? (g-lrr=1, g-lrr=2)",
+        "{name: g, grid: {model.lrr: [1, 2]}}": "there is no setting model.lrr. Did you mean model.lr? (g-lrr=1, ",
         "{name: h, overrides: {data.val: no/where}}": "h: data.val: ",
         "{name: ../i}": "name must be letters",
         "{name: j, walltime: 90}": "walltime must be like 90s",

@@ -136,6 +136,7 @@ def test_a_night_of_trouble_on_slurm_ends_with_a_full_table():
         assert "overflow" in campaign.told("intervention")
         assert dead not in campaign.jobs("doomed")[-1].hosts
         assert events(campaign.folder / "doomed", "attempt_start")[-1]["step"] > 0
+        assert campaign.told("continued") >= {"doomed", "long"}
         assert "time is up" in campaign.jobs("long")[0].outcome
         for name in (name for name in campaign.states() if "+" in name):
             (start,) = events(campaign.folder / name, "attempt_start")
@@ -213,6 +214,7 @@ def test_on_a_server_bad_input_is_not_retried_and_cancel_and_the_end_leave_check
     finally:
         campaign.do("cancel", "endless*")
     assert (len(campaign.jobs("typo")), campaign.told("failed")) == (1, {"typo"})
+    assert "typo: bad input: model.arch" in campaign.do("status")
     assert list(campaign.states().values())[:2] == ["failed", "blocked"]
     for folder in (first, second):
         assert RunFolder(folder).checkpoint_steps()[-1] == result(folder)["step"] > 0

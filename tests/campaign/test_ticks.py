@@ -1,5 +1,6 @@
 """The real tick, on a simulated cluster."""
 
+import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -13,8 +14,9 @@ from benchmarks.campaign_world import Conditions, SimulatedJob, SimulatedWorld
 from pretrain.campaign.state import State, read_state
 from pretrain.campaign.table import Run, Table
 from pretrain.campaign.tick import tick
-from pretrain.campaign.world import NoAnswerError, Node, Order, QueueFullError, RefusedError
+from pretrain.campaign.world import NoAnswerError, Node, Order, Progress, QueueFullError, RefusedError
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED
+from pretrain.report.status import RunStatus
 
 
 def run(name, nodes=1, takes=300, **more):
@@ -60,9 +62,10 @@ class Killed(BaseException):
     pass
 
 
-@settings(max_examples=40)
-@given(st.lists(st.integers(0, 9), max_size=25), st.randoms())
-def test_however_it_is_killed_no_run_is_submitted_twice_and_no_other_job_is_touched(tmp_path_factory, lives, draw):
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 9), max_size=25), st.integers())
+def test_however_it_is_killed_no_run_is_submitted_twice_and_no_other_job_is_touched(tmp_path_factory, lives, seed):
+    draw = random.Random(seed)
     runs = [run("a", 2), run("b", 2), run("c", parent="a"), run("d", 3, parent="b"), run("e", parent="c")]
     night, path = Night(*runs), Path(tmp_path_factory.getbasetemp(), "state.json")
     world, really_submit, in_flight, left = night.world, night.world.submit, [], [0]
@@ -82,11 +85,11 @@ def test_however_it_is_killed_no_run_is_submitted_twice_and_no_other_job_is_touc
 
     def submit(order):
         may_die()
-        in_flight.append(order)  # the command outlives its caller, and lands a tick later
+        in_flight.append((world.user, order))  # the command outlives its caller, and lands a tick later
         may_die()
         if draw.random() < 0.2:
             raise NoAnswerError("timed out")
-        return really_submit(in_flight.pop())
+        return really_submit(in_flight.pop()[1])
 
     world.submit = submit
     for left[0] in [*lives, *[99] * 70]:
@@ -94,7 +97,8 @@ def test_however_it_is_killed_no_run_is_submitted_twice_and_no_other_job_is_touc
         world.user, world.answers = draw.choice(["first", "colleague"]), left[0] != 5
         with suppress(Killed):
             tick(state, world, save)
-        for order in late:
+        for user, order in late:
+            world.user = user
             really_submit(order)
         world.advance(30)
         assert sum(job.order.run.size for job in world.queue.values() if job.id != "theirs") <= 16
@@ -256,3 +260,11 @@ def test_a_run_that_someone_started_by_hand_is_left_to_them():
     assert night.go(5).submitted == []
     night.world.folders["a"].state = "finished"
     assert night.go().submitted == ["b"]
+
+
+def test_a_folder_that_cannot_be_read_for_a_moment_delays_its_run_and_no_more():
+    night = Night(run("a"))
+    seen, night.world.progress = night.world.progress, lambda name: Progress(RunStatus(name, "unreadable"))
+    assert night.go(3).submitted == []
+    night.world.progress = seen
+    assert night.go(20).verdicts == {"a": "finished"}

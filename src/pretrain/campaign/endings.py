@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pretrain.campaign.state import Entry, Submission
 from pretrain.campaign.world import Progress
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, counted
+from pretrain.jobs.records import USER_STOPPED
 from pretrain.settings.recovery import RestartSettings
 
 
@@ -22,17 +23,20 @@ def ending_of(submission: Submission, progress: Progress) -> Ending:
     if last and last.status == EXIT_DIVERGED:
         return Ending("failed", f"it diverged: {status.reason or last.outcome}")
     if last and last.status == EXIT_BAD_INPUT and not last.bad_nodes:  # else the node may lack a mount
-        return Ending("failed", f"bad input: {last.outcome}. See {status.run}/job.log")
+        return Ending("failed", f"bad input: {progress.last_error or last.outcome}")
     if submission.leaving_since is not None:
         return Ending("continue", "the campaign stopped it")
     if last is None:
-        return Ending("retry", submission.refusal or "its job left the queue without having begun")
-    if last.status == EXIT_STOPPED and status.stopped_by == "user":
+        return Ending(
+            "retry", submission.refusal or "its job left the queue without having begun; see _campaign/scheduler/"
+        )
+    if last.outcome == USER_STOPPED:
         return Ending("cancelled", "a user stopped it")
     has_progressed = progress.saved_step > submission.step_before
     if last.status == EXIT_STOPPED and status.stopped_by == "time_limit" and has_progressed:
         return Ending("continue", "its time was up")
     why = status.reason if last.status == EXIT_FAILED and status.state == "failed" else last.outcome
+    why = why and why.removesuffix(". Submit it again to go on")
     is_unexplained = last.status in (None, EXIT_FAILED) and not (has_progressed or last.bad_nodes)
     return Ending("retry", why or f"job {last.id} died on {last.hosts[0]}", last.hosts if is_unexplained else ())
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pretrain.campaign.endings import ending_of, why_no_retry
+from pretrain.campaign.news import pass_on_news
 from pretrain.campaign.nodes import short_name, why_stuck
 from pretrain.campaign.state import Entry, State, Submission, Verdict
 from pretrain.campaign.world import Job, Node, Progress, World
@@ -16,7 +17,10 @@ class Review:
 
     def of(self, name: str, jobs: Sequence[Job], progress: Progress) -> None:
         entry, run = self.state.entry(name), self.table.runs.get(name)
-        self._pass_on_news(name, entry, progress)
+        if progress.status.state != "unreadable":
+            pass_on_news(self.state, name, progress, self.now)
+        elif run and not (entry.submission or entry.verdict) and self.now >= entry.not_before:
+            self._retry(name, f"its folder cannot be read: {progress.status.reason}", progress)
         if progress.status.state == "finished" and entry.verdict != "finished":
             top1 = progress.status.top1
             self._conclude(name, "finished", "finished" + (f" with top-1 {top1:.2f}%" if top1 is not None else ""))
@@ -40,26 +44,29 @@ class Review:
         if entry.verdict or name not in self.table.runs:
             return
         ending = ending_of(submission, progress)
-        if progress.saved_step > submission.step_before:
+        if has_progressed := progress.saved_step > submission.step_before:
             entry.retries_without_progress, entry.suspects = 0, []
         if ending.what in ("failed", "cancelled"):
             self._conclude(name, ending.what, ending.why)
         elif ending.what == "retry" and self.now < self.table.stops_at(self.state.began):
-            entry.retries += 1
-            entry.retries_without_progress += progress.saved_step <= submission.step_before
             entry.suspects = sorted({*entry.suspects, *map(short_name, ending.suspects)})
-            why = ending.why.rstrip(".")
-            if spent := why_no_retry(entry, progress, self.world.restart_settings(name)):
-                self._conclude(name, "failed", f"{why}; {spent}")
-            else:
-                entry.not_before = self.now + self.table.poll_every * (2 ** min(entry.retries_without_progress, 5) - 1)
-                self.state.tell(self.now, "retry", name, f"{why}; trying again")
+            self._retry(name, ending.why.rstrip("."), progress, has_progressed)
 
     def dismiss(self, name: str, event: str, why: str) -> None:
         submission = self.state.entry(name).submission
         if submission and submission.leaving_since is None:
             submission.leaving_since = self.now
             self.state.tell(self.now, event, name, why)
+
+    def _retry(self, name: str, why: str, progress: Progress, has_progressed: bool = False) -> None:
+        entry = self.state.entry(name)
+        entry.retries += 1
+        entry.retries_without_progress += not has_progressed
+        if spent := why_no_retry(entry, progress, self.world.restart_settings(name)):
+            self._conclude(name, "failed", f"{why}; {spent}")
+        else:
+            entry.not_before = self.now + self.table.poll_every * (2 ** min(entry.retries_without_progress, 5) - 1)
+            self.state.tell(self.now, "retry", name, f"{why}; trying again")
 
     def _watch(self, name: str, entry: Entry, submission: Submission, job: Job, progress: Progress) -> None:
         table, run, is_waiting = self.table, self.table.runs.get(name), job.state in ("queued", "held", "error")
@@ -112,16 +119,3 @@ class Review:
         entry, run = self.state.entry(name), self.table.runs.get(name)
         entry.verdict, entry.failed_as = verdict, self.table.request(run) if run and verdict == "failed" else None
         self.state.tell(self.now, verdict, name, why)
-
-    def _pass_on_news(self, name: str, entry: Entry, progress: Progress) -> None:
-        for done in progress.status.interventions[entry.interventions_told :]:
-            what = f"{done['action'].replace('_', ' ')} at step {done['step']:,}: {done['message']}"
-            self.state.tell(self.now, "intervention", name, what)
-        entry.interventions_told = len(progress.status.interventions)
-        for record in progress.jobs[entry.records_read :]:
-            for host, why in record.bad_nodes.items():
-                if short_name(host) not in self.state.bad_nodes:
-                    self.state.bad_nodes[short_name(host)] = self.now
-                    self.state.tell(self.now, "bad_node", name, f"{host} failed: {why}")
-        is_open = bool(entry.submission and progress.jobs and not progress.jobs[-1].ended)
-        entry.records_read = len(progress.jobs) - is_open

@@ -1,11 +1,13 @@
 """The real world of a tick: a site's scheduler through the host's shell, and run folders on disk."""
 
 import math
+import os
 import re
 import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from pretrain.campaign.host import Answer, Host
 from pretrain.campaign.listings import DIALECTS
@@ -23,6 +25,7 @@ from pretrain.settings.recovery import RestartSettings
 from pretrain.settings.yaml_text import read_config
 
 _NO_SUCH_COMMAND = 127
+_LOG_TAIL_BYTES = 1 << 14
 _QUEUE_IS_FULL = re.compile(r"MaxSubmit|would exceed .*limit|jobs are allowed per")  # Slurm, PBS, Grid Engine
 
 
@@ -59,8 +62,9 @@ class SiteWorld:
         try:
             if not folder.path.exists():
                 return Progress(RunStatus(str(folder.path), "starting"))
-            lease = look_at_lease(folder.lease)
-            return Progress(status_of(folder), bool(lease and lease.is_live()), past_jobs(folder), newest_step(folder))
+            lease, jobs = look_at_lease(folder.lease), past_jobs(folder)
+            said = _last_error(folder.log) if jobs and jobs[-1].status == EXIT_BAD_INPUT else None
+            return Progress(status_of(folder), bool(lease and lease.is_live()), jobs, newest_step(folder), said)
         except (OSError, ValueError, TypeError, KeyError, InputError) as error:
             return Progress(RunStatus(str(folder.path), "unreadable", reason=str(error)))
 
@@ -102,3 +106,11 @@ class SiteWorld:
 
     def _errand(self, errand: str, *words: str) -> Answer:
         return self.shell.run(self.table.scheduler_timeout, errand, self.table.site, *words)
+
+
+def _last_error(log: Path) -> str | None:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        errors = re.findall(r"(?m)^error: (.*(?:\n  .*)*)", file.read().decode(errors="replace"))
+        return " ".join(errors[-1].split()) if errors else None
+    return None

@@ -61,7 +61,7 @@ class Entry:
     suspects: list[str] = field(default_factory=list)
     """Nodes on which it failed without naming one."""
     interventions_told: int = 0
-    records_read: int = 0
+    jobs_told: int = 0
     incident: str | None = None
 
     def start_afresh(self, restarts: int) -> None:

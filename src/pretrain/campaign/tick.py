@@ -81,7 +81,7 @@ def _plan(review: Review, seen: dict[str, Progress]) -> Plan:
                 holding[-1] = Claim(rank, name, submission.size)
         elif run and not entry.verdict and (run.parent is None or state.entry(run.parent).verdict == "finished"):
             # A live run without a job of ours was started by hand, or its lease has yet to expire.
-            must_wait = progress.is_live or review.now < entry.not_before
+            must_wait = progress.is_live or review.now < entry.not_before or progress.status.state == "unreadable"
             (holding if must_wait else ready).append(Claim(rank, name, run.size))
     room = gpus_to_be_had(review.nodes, state.bad_nodes) if table.reservation and table.unit == "GPU" else None
     # A run for which too many nodes are down may still wait in the queue.

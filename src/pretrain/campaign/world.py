@@ -36,6 +36,8 @@ class Progress:
     is_live: bool = False
     jobs: list[JobRecord] = field(default_factory=list)
     saved_step: int = 0
+    last_error: str | None = None
+    """From the log, if the last job refused its input."""
 
     @property
     def restarts(self) -> int:

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shlex
+import signal
 import sys
 import time
 from collections import Counter
@@ -34,6 +35,8 @@ def main(command: str, arguments: list[str]) -> int:
         return campaign_scripts.main(*arguments)
     options = _parser().parse_args(arguments or ["--help"])
     places = Places(options.file)
+    if os.path.exists(image := os.environ.get("PRETRAIN_IMAGE", "")):
+        os.environ["PRETRAIN_IMAGE"] = os.path.abspath(image)
     os.chdir(places.home)
     host = Host(places.home)
     match options.action:
@@ -102,6 +105,7 @@ def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
 
 
 def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `| head`
     while True:
         state = read_state(places.state) or _not_begun(places, host)
         lines = lines_of(state)
