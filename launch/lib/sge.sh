@@ -55,6 +55,10 @@ submit_command() {
 # list_jobs USER,... Only the XML has whole names.
 list_jobs() { qstat -xml -s prs -u "$1"; }
 
-list_nodes() { qstat -xml -f ${queue:+-q "$queue"}; }
+list_nodes() {
+  local resources=()
+  ! qconf -sc | grep -q '^gpu ' || resources=(-F gpu)
+  qstat -xml -f "${resources[@]}" ${queue:+-q "$queue"}
+}
 
 cancel_jobs() { qdel "$@"; }

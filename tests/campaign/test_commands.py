@@ -83,6 +83,7 @@ def test_killed_while_it_submits_then_edited_broken_and_cancelled():
             board = campaign("status")
             assert "2 queued, 1 waiting; 0 of 2 GPUs busy" in board
             assert f"process {second.pid} on " in board
+            assert "the queue says: Resources" in board
             assert "its last good table stays" in board
             assert "3 runs cancelled" in campaign("cancel")
             assert second.wait(240) == 75

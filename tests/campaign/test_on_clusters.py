@@ -79,9 +79,9 @@ class Campaign:
     def until(self, condition):
         try:
             wait_for(condition, JOB_SECONDS, pause=0.5)
-        except AssertionError:
+        except AssertionError as error:
             logs = [*self.home.glob("driver.out"), *self.folder.glob("_campaign/**/*"), *self.folder.glob("*/job.log")]
-            raise AssertionError("\n".join(f"{log}:\n{log.read_text()}" for log in logs if log.is_file())) from None
+            raise AssertionError("\n".join(f"{log}:\n{log.read_text()}" for log in logs if log.is_file())) from error
 
     def until_over(self):
         self.until(lambda: "results: " in (self.home / "driver.out").read_text())

@@ -184,11 +184,13 @@ def test_a_job_in_an_error_state_is_resubmitted_at_once_and_fails_past_the_cap()
     assert (night.go(6).submitted, night.verdicts, night.world.queue) == (["a", "a"], {"a": "failed"}, {})
 
 
-@pytest.mark.parametrize("why", ["the nodes are busy", "a limit holds it"])
+@pytest.mark.parametrize("why", ["the nodes are busy", "the idle ones have no GPUs", "a limit holds it"])
 def test_ordinary_waiting_is_left_alone(why):
     night = Night(run("a", 2), conditions={"stuck_share": 1})
     if why == "the nodes are busy":
         night.world.idle = {"node0": None}
+    elif why == "the idle ones have no GPUs":
+        night.world.nodes = lambda: [Node("a", "idle", 0), Node("b", "idle", 0), Node("c", "busy", 4)]
     else:
         night.listed_as("held")
     assert night.go(100).submitted == ["a"]

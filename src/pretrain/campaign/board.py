@@ -34,6 +34,8 @@ def lines_of(state: State) -> list[Line]:
         entry, status = state.entry(name), status_of(RunFolder(state.table.run_dir(name)))
         unheard = status.interventions[entry.interventions_told :]
         incident = f"{unheard[-1]['action']}: {unheard[-1]['message']}" if unheard else entry.incident
+        if entry.submission and entry.submission.waits_for:
+            incident = f"the queue says: {entry.submission.waits_for}" + f"; {incident}" * bool(incident)
         word = _state_of(entry, status, lines[run.parent].state if run.parent else "finished")
         lines[name] = Line(run, word, entry.submission.job_id if entry.submission else entry.last_job, status, incident)
     return list(lines.values())

@@ -58,7 +58,7 @@ def _pbs_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
         if not (head.startswith("Job Id: ") and letter):
             raise ValueError(head)
         state: JobState = "running" if letter in "RSUB" else "ending" if letter == "E" else "held"
-        if letter == "H" and "too many failed attempts" in comment:
+        if letter in "HQ" and re.search("too many failed attempts|Can Never Run", comment):
             state = "error"
         elif letter == "Q" and (not comment or re.search("Insufficient amount|Not enough free nodes", comment)):
             state = "queued"
@@ -97,8 +97,9 @@ def _sge_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
     for name, queues in hosts.items():
         is_down = all(set(queue.findtext("state", "")) & set("udDEco") for queue in queues)
         is_used = any(queue.findtext("slots_used") != "0" or queue.findtext("state") for queue in queues)
+        has_gpus = any(queue.find("resource[@name='gpu']") is not None for queue in queues)
         is_reserved = any(queue.findtext("slots_resv", "0") != "0" for queue in queues)
-        yield _node(name, not is_used and is_reserved == in_reservation, is_down, 0)
+        yield _node(name, not is_used and is_reserved == in_reservation, is_down, None if has_gpus else 0)
 
 
 def _local_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
@@ -106,7 +107,7 @@ def _local_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
         yield Job(pid, name, "running")
 
 
-def _node(name: str, is_idle: bool, is_down: bool, gpus: int) -> Node:
+def _node(name: str, is_idle: bool, is_down: bool, gpus: int | None) -> Node:
     state: Literal["idle", "busy", "down"] = "down" if is_down else "idle" if is_idle else "busy"
     return Node(name, state, gpus)
 

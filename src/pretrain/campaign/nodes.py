@@ -18,7 +18,7 @@ def gpus_to_be_had(nodes: Sequence[Node], bad: Collection[str]) -> int | None:
     usable = [
         node for node in nodes if node.state == "busy" or (node.state == "idle" and short_name(node.name) not in bad)
     ]
-    return sum(node.gpus for node in usable) or None
+    return sum(node.gpus or 0 for node in usable) or None
 
 
 def nodes_to_avoid(run: Run, nodes: Sequence[Node], bad: Collection[str], suspects: Collection[str]) -> list[str]:
@@ -44,4 +44,4 @@ def why_stuck(job: Job, run: Run, progress: Progress, nodes: Sequence[Node], bad
 
 
 def _suits(node: Node, run: Run) -> bool:
-    return node.gpus == 0 or node.gpus >= run.gpus
+    return node.gpus is None or node.gpus >= run.gpus

@@ -31,6 +31,7 @@ class Review:
         job = min(jobs, key=lambda job: _LIVELIEST_FIRST.index(job.state), default=None)
         if job and not self._is_a_ghost(job, submission):
             submission.job_id, submission.job_state, submission.refusal = job.id, job.state, None
+            submission.waits_for = job.reason if job.state in ("queued", "held") else ""
             self._watch(name, entry, submission, job, progress)
         elif not self._may_yet_appear(submission, progress):
             self.close(name, progress)

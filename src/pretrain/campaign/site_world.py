@@ -54,7 +54,9 @@ class SiteWorld:
             if self._dialect.nodes:
                 answer = self._errand("nodes", self.table.queue, self.table.reservation)
                 listed = self._dialect.nodes("" if answer.status else answer.output, bool(self.table.reservation))
-                return list({node.name: node for node in listed}.values())
+                nodes = list({node.name: node for node in listed}.values())
+                are_counted = any(node.gpus != 0 for node in nodes)  # some sites hand out whole nodes instead
+                return nodes if are_counted else [node._replace(gpus=None) for node in nodes]
         return []
 
     def progress(self, name: str) -> Progress:

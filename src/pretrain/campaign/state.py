@@ -37,6 +37,8 @@ class Submission:
     job_id: str | None = None
     job_state: str | None = None
     """None until it has been seen in the queue."""
+    waits_for: str = ""
+    """In the scheduler's words."""
     refusal: str | None = None
     odd_since: float | None = None
     """Since when it has looked stuck."""

@@ -24,8 +24,8 @@ class Job(NamedTuple):
 class Node(NamedTuple):
     name: str
     state: Literal["idle", "busy", "down"]
-    gpus: int = 0
-    """0 if the scheduler does not say."""
+    gpus: int | None = None
+    """None if the scheduler does not say how many."""
 
 
 @dataclass(frozen=True)
