@@ -5,16 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.commands import PRETRAIN, ROOT, wait_for
+from tests.commands import PRETRAIN, ROOT, require, wait_for
 
 SLURM = {
     "sbatch": 'for word; do [[ $word != --job-name=* ]] || name=${word#*=}; done; echo "$@" >>asked\n'
     'while [[ -e slow ]]; do sleep 0.05; done; echo "$$|PENDING|Resources|$name" >>queue; echo $$',
-    "squeue": "[[ ! -e down ]] || { echo Unable to contact slurm controller >&2; exit 1; }; cat queue",
+    "squeue": "[[ ! -e down ]] || { echo Unable to contact slurm controller >&2; exit 1; }\n"
+    'echo "$@" >polled; cat queue',
+    "scontrol": "cat slurm.conf",
     "scancel": 'for id; do sed -i "/^$id|/d" queue; done',
     "sinfo": "",
 }
@@ -41,8 +44,8 @@ def write_table(*rows, **top):
     Path("t.yaml").write_text(json.dumps(table | top))
 
 
-def campaign(action, *words, expect=0, cwd=None):
-    command = [*PRETRAIN, "campaign", action, Path("t.yaml").absolute(), *words]
+def campaign(action, *words, expect=0, cwd=None, prefix=()):
+    command = [*prefix, *PRETRAIN, "campaign", action, Path("t.yaml").absolute(), *words]
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=240)
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
@@ -116,11 +119,39 @@ def test_ticks_wait_out_a_silent_scheduler_and_cancel_and_retry_need_no_driver()
     assert "if this is a copy" in campaign("cancel", expect=2)
 
 
+def test_a_colleague_takes_over_unless_the_site_hides_the_first_ones_jobs(monkeypatch):
+    require(os.geteuid() == 0 and shutil.which("setpriv"), "root and setpriv, to act as two users")
+
+    def member(uid):
+        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]  # Python may be in root's home
+        who = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--groups=5000", *reading]
+        return [*who, "sh", "-c", 'umask 077; exec "$@"', "sh"]
+
+    with tempfile.TemporaryDirectory() as shared:
+        os.chown(shared, 0, 5000)
+        os.chmod(shared, 0o2770)
+        monkeypatch.setenv("PATH", f"{shutil.copytree('bin', Path(shared, 'bin'))}:{os.environ['PATH']}")
+        os.chdir(shared)
+        for name in ("queue", "asked", "polled", "told", "slurm.conf"):
+            Path(name).write_text(f"{STRANGER}\n" * (name == "queue"))
+            Path(name).chmod(0o666)
+        write_table({"name": "a"}, {"name": "b"})
+        tick(prefix=member(5001))
+        write_table({"name": "a"}, {"name": "b"}, gpu_budget=2)
+        tick(prefix=member(5002))
+        assert (queued(), "--user=5001,5002" in Path("polled").read_text()) == (["a", "b"], True)
+        assert all(path.stat().st_mode & 0o060 == 0o060 for path in Path("runs").rglob("*"))
+        Path("slurm.conf").write_text("PrivateData = jobs")
+        assert "hides other users' jobs" in tick(prefix=member(5001))
+
+
 def test_a_finished_run_is_taken_as_it_is_and_status_needs_no_torch(tiny_run):
     write_table({"name": "a"})
     shutil.copytree(tiny_run, "runs/campaigns/t/a")
     assert "12/12" in campaign("run", "--quick")
     assert (queued(), told().split()[:2]) == ([], ["finished", "a"])
+    write_table({"name": "a", "overrides": {"trainer.max_epochs": 9}})
+    assert "finished runs stay as they are: a" in tick()
     command = [sys.executable, "-X", "importtime", *PRETRAIN[1:], "campaign", "status", "t.yaml", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert (json.loads(done.stdout)["state"], "torch" in done.stderr) == ("finished", False)

@@ -14,8 +14,9 @@ from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
 from pretrain.campaign.site_world import SiteWorld
 from pretrain.campaign.state import State, read_state
+from pretrain.campaign.table import Table
 from pretrain.campaign.tick import is_open, tick
-from pretrain.errors import InputError, RunError, counted, printable
+from pretrain.errors import InputError, RunError, printable
 from pretrain.runs.files import create, make_folder, remove_partials, safe_write
 from pretrain.runs.lease import Lease
 
@@ -83,22 +84,21 @@ class Driver:
 
     def _first_state(self) -> State:
         self._seen_version, text = self._version(), file_bytes(self.places)
-        if self._check_options is not None:
-            self._check(text)
-        reading = read_table(self.places, text, self.host.describe_site)
-        if reading.problems:
-            raise InputError("\n".join(reading.problems))
-        digest = hashlib.sha256(text).hexdigest() if self._check_options is not None else ""
-        return State(reading.table, time.time(), str(self.places.file), digest)
+        print(f"checking {self.places.given}", flush=True)
+        return State(self._checked_table(text), time.time(), str(self.places.file), hashlib.sha256(text).hexdigest())
 
-    def _check(self, text: bytes) -> None:
-        """In a process of its own, which sees folders that this container was not given, and takes torch away again."""
+    def _checked_table(self, text: bytes) -> Table:
+        """Another process checks it, which sees folders that this container was not given, and takes torch along."""
         answer = self.host.run(0, "check", str(self.places.file), "--new_runs", *(self._check_options or ()))
         if answer.status:
             said = answer.complaint.strip().removeprefix("error: ") or answer.problem
             raise InputError(said.replace(str(self.places.file), self.places.given))
         if file_bytes(self.places) != text:
             raise InputError(f"{self.places.given} changed while it was checked.")
+        table, _, problems = read_table(self.places, text, self.host.describe_site)
+        if problems:
+            raise InputError("\n".join(problems))
+        return table
 
     def _take_up_edit(self) -> None:
         state, version = self.state, self._version()
@@ -108,9 +108,7 @@ class Driver:
         try:
             text = file_bytes(self.places)
             if (digest := hashlib.sha256(text).hexdigest()) != state.file_digest:
-                self._check(text)
-                state.table, state.file_digest = read_table(self.places, text, self.host.describe_site).table, digest
-                state.tell(time.time(), "edit", "", f"the table now has {counted(len(state.table.runs), 'run')}")
+                state.take_up(self._checked_table(text), digest, time.time())
             state.broken_edit = None
         except InputError as error:
             if state.broken_edit != str(error):

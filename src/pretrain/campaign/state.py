@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pretrain.campaign.table import Table
-from pretrain.errors import InputError
+from pretrain.errors import InputError, counted, some_of
 
 CAMPAIGN_FORMAT = 1
 
@@ -111,6 +111,15 @@ class State:
         self.untold.append(News(now, event, run, message))
         if run and event not in ("submitted", "finished"):
             self.entry(run).incident = message
+
+    def take_up(self, table: Table, digest: str, now: float) -> None:
+        before, self.table, self.file_digest = self.table.runs, table, digest
+        self.tell(now, "edit", "", f"the table now has {counted(len(table.runs), 'run')}")
+        edited = [name for name, run in table.runs.items() if name in before and before[name].work != run.work]
+        if done := [name for name in edited if self.entry(name).verdict == "finished"]:
+            self.tell(
+                now, "warning", "", f"finished runs stay as they are: {some_of(done)}. A new name makes a new run"
+            )
 
     def as_bytes(self) -> bytes:
         return json.dumps({"format": CAMPAIGN_FORMAT, **vars(self)}, default=vars).encode()

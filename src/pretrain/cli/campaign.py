@@ -85,6 +85,11 @@ def _parser() -> argparse.ArgumentParser:
 def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
     try:
         with closing(Driver(places, host, ["--quick"] * quick)) as driver:
+            if not once:
+                print(
+                    f"driving {counted(len(driver.state.table.runs), 'run')}. Ctrl-C leaves their jobs alone",
+                    flush=True,
+                )
             driver.step()
             while not (once or driver.is_over):
                 driver.rest()
