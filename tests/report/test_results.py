@@ -58,6 +58,20 @@ def test_fine_tunes_that_differ_are_never_averaged():
     assert results_of("runs").notes == ["On cifar (lr 0.1), model.drop_path is 0.0 for a; 0.2 for b."]
 
 
+def test_rounded_gradients_and_callbacks_make_another_row_and_an_early_end_does_not():
+    run("runs/a", settings={"trainer.callbacks": [{"class_path": "lightning.EarlyStopping"}]}, until=50)
+    run("runs/b", settings={"speed.gradient_compression": "bf16"})
+    fine_tune("runs/tuned", "runs/a")
+    Path("runs/tuned.study").mkdir()
+    Path("runs/tuned.study/job.log").touch()
+    results = results_of("runs")
+    assert ([row.name for row in results.rows], results.notes) == (["a", "b"], [])
+    assert results.settings == {
+        "speed.gradient_compression": ["none", "bf16"],
+        "trainer.callbacks": ["EarlyStopping", "none"],
+    }
+
+
 def test_sets_of_one_name_are_told_apart():
     fine_tune("runs/1", "hf-hub:x", 80, {"data.train": "/sets/old/pets"})
     fine_tune("runs/2", "hf-hub:y", 70, {"data.train": "/sets/new/pets"})

@@ -2,12 +2,18 @@
 
 import json
 import time
+from pathlib import Path
 
 import lightning.pytorch as pl
 
 
 def probe(name, **arguments):
     return ["--trainer.callbacks+", json.dumps({"class_path": f"{__name__}.{name}", "init_args": arguments})]
+
+
+class Keeper(pl.callbacks.Checkpoint):
+    def on_train_batch_end(self, *_):
+        Path("kept").touch()
 
 
 class HangsAt(pl.Callback):

@@ -36,6 +36,7 @@ def test_the_space_holds_the_given_values_and_stays_within_the_cores():
     assert all(GIVEN[knob] in space[knob] for knob in KNOBS)
     assert (max(space[WORKERS]), space[MICRO_BATCH]) == (12, [3, 16, 32, 64, 128, 256])
     assert not is_sensible(GIVEN | {WORKERS: 13}, FACTS)
+    assert is_sensible(GIVEN | {WORKERS: 13, THREADS: 2}, replace(FACTS, given=GIVEN | {WORKERS: 13}))
     assert {knob for knob, values in space_for(FACTS, [THREADS]).items() if len(values) > 1} == {THREADS}
 
 

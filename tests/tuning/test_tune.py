@@ -12,6 +12,10 @@ import pytest
 import yaml
 
 from pretrain.cluster.ranks import free_port
+from pretrain.errors import InputError
+from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
+from pretrain.tuning.output import Output
 from tests.commands import IMPORTING_TESTS, PRETRAIN, TINY, Command, events, pretrain, refusal, require, result
 from tests.faults import fault
 from tests.tuning.probes import probe
@@ -60,10 +64,12 @@ def test_a_stopped_study_goes_on_and_has_one_writer():
 
 def test_with_nothing_to_gain_it_says_so_names_the_data_and_changes_nothing():
     slow = "{class_path: tests.extensions.Stripes, init_args: {classes: 4, instances: 9, seconds: 0.01}}"
-    output = pretrain("tune", *TINY, "--data.train", slow, "--search", "speed.bucket_mb", "--budget", "1m").output
+    flags = ["--search", "speed.bucket_mb", "--budget", "1m", *probe("Keeper")]
+    output = pretrain("tune", *TINY, "--data.train", slow, *flags).output
     assert "no gain" in output
+    assert not Path("kept").exists()
     assert "limit      data" in output
-    assert tuned().keys() == {"extends", "data"}
+    assert tuned().keys() == {"extends", "data", "trainer"}
 
 
 def test_one_tuner_starts_all_ranks_and_defaults_that_do_not_fit_are_not_the_end():
@@ -80,6 +86,23 @@ def test_one_tuner_a_node_goes_on_when_a_trial_hangs_on_the_second():
     assert "pruned" in first.wait(expect=0).output
     assert second.wait(expect=0).output == ""
     assert (tuned()["data"]["micro_batch_size"], "num_nodes" in tuned()["trainer"]) == (2, False)
+
+
+def test_a_signal_ends_a_tuner_whose_partner_has_died():
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    first, second = (Command("tune", *POOR, "--trainer.num_nodes", 2, env={**meeting, "NODE_RANK": n}) for n in "01")
+    first.until(lambda: "defaults" in first.output)
+    os.kill(second.pid, signal.SIGKILL)
+    os.kill(first.pid, signal.SIGTERM)
+    assert "tuner 1 has been silent" in first.wait(expect=1).output
+
+
+def test_a_mapping_that_a_flag_clears_stays_clear():
+    flags = [*map(str, TINY), "--model.arch_kwargs", "null"]
+    Output(Path("tuned.yaml"), flags).write({}, [])
+    assert resolve(layers_from(["--config", "tuned.yaml"])).settings == resolve(layers_from(flags)).settings
+    with pytest.raises(InputError, match=r"both clear and set model\.arch_kwargs"):
+        Output(Path("tuned.yaml"), [*flags, "--model.arch_kwargs.depth", "1"])
 
 
 @pytest.mark.cluster

@@ -48,7 +48,9 @@ class Lineage:
         parent = self._parent_in(folder, run)
         if parent and which == "last":  # it may have gone on since
             which = str([save.step for save in parent.saves if save.time <= run.began][-1])
-        is_final = which == str(parent.total_steps) if parent else which == "last"
+        # A callback may have finished it before its last step.
+        end = (parent.step if parent.state == "finished" else parent.total_steps) if parent else "last"
+        is_final = which == str(end)
         parts = [] if is_final else [f"step {int(which):,}" if which.isdecimal() else which]
         if run.settings.get("model.init_from_ema"):
             parts.append("EMA")

@@ -18,7 +18,13 @@ Recipe = dict[str, Any]
 Shown = str | float
 
 _DEFAULTS = flat_values(Settings())
-_ALSO = ("trainer.precision", "trainer.limit_val_batches", "trainer.sync_batchnorm")
+_ALSO = (
+    "trainer.precision",
+    "trainer.limit_val_batches",
+    "trainer.sync_batchnorm",
+    "speed.tf32",
+    "speed.gradient_compression",
+)
 _ELSEWHERE = ("seed_everything", "model.init_from", "model.init_from_step", "model.init_from_ema")
 _PRECISIONS = {alias: name for name, aliases in PRECISION_NAMES.items() for alias in aliases}
 _NO_NAME = re.compile(r"(train(ing)?|images|shards|data)([-_.].*)?|.*[*?{\[].*", re.IGNORECASE)
@@ -28,6 +34,7 @@ def recipe_in(start: Event) -> Recipe:
     settings = _DEFAULTS | start["settings"]  # a key that is newer than the run had its default
     recipe = {key: value for key, value in settings.items() if decides_result(key) or key in _ALSO}
     recipe["trainer.precision"] = _PRECISIONS.get(str(recipe["trainer.precision"]), "auto")
+    recipe["trainer.callbacks"] = _names_of(settings["trainer.callbacks"])
     recipe |= {f"data.{split}_fingerprint": start[f"{split}_fingerprint"] for split in ("train", "val")}
     return {key: value for key, value in recipe.items() if key not in _ELSEWHERE}
 
@@ -72,6 +79,12 @@ def name_of_set(recipe: Recipe) -> str:
         return str(source.get("class_path")).rpartition(".")[2]
     parts = PurePath(str(source)).parts
     return next((part for part in reversed(parts[1:]) if not _NO_NAME.fullmatch(part)), str(source))
+
+
+def _names_of(callbacks: list[dict] | dict) -> str | None:
+    """A callback can change a result. Its arguments are left out, since they often hold a run's own paths."""
+    listed = callbacks if isinstance(callbacks, list) else [callbacks]
+    return ", ".join(sorted(str(each.get("class_path")).rpartition(".")[2] for each in listed)) or None
 
 
 def _count_distinct(recipes: Sequence[Recipe], keys: list[str]) -> int:

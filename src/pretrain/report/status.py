@@ -74,7 +74,8 @@ def _runs_in(path: Path, depth: int) -> Iterator[RunFolder]:
         return
     except OSError:
         return
-    if folder.log.name in names or (folder.events.name in names and names.keys() & {"lease", folder.result.name}):
+    has_job = folder.log.name in names and path.suffix != ".study"  # that of a job that tunes
+    if has_job or (folder.events.name in names and names.keys() & {"lease", folder.result.name}):
         yield folder
     elif depth:
         for name in sorted((name for name, is_folder in names.items() if is_folder), key=natural_order):

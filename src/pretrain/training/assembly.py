@@ -62,12 +62,7 @@ class TrainerAssembly(LightningCLI):
             raise InputError("trainer.sync_batchnorm needs GPUs. Turn it off.")
         allow_local_imports()
         for callback in _listed(given["callbacks"]):
-            name = str(callback.get("class_path"))
-            if "." in name:
-                import_class(name, (pl.Callback,), "trainer.callbacks")
-            elif name not in (known := pl.callbacks.__all__):
-                hint = suggest(name, known) or " Write class_path: module.Class."
-                raise InputError(f"trainer.callbacks: Lightning has no callback {name}.{hint}")
+            class_of(callback)
         try:
             super().__init__(
                 args={"trainer": {name: given[name] for name in PASSED_ON}},
@@ -114,6 +109,16 @@ class TrainerAssembly(LightningCLI):
         )
         leave_signals_alone(trainer)
         return trainer
+
+
+def class_of(callback: dict[str, Any]) -> type:
+    name = str(callback.get("class_path"))
+    if "." in name:
+        return import_class(name, (pl.Callback,), "trainer.callbacks")
+    if name not in (known := pl.callbacks.__all__):
+        hint = suggest(name, known) or " Write class_path: module.Class."
+        raise InputError(f"trainer.callbacks: Lightning has no callback {name}.{hint}")
+    return getattr(pl.callbacks, name)
 
 
 def _listed(made: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pretrain.cluster.binding import Place, bind, numa_node_of, share_of, split, topology_of
-from pretrain.cores import allowed_cores
+from pretrain.cores import allowance, allowed_cores
 from pretrain.settings.speed import SpeedSettings
 from pretrain.training.hardware import Hardware
 from pretrain.training.peers import from_all
@@ -24,9 +24,9 @@ def settle(rank: int, hardware: Hardware, speed: SpeedSettings) -> Sequence[int]
         return None
     place = _place_at_first(hardware.device.torch_device)
     cores = share_of(from_all(place), rank, topology_of(place.allowed))
-    own, of_workers = (
-        split(cores, hardware.threads) if speed.binding == "split" and hardware.workers else (cores, cores)
-    )
+    # Other jobs on the same cores would all put their threads on the first ones.
+    splits = speed.binding == "split" and hardware.workers and len(place.allowed) <= allowance()
+    own, of_workers = split(cores, hardware.threads) if splits else (cores, cores)
     bind(own)
     return of_workers
 

@@ -8,6 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    DeviceStatsMonitor,
+    EarlyStopping,
+    LearningRateMonitor,
+    ThroughputMonitor,
+    Timer,
+)
 
 from pretrain.cache import name_for
 from pretrain.cluster.job import Job
@@ -19,10 +27,12 @@ from pretrain.recovery.policy import Attempt
 from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.signals import StopSignals
 from pretrain.settings import tuning
+from pretrain.settings.class_paths import allow_local_imports
 from pretrain.settings.keys import KEYS, flat_values
 from pretrain.settings.layers import Assignment
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
+from pretrain.training.assembly import class_of
 from pretrain.training.attempt import Parts, run_attempt
 from pretrain.training.commands import quiet_libraries
 from pretrain.training.compilation import can_compile_for_gpu
@@ -43,6 +53,7 @@ _WRITES_NOTHING = {
     "trainer.profiler": None,
     "trainer.enable_progress_bar": False,
 }
+_WRITE_OR_STOP = (Checkpoint, DeviceStatsMonitor, EarlyStopping, LearningRateMonitor, ThroughputMonitor, Timer)
 Report = Callable[[str, Any], None]
 
 
@@ -78,8 +89,8 @@ def _harmless_callbacks(job: Job) -> dict[str, Any]:
     """The others stay, since they take time too."""
     given = resolve(job.layers).settings.trainer.callbacks
     listed = given if isinstance(given, list) else [given]
-    words = ("Checkpoint", "EarlyStopping", "Timer", "Monitor")  # they write, stop a run, or need a logger
-    return {"trainer.callbacks": [each for each in listed if not str(each.get("class_path")).endswith(words)]}
+    allow_local_imports()
+    return {"trainer.callbacks": [each for each in listed if not issubclass(class_of(each), _WRITE_OR_STOP)]}
 
 
 def _facts(run: Run, device: Device, parts: Parts, cores: int) -> dict[str, Any]:

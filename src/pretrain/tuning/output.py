@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, some_of
 from pretrain.runs.files import safe_write
 from pretrain.settings.configs import EXTENDS, configs_behind
 from pretrain.settings.keys import KEYS, flat_values, nested
-from pretrain.settings.layers import config_words, layers_from
+from pretrain.settings.layers import Assignment, config_words, layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.settings.yaml_text import dump_yaml
 
 _MARK = "# Written by pretrain tune."
-_OF_THIS_START_ONLY = ("trainer.num_nodes",)
 
 
 class Output:
@@ -30,7 +29,12 @@ class Output:
         layers = layers_from(arguments)
         values, named = flat_values(resolve(layers).settings), [f"{each.key.rstrip('+')}." for each in layers[-1]]
         flagged = (key for key in KEYS if any(name.startswith(f"{key}.") for name in named))
-        self._flags = {key: values[key] for key in flagged if key not in _OF_THIS_START_ONLY}
+        # An empty mapping would be merged with the configs', and null clears it.
+        self._flags = {key: None if values[key] == {} else values[key] for key in flagged}
+        written = flat_values(resolve([*layers[:-1], [Assignment(*each, "") for each in self._flags.items()]]).settings)
+        if lost := [key for key in values if written[key] != values[key]]:
+            raise InputError(f"one config cannot both clear and set {some_of(lost)}. Clear it in a config of its own.")
+        self._flags.pop("trainer.num_nodes", None)  # it belongs to a launch
 
     def write(self, values: dict[str, Any], comments: Sequence[str]) -> None:
         content = ({EXTENDS: self._parents} if self._parents else {}) | nested(self._flags | values)

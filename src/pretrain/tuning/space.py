@@ -44,9 +44,10 @@ def space_for(facts: Facts, knobs: Collection[str]) -> Space:
 
 
 def is_sensible(values: Values, facts: Facts) -> bool:
-    """Not past the rank's cores, and with no change that could only matter to workers if there are none."""
-    fits = all(values[knob] <= facts.cores for knob in (WORKERS, THREADS))
-    idle = not values[WORKERS] and (values[PREFETCH] != facts.given[PREFETCH] or values[BINDING] == "split")
+    """With no change past the rank's cores, and none that could only matter to workers if there are none."""
+    fits = all(values[knob] <= facts.cores or values[knob] == facts.given[knob] for knob in (WORKERS, THREADS))
+    for_workers = values[PREFETCH] != facts.given[PREFETCH] or values[BINDING] == "split" != facts.given[BINDING]
+    idle = for_workers and not values[WORKERS]
     return fits and not idle
 
 

@@ -3,8 +3,10 @@
 import json
 import multiprocessing
 import os
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
@@ -25,8 +27,9 @@ from pretrain.settings.durations import clock_text
 from pretrain.training.trial import run_trial
 from pretrain.tuning.records import Order
 
-_PATIENCE = timedelta(minutes=10)
+_ARRIVAL = timedelta(minutes=5)
 _POLL_SECONDS = 0.25
+_SILENCE_SECONDS, _SILENCE_ONCE_STOPPED_SECONDS = 60, 3
 _ANOTHER_FAILED = Verdict("death", summary="another tuner's ranks failed", lead=1)
 
 
@@ -36,10 +39,11 @@ class Team:
         first = ranks[0]
         self._index, self._size = first.index // len(ranks), first.world_size // len(ranks)
         self._number = 0
+        self._lost: int | None = None
         self._store: dist.Store = dist.HashStore()
         if self._size > 1:
             os.environ.update(MASTER_ADDR=first.address, MASTER_PORT=str(first.port))
-            store, *_ = next(dist.rendezvous("env://", self._index, self._size, timeout=_PATIENCE))
+            store = _meet(self._index, self._size)
             self._store = dist.PrefixStore(f"tune/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
     @property
@@ -51,21 +55,21 @@ class Team:
         port = free_port()
         self._announce({"order": asdict(order), "port": port})
         _, reports = self._run_own_ranks(order, port)
-        keys = [f"{self._number}/verdict/{index}" for index in range(self._size)]
-        verdicts = [Verdict(**json.loads(self._store.get(key))) for key in keys]
+        verdicts = [Verdict(**self._heard(index, f"verdict/{index}")) for index in range(self._size)]
         return root_cause([each for each in verdicts if each != _ANOTHER_FAILED]), reports
 
     def dismiss(self, status: int) -> None:
         """The store may live in this process, so wait until all have heard."""
         with suppress(dist.DistError):
             self._announce({"status": status})
-            self._store.wait([f"left/{index}" for index in range(1, self._size)], timedelta(seconds=20))
+            keys = [f"left/{index}" for index in range(1, self._size) if index != self._lost]
+            self._store.wait(keys, timedelta(seconds=20))
 
     def follow(self) -> int:
         """For all the other tuners. Returns the first one's exit status."""
         while True:
             self._number += 1
-            message = json.loads(self._store.get(f"{self._number}/order"))
+            message = self._heard(0, "order")
             if "status" in message:
                 with suppress(dist.DistError):
                     self._store.set(f"left/{self._index}", "")
@@ -75,6 +79,23 @@ class Team:
     def _announce(self, message: dict[str, Any]) -> None:
         self._number += 1
         self._store.set(f"{self._number}/order", json.dumps(message))
+
+    def _heard(self, index: int, topic: str) -> dict[str, Any]:
+        """Waits for as long as that tuner shows signs of life. The store's own wait would be deaf to signals."""
+        key, beats, since = f"{self._number}/{topic}", 0, time.monotonic()
+        while not self._store.check([key]):
+            self._beat()
+            if beats != (beats := self._store.add(f"beats/{index}", 0)):
+                since = time.monotonic()
+            patience = _SILENCE_ONCE_STOPPED_SECONDS if self._is_asked_to_stop() else _SILENCE_SECONDS
+            if time.monotonic() - since > patience:
+                self._lost = index
+                raise dist.DistError(f"tuner {index} has been silent for {patience} s")
+            time.sleep(_POLL_SECONDS / 2)
+        return json.loads(self._store.get(key))
+
+    def _beat(self) -> None:
+        self._store.add(f"beats/{self._index}", 1)
 
     def _run_own_ranks(self, order: Order, port: int) -> tuple[Verdict, dict[str, Any]]:
         heard, said = multiprocessing.Pipe(duplex=False)
@@ -92,6 +113,7 @@ class Team:
             if time.monotonic() - polled < _POLL_SECONDS:
                 return []
             polled = time.monotonic()
+            self._beat()
             return [_ANOTHER_FAILED] if self._store.check([f"{self._number}/failed"]) else []
 
         reports: dict[str, Any] = {}
@@ -103,6 +125,21 @@ class Team:
             self._store.set(f"{self._number}/failed", "")
         self._store.set(f"{self._number}/verdict/{self._index}", json.dumps(asdict(verdict)))
         return verdict, reports
+
+
+def _meet(index: int, size: int) -> dist.Store:
+    """In a thread, so that this one can handle a signal."""
+    met: Future[dist.Store] = Future()
+
+    def meet() -> None:
+        try:
+            met.set_result(next(dist.rendezvous("env://", index, size, timeout=_ARRIVAL))[0])
+        except Exception as error:
+            met.set_exception(error)
+
+    (thread := threading.Thread(target=meet, daemon=True)).start()
+    thread.join()
+    return met.result()
 
 
 def _trial_rank(job: Job, order: Order, said: Connection, rank: Rank, signals: StopSignals, heart: Heartbeat) -> int:

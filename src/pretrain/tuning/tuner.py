@@ -54,7 +54,7 @@ class Tuner:
             raise RunError(f"no trial ran to its end. The last one: {self._trials[-1].problem}.")
         if search.next_values(lambda _: True):
             _say("note", f"the budget allowed {counted(len(self._trials) - 1, 'trial')}. The same command tries more.")
-        self._conclude(defaults, search.best)
+        self._conclude(defaults, search.best, has_rivals=len(search.trials) > 1)
 
     def _measure_defaults(self) -> Trial:
         order = Order({}, self._timed_seconds, self._left(), self.options.budget_seconds / 4, diagnoses=True)
@@ -82,13 +82,13 @@ class Tuner:
         hopeless_pace = _HOPELESS / best.steps_per_second if best else None
         return self._run(Order(values, self._timed_seconds, limit, hang, hopeless_pace))[0]
 
-    def _conclude(self, defaults: Trial, best: Trial) -> None:
+    def _conclude(self, defaults: Trial, best: Trial, has_rivals: bool) -> None:
         again, winner = self._measure_again(defaults, best)
         speeds = [each.steps_per_second for each in (defaults, *again) if not each.problem]
         won = [each.steps_per_second for each in winner if not each.problem]
         before, wins = f"the defaults make {self._images(median(speeds))}" if speeds else "the defaults fail", False
         if best.values == defaults.values:
-            result = f"no gain: {before}, and no trial was faster"
+            result = f"no gain: {before}, and {'no trial was faster' if has_rivals else 'nothing else was tried'}"
         elif not won or len(won) < len(winner):
             why = next((each.problem for each in winner if each.problem), "there was no time")
             result = f"no gain: the best trial could not be repeated, as {why}. The same command goes on"
