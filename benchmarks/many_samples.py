@@ -63,11 +63,11 @@ def start_seconds(folder: Path) -> float:
         return time.perf_counter() - start
 
 
-def megabytes(pid: int) -> float:
+def megabytes(pid: int, kinds: str = "Pss") -> float:
     """Of a process and all below it, with each shared page counted once."""
-    own = int(re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) / 1000
+    own = sum(map(int, re.findall(rf"(?:{kinds}):\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()))) / 1000
     below = [child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
-    return own + sum(megabytes(int(child)) for child in below)
+    return own + sum(megabytes(int(child), kinds) for child in below)
 
 
 def megabytes_a_worker(folder: Path) -> float:

@@ -9,7 +9,8 @@ from statistics import median
 
 from benchmarks.many_samples import megabytes
 
-STEPS = 300
+STEPS = 500
+_NOT_OF_FILES = "Pss_Anon|Pss_Shmem"  # the share of a library's pages depends on what else runs
 FIT = [
     sys.executable,
     "-m",
@@ -17,6 +18,9 @@ FIT = [
     "fit",
     "--config=smoke",
     "--data.num_workers=2",
+    "--data.global_batch_size=8",
+    "--trainer.limit_train_batches=100",
+    "--data.held_out_instances=2",
     "--checkpoint.every_steps=100",
 ]
 
@@ -28,11 +32,11 @@ def megabytes_at_the_end(steps: int) -> float:
         flags = [f"--run_dir={run_dir}", f"--trainer.max_steps={steps}", "--trainer.log_every_n_steps=5"]
         with subprocess.Popen([*FIT, *flags], stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
-                with suppress(OSError, TypeError):  # a process has just ended
-                    samples.append(megabytes(process.pid))
+                with suppress(OSError):  # a process has just ended
+                    samples.append(megabytes(process.pid, _NOT_OF_FILES))
                 time.sleep(0.25)
     assert process.returncode == 0
-    return median(samples[-24:])
+    return median(samples[-24:-4])
 
 
 def main() -> None:

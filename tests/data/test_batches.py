@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 from dataclasses import replace
 
@@ -94,6 +95,14 @@ def test_workers_make_the_same_batches_in_the_same_order():
     alone, helped = (list(loader.Loader(batches(8), range(5, 12), workers)) for workers in (0, 3))
     assert len(helped) == 7
     assert all(torch.equal(a.pixels, b.pixels) and a.mixes == b.mixes for a, b in zip(alone, helped, strict=True))
+
+
+def test_workers_leave_with_the_last_batch_though_nobody_asks_for_another():
+    before, made = set(multiprocessing.active_children()), iter(loader.Loader(batches(8), range(2), workers=2))
+    next(made)
+    assert len(set(multiprocessing.active_children()) - before) == 2
+    next(made)
+    assert set(multiprocessing.active_children()) <= before
 
 
 def test_too_little_shared_memory_is_refused():

@@ -54,10 +54,12 @@ class Loader:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on the number of workers
             batches: Any = iter(self._torch_loader())
         try:
-            for batch in batches:
+            for count, batch in enumerate(batches, 1):
                 if isinstance(batch, RunError):
                     raise batch
                 self.waited_seconds += time.perf_counter() - asked
+                if self.workers and count == len(self):  # Lightning counts too, and would never ask again
+                    batches._shutdown_workers()
                 yield batch
                 asked = time.perf_counter()
         except (ConnectionError, EOFError) as error:
