@@ -51,6 +51,7 @@ derive_campaign_binds() {
 set_up_site() {
   local name
   name=$(LC_ALL=C sed -nE "s/\r//; s/ +#.*//; s/^(\xEF\xBB\xBF)?site: *[\"']?([^\"']*[^\"' ]).*/\2/p" "$1" 2>/dev/null)
+  name=${name/#\~\//$HOME/}
   [[ $name != */* || $name == /* ]] || name=$home/$name
   if (load_site "$name") &>/dev/null; then load_site "$name"; else set_up() { :; }; fi
   prepare_host >&2

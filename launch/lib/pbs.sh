@@ -65,13 +65,19 @@ chunks_on_other_hosts() {
     END { if (is_needed && found == nodes) print chunks; else exit 1 }'
 }
 
-# list_jobs USER,... If a job ends between the two commands this fails, so its successor is never missed.
+# list_jobs USER,... If a job ends between the two commands, both are given again, so its successor is never missed.
 list_jobs() {
-  local listed ids
+  local listed ids status
   [[ $1 != *,* ]] || qstat -Bf | grep -q 'query_other_jobs = True' || refuse_hidden_jobs "$1"
-  listed=$(qselect -u "$1") || return
-  mapfile -t ids <<<"$listed"
-  [[ -z $listed ]] || qstat -f "${ids[@]}"
+  for _ in 1 2 3; do
+    listed=$(qselect -u "$1") || return
+    mapfile -t ids <<<"$listed"
+    [[ -z $listed ]] || listed=$(qstat -f "${ids[@]}")
+    status=$?
+    ((status == 35 || status == 153)) || break  # finished, and unknown
+  done
+  printf '%s\n' "$listed"
+  return "$status"
 }
 
 list_nodes() { pbsnodes -av | awk -v RS= -v 'ORS=\n\n' -v id="${reservation%%.*}" '!id || $0 ~ "resv = (.*, )?" id "[.]"'; }

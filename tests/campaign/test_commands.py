@@ -10,6 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from pretrain.campaign.host import Host
+from pretrain.campaign.places import Places
+from pretrain.campaign.state import State
+from pretrain.campaign.table import Run, Table
+from pretrain.cli.main import main
 from tests.commands import PRETRAIN, ROOT, require, wait_for
 
 SLURM = {
@@ -170,3 +175,37 @@ def test_a_faulty_table_submits_nothing_and_leaves_no_folder():
     write_table({"name": "a"}, {"name": "b", "config": "smoek"})
     assert "Did you mean smoke?" in tick(expect=2)
     assert (queued(), Path("runs").exists()) == ([], False)
+
+
+def begun(file="t.yaml"):
+    """A campaign of one cancelled run, without the seconds that its first check takes."""
+    places = Places(file)
+    state = State(Table({"a": Run("a")}, site="slurm", scheduler="slurm", folder="runs"), 0, str(places.file))
+    state.entry("a").verdict = "cancelled"
+    places.inbox.mkdir(parents=True)
+    places.state.write_bytes(state.as_bytes())
+    return places
+
+
+def test_a_request_that_cannot_be_read_is_reported(capsys):
+    write_table({"name": "a"})
+    (begun().inbox / "damaged.json").write_text('{"cancel": [')
+    assert main(["campaign", "cancel", "t.yaml"]) == 0
+    assert "cannot be read (it is damaged). Give that command again" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("action", ["check", "run", "status", "cancel"])
+def test_a_file_of_the_same_name_does_not_pass_for_the_campaign(action, capsys):
+    write_table({"name": "a"})
+    begun()
+    assert main(["campaign", action, shutil.copy("t.yaml", "t.yml")]) == 2
+    assert "t.yaml. Give t.yml another name." in capsys.readouterr().err
+
+
+def test_a_pbs_job_that_ends_while_the_queue_is_listed_is_no_silence_and_its_successor_is_seen(monkeypatch):
+    Path("bin/qselect").write_text("#!/bin/sh\ntest -e ended && echo 2.head || echo 1.head")
+    Path("bin/qstat").write_text('#!/bin/sh\ntouch ended; test "$2" = 2.head && echo "Job Id: $2" || exit 35')
+    for name in ("qselect", "qstat"):
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PBS_CONF_FILE", "none")
+    assert Host(Path.cwd()).run(0, "jobs", "pbs", "me")[:2] == (0, "Job Id: 2.head\n")

@@ -15,8 +15,9 @@ from pretrain.campaign.state import State, read_state
 from pretrain.campaign.table import Run, Table
 from pretrain.campaign.tick import tick
 from pretrain.campaign.world import NoAnswerError, Node, Order, Progress, QueueFullError, RefusedError
-from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, InputError
 from pretrain.report.status import RunStatus
+from pretrain.runs.lease import Lease
 
 
 def run(name, nodes=1, takes=300, **more):
@@ -202,7 +203,7 @@ def test_a_job_that_the_scheduler_keeps_on_a_dead_node_is_replaced():
     dead.computes_nan, night.world.folders["a"].state = True, "died"
     night.world.nodes = lambda: [Node("node0", "down"), Node("node1", "idle")]
     night.world.cancel = lambda ids: night.listed_as("ending")  # and so it stays
-    assert night.go(8).submitted == ["a", "a"]
+    assert (night.go(12).submitted, night.go(6).submitted) == (["a"], ["a", "a"])
     assert "lost its first node" in night.news("stuck")[0]
 
 
@@ -270,3 +271,46 @@ def test_a_folder_that_cannot_be_read_for_a_moment_delays_its_run_and_no_more():
     assert night.go(3).submitted == []
     night.world.progress = seen
     assert night.go(20).verdicts == {"a": "finished"}
+
+
+def test_a_row_that_was_mended_before_its_failure_was_seen_starts_again():
+    night = Night(run("a")).go(3)
+    night.world.end(night.job("a"), EXIT_BAD_INPUT)
+    night.edit(run("a", configs=["mended"]))
+    assert (night.go(20).verdicts, night.news("failed")) == ({"a": "finished"}, [])
+
+
+def test_a_job_that_found_its_run_in_use_is_no_bad_input():
+    held = Lease(Path("run/lease"), 0.01)
+    with pytest.raises(InputError) as refusal:
+        Lease(Path("run/lease"), 0.5)
+    held.release()
+    night = Night(run("a")).go(3)
+    seen = night.world.progress
+    night.world.progress = lambda name: replace(seen(name), last_error=str(refusal.value))
+    night.world.end(night.job("a"), EXIT_BAD_INPUT)
+    assert night.go(20).verdicts == {"a": "finished"}
+
+
+def test_a_job_that_begins_while_a_slow_scheduler_is_asked_is_not_given_up():
+    night, in_flight = Night(run("a", takes=9000)), []
+    world, really_submit, listed = night.world, night.world.submit, night.world.nodes
+    world.submit = lambda order: in_flight.append(order) or "1"
+    night.go().world.submit = really_submit
+
+    def slow_nodes():
+        while in_flight:
+            really_submit(in_flight.pop())
+            world.advance(110)
+        return listed()
+
+    world.nodes = slow_nodes
+    assert (night.go(8).submitted, night.news("retry")) == (["a"], [])
+
+
+def test_a_job_on_its_way_back_into_the_queue_is_not_replaced():
+    night = Night(run("a", takes=9000), stuck_after=4).go(3)
+    listing = night.world.jobs
+    night.listed_as("ending")
+    night.go(5).world.jobs = listing
+    assert (night.go(5).submitted, night.news("retry")) == (["a"], [])

@@ -13,7 +13,7 @@ from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
 from pretrain.campaign.site_world import SiteWorld
-from pretrain.campaign.state import State, read_state
+from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import Table
 from pretrain.campaign.tick import is_open, tick
 from pretrain.errors import InputError, RunError, printable
@@ -36,7 +36,7 @@ class Driver:
         self._seen_version: object = ()
         self._saved = b""
         # Bad input must leave no folder behind.
-        first = None if read_state(places.state) else self._first_state()
+        first = None if state_of(places) else self._first_state()
         try:
             make_folder(places.scheduler_logs)
             make_folder(places.inbox)
@@ -46,7 +46,7 @@ class Driver:
         except OSError as error:
             raise InputError(f"cannot write to {places.own}: {error.strerror}. Ask its owner for access.") from None
         remove_partials(places.own)
-        self.state = read_state(places.state) or first or self._first_state()
+        self.state = state_of(places) or first or self._first_state()
         self._user = host.run(0, "user").output.strip()
         self._refuse_foreign_jobs()
 
@@ -127,9 +127,12 @@ class Driver:
     def _obey_requests(self, world: SiteWorld) -> None:
         state = self.state
         for path in self._requests():
-            request = {}
-            with suppress(OSError, ValueError, TypeError):
+            try:
                 request = dict(json.loads(path.read_bytes()))
+            except (OSError, ValueError, TypeError) as error:
+                request, why = {}, getattr(error, "strerror", "it is damaged")
+                lost = f"a request to cancel or retry cannot be read ({why}). Give that command again"
+                state.tell(time.time(), "warning", "", lost)
             for name in request.get("cancel", ()):
                 if not state.entry(name).verdict:
                     state.entry(name).verdict = "cancelled"
@@ -137,7 +140,10 @@ class Driver:
             for name in request.get("retry", ()):
                 state.entry(name).start_afresh(world.progress(name).restarts)
             self._save()
-            path.unlink()
+            try:
+                path.unlink()
+            except OSError as error:
+                raise RunError(f"cannot remove {path}: {error.strerror}. Ask its owner to. The jobs go on.") from None
 
     def _refuse_foreign_jobs(self) -> None:
         state, open_ones = self.state, self.state.submissions.values()

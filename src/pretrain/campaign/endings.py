@@ -9,6 +9,9 @@ from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STO
 from pretrain.jobs.records import USER_STOPPED
 from pretrain.settings.recovery import RestartSettings
 
+_IN_USE = " is in use by process "
+"""How a run's lease refuses a second job. It has the status of bad input, but it passes."""
+
 
 class Ending(NamedTuple):
     what: Literal["continue", "retry", "failed", "cancelled"]
@@ -23,6 +26,8 @@ def ending_of(submission: Submission, progress: Progress) -> Ending:
     if last and last.status == EXIT_DIVERGED:
         return Ending("failed", f"it diverged: {status.reason or last.outcome}")
     if last and last.status == EXIT_BAD_INPUT and not last.bad_nodes:  # else the node may lack a mount
+        if _IN_USE in (progress.last_error or ""):
+            return Ending("retry", "another process was training it")
         return Ending("failed", f"bad input: {progress.last_error or last.outcome}")
     if submission.leaving_since is not None:
         return Ending("continue", "the campaign stopped it")

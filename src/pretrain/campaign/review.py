@@ -9,11 +9,15 @@ from pretrain.campaign.state import Entry, State, Submission, Verdict
 from pretrain.campaign.world import Job, Node, Progress, World
 
 _LIVELIEST_FIRST = ("running", "error", "queued", "held", "ending")
+_ENDING_SECONDS = 300
+"""Longer than a scheduler's grace, since a job that is requeued passes through that state too."""
 
 
 class Review:
-    def __init__(self, state: State, world: World, nodes: Sequence[Node]) -> None:
+    def __init__(self, state: State, world: World, nodes: Sequence[Node], asked: float) -> None:
+        """The queue was `asked` for at that moment. With a slow scheduler, jobs may have arrived since."""
         self.state, self.table, self.world, self.nodes, self.now = state, state.table, world, nodes, world.now()
+        self._asked = asked
 
     def of(self, name: str, jobs: Sequence[Job], progress: Progress) -> None:
         entry, run = self.state.entry(name), self.table.runs.get(name)
@@ -30,6 +34,7 @@ class Review:
             return
         job = min(jobs, key=lambda job: _LIVELIEST_FIRST.index(job.state), default=None)
         if job and not self._is_a_ghost(job, submission):
+            submission.ending_since = (submission.ending_since or self.now) if job.state == "ending" else None
             submission.job_id, submission.job_state, submission.refusal = job.id, job.state, None
             submission.waits_for = job.reason if job.state in ("queued", "held") else ""
             self._watch(name, entry, submission, job, progress)
@@ -47,7 +52,9 @@ class Review:
         ending = ending_of(submission, progress)
         if has_progressed := progress.saved_step > submission.step_before:
             entry.retries_without_progress, entry.suspects = 0, []
-        if ending.what in ("failed", "cancelled"):
+        if ending.what == "failed" and submission.work != self.table.runs[name].work:
+            self.state.tell(self.now, "retry", name, f"{ending.why.rstrip('.')}; its row has been edited since")
+        elif ending.what in ("failed", "cancelled"):
             self._conclude(name, ending.what, ending.why)
         elif ending.what == "retry" and self.now < self.table.stops_at(self.state.began):
             entry.suspects = sorted({*entry.suspects, *map(short_name, ending.suspects)})
@@ -85,8 +92,6 @@ class Review:
             is_waiting and table.reservation and self.now + (submission.walltime or 0) > table.ends_at(self.state.began)
         ):
             self.dismiss(name, "stop", f"job {job.id} would outlast the reservation, so it gets a shorter one")
-        elif job.state == "ending":
-            submission.odd_since = submission.odd_since or self.now
         elif why := why_stuck(job, run, progress, self.nodes, {*self.state.bad_nodes, *entry.suspects}):
             submission.odd_since = submission.odd_since or self.now
             if submission.leaving_since is None and (
@@ -108,13 +113,14 @@ class Review:
 
     def _is_a_ghost(self, job: Job, submission: Submission) -> bool:
         """A job on a dead node may never finish ending."""
-        since = submission.leaving_since or submission.odd_since or self.now
-        return job.state == submission.job_state == "ending" and self.now - since > self.table.stuck_after
+        return job.state == "ending" and self.now - (submission.ending_since or self.now) > _ENDING_SECONDS
 
     def _may_yet_appear(self, submission: Submission, progress: Progress) -> bool:
         """The command that submits it may have outlived the process that gave it, or lost only its answer."""
-        has_been = submission.job_state or len(progress.jobs) > submission.records_before
-        return not has_been and self.now - submission.time < 2 * self.table.scheduler_timeout
+        has_been = submission.job_state or any(
+            job.started < self._asked for job in progress.jobs[submission.records_before :]
+        )
+        return not has_been and self._asked - submission.time < 2 * self.table.scheduler_timeout
 
     def _conclude(self, name: str, verdict: Verdict, why: str) -> None:
         entry, run = self.state.entry(name), self.table.runs.get(name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from pretrain.campaign.places import Places
 from pretrain.campaign.table import Table
 from pretrain.errors import InputError, counted, some_of
 
@@ -42,6 +43,7 @@ class Submission:
     refusal: str | None = None
     odd_since: float | None = None
     """Since when it has looked stuck."""
+    ending_since: float | None = None
     leaving_since: float | None = None
     """Since when the campaign has wanted it gone."""
 
@@ -138,6 +140,13 @@ def read_state(path: Path) -> State | None:
     except (ValueError, TypeError, KeyError, AttributeError):
         fix = "Remove it once the queue has no job of this campaign; the runs keep their progress."
         raise InputError(f"{path} is damaged. {fix}") from None
+
+
+def state_of(places: Places) -> State | None:
+    """None until the campaign has begun."""
+    if state := read_state(places.state):
+        places.refuse_namesake(state.file)
+    return state
 
 
 def _stored_in(record: dict[str, Any]) -> State:

@@ -22,11 +22,12 @@ _LONGEST_NAME = 60
 
 
 def tick(state: State, world: World, save: Callable[[], None], may_submit: bool = True) -> None:
+    asked = world.now()
     # The queue before the folders: a run that ends in between must not pass for dead.
     if (jobs := _own_jobs(state, world)) is None:
         save()
         return
-    review = Review(state, world, world.nodes())
+    review = Review(state, world, world.nodes(), asked)
     state.polled = review.now
     state.bad_nodes = {host: found for host, found in state.bad_nodes.items() if review.now - found < AVOID_SECONDS}
     names = [name for name in state.table.runs if state.entry(name).verdict != "finished"]

@@ -17,7 +17,7 @@ from pretrain.campaign.driver import AlreadyDrivenError, Driver
 from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
-from pretrain.campaign.state import State, read_state
+from pretrain.campaign.state import State, state_of
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, RunError, counted, some_of, suggest
 from pretrain.runs.inbox import leave_note
 from pretrain.runs.lease import Holder, look_at_lease
@@ -112,7 +112,7 @@ def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
 def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `| head`
     while True:
-        state = read_state(places.state) or _not_begun(places, host)
+        state = state_of(places) or _not_begun(places, host)
         lines = lines_of(state)
         if as_json:
             for line in lines:
@@ -179,7 +179,7 @@ def _retry(places: Places, words: list[str]) -> int:
 
 
 def _begun(places: Places) -> State:
-    if not (state := read_state(places.state)):
+    if not (state := state_of(places)):
         raise InputError(f"{places.given} has not been run, so it has no jobs.")
     return state
 

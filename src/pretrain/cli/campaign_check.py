@@ -12,7 +12,7 @@ from pretrain.campaign.checks import Checker, Finding, as_lines
 from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
-from pretrain.campaign.state import State, read_state
+from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import Run
 from pretrain.cluster.job import Job
 from pretrain.cluster.layout import choose_layout
@@ -33,7 +33,7 @@ _HARMLESS = ("run_dir", "seed_everything", "model.lr", "model.min_lr", "model.wa
 
 def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     table, site, problems = read_table(places, file_bytes(places), host.describe_site)
-    state, checker, now = read_state(places.state), Checker(places, table), time.time()
+    state, checker, now = state_of(places), Checker(places, table), time.time()
     problems += [f"{places.given}: {problem}" for problem in checker.of_campaign(state, now)]
     known = state.table.runs if state and new_runs else {}
     changed = [run for run in table.runs.values() if run.name not in known or known[run.name].work != run.work]
