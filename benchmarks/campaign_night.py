@@ -24,7 +24,12 @@ STEP_SECONDS = 30
 LOOK_EVERY, LOOK_FOR = 1800, 300
 THAT_DAY = Conditions(nodes=1088, broken_nodes=103, node_hours_per_crash=1500, stuck_share=0.1)
 THEIR_TRAINER = {"cures_overflow": False, "speed_after_overflow": 0.625, "crash_ends_job": 1.0}
-DRIVERS = {"campaign": (False, {}), "person": (True, {}), "person, the lab's trainer": (True, THEIR_TRAINER)}
+DRIVERS: dict[str, tuple[bool, dict]] = {
+    "campaign": (False, {}),
+    "campaign, on Grid Engine": (False, {"listed_gpus": None}),
+    "person": (True, {}),
+    "person, the lab's trainer": (True, THEIR_TRAINER),
+}
 OVERFLOW_SHARE = 0.75
 
 
@@ -39,11 +44,11 @@ def without_rehearsal(table: Table) -> Table:
     return replace(table, runs={n: run if run.parent in runs else replace(run, parent=None) for n, run in runs.items()})
 
 
-def night(table: Table, is_person: bool, trainer: dict, seed: int) -> dict[str, float]:
+def night(table: Table, is_person: bool, changes: dict, seed: int) -> dict[str, float]:
     draw = random.Random(seed)
     large = [name for name in table.runs if not name.startswith(("tiny", "study"))]
     overflowing = frozenset(name for name in large if draw.random() < OVERFLOW_SHARE)
-    world = SimulatedWorld(table, replace(THAT_DAY, overflowing=overflowing, **trainer), seed)
+    world = SimulatedWorld(table, replace(THAT_DAY, overflowing=overflowing, **changes), seed)
     # A person sees within one look that a job does not start.
     state = State(replace(table, stuck_after=120) if is_person else table, world.time)
     healthy, totals = THAT_DAY.nodes - THAT_DAY.broken_nodes, Counter[str]()
@@ -75,8 +80,8 @@ def main(seeds: int = 5) -> None:
     whole = lab_table()
     for title, table in {"the 24 hours": without_rehearsal(whole), "with the rehearsal": whole}.items():
         print(f"\n{title}: {len(table.runs)} runs; mean (range) of {seeds} seeds; use and goodput in percent")
-        for driver, (is_person, trainer) in DRIVERS.items():
-            nights = [night(table, is_person, trainer, seed) for seed in range(seeds)]
+        for driver, (is_person, changes) in DRIVERS.items():
+            nights = [night(table, is_person, changes, seed) for seed in range(seeds)]
             print(f"  {driver}")
             for name in nights[0]:
                 figures = [each[name] for each in nights]

@@ -32,6 +32,8 @@ class Conditions:
     """Otherwise the run computes NaN until someone looks, and goes on from a checkpoint in a new job."""
     speed_after_overflow: float = 0.95
     stuck_share: float = 0
+    listed_gpus: int | None = 4
+    """Of each node. Grid Engine does not say."""
 
 
 @dataclass
@@ -69,6 +71,8 @@ class SimulatedWorld:
         self.names = [f"node{number}" for number in range(conditions.nodes)]
         self.broken = set(self.random.sample(self.names, conditions.broken_nodes))
         self.idle = dict.fromkeys(self.names)
+        gpus = conditions.listed_gpus
+        self._listed = [(Node(name, "idle", gpus), Node(name, "busy", gpus)) for name in self.names]
         self.queue: dict[str, SimulatedJob] = {}
         self.folders = {name: Folder() for name in table.runs}
         for name in sorted(conditions.overflowing):
@@ -89,7 +93,7 @@ class SimulatedWorld:
         return [Job(job.id, job.order.job_name, "running" if job.hosts else "queued") for job in own]
 
     def nodes(self) -> list[Node]:
-        return [Node(name, "idle" if name in self.idle else "busy", 4) for name in self.names]
+        return [idle if idle.name in self.idle else busy for idle, busy in self._listed]
 
     def progress(self, name: str) -> Progress:
         folder = self.folders[name]

@@ -314,3 +314,12 @@ def test_a_job_on_its_way_back_into_the_queue_is_not_replaced():
     night.listed_as("ending")
     night.go(5).world.jobs = listing
     assert (night.go(5).submitted, night.news("retry")) == (["a"], [])
+
+
+@pytest.mark.parametrize("listed_gpus", [4, None])
+@pytest.mark.parametrize(("nodes", "submitted"), [(4, ["a", "b", "small"]), (5, ["a", "b", "c"])])
+def test_in_a_reservation_a_bad_node_shrinks_the_budget_unless_another_is_spare(listed_gpus, nodes, submitted):
+    runs = [run("a", 4), run("b", 2, takes=9000), run("c", 2, takes=9000), run("small", takes=9000)]
+    night = Night(*runs, nodes=nodes, gpu_budget=16, reservation="R1", conditions={"listed_gpus": listed_gpus})
+    night.world.broken = {"node0"}
+    assert night.go(25).submitted == submitted

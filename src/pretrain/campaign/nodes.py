@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from pretrain.campaign.table import Run
+from pretrain.campaign.table import Run, Table
 from pretrain.campaign.world import Job, Node, Progress
 
 AVOID_SECONDS = 12 * 3600
@@ -13,12 +13,15 @@ def short_name(host: str) -> str:
     return host.partition(".")[0]
 
 
-def gpus_to_be_had(nodes: Sequence[Node], bad: Collection[str]) -> int | None:
-    """A bad node counts while a job holds it, since that job's size counts too. None if the scheduler does not say."""
-    usable = [
-        node for node in nodes if node.state == "busy" or (node.state == "idle" and short_name(node.name) not in bad)
-    ]
-    return sum(node.gpus or 0 for node in usable) or None
+def gpus_to_be_had(nodes: Sequence[Node], bad: Collection[str], table: Table, running: int) -> int:
+    """In a reservation. A bad node counts while a job holds it, since that job's size counts too."""
+    idle = [node for node in nodes if node.state == "idle" and short_name(node.name) not in bad]
+    if any(node.gpus for node in nodes):
+        return sum(node.gpus or 0 for node in (*idle, *(node for node in nodes if node.state == "busy")))
+    # Grid Engine lists neither GPUs nor a reservation's own nodes. But the bad ones are ours, and so are the idle ones.
+    each = max(run.gpus for run in table.runs.values())
+    lost = sum(node.state != "busy" and short_name(node.name) in bad for node in nodes)
+    return max(table.gpu_budget - lost * each, running + len(idle) * each)
 
 
 def nodes_to_avoid(run: Run, nodes: Sequence[Node], bad: Collection[str], suspects: Collection[str]) -> list[str]:

@@ -84,7 +84,10 @@ def _plan(review: Review, seen: dict[str, Progress]) -> Plan:
             # A live run without a job of ours was started by hand, or its lease has yet to expire.
             must_wait = progress.is_live or review.now < entry.not_before or progress.status.state == "unreadable"
             (holding if must_wait else ready).append(Claim(rank, name, run.size))
-    room = gpus_to_be_had(review.nodes, state.bad_nodes) if table.reservation and table.unit == "GPU" else None
+    room = None
+    if table.reservation and table.unit == "GPU":
+        running = sum(each.size for each in state.submissions.values() if each.job_state == "running")
+        room = gpus_to_be_had(review.nodes, state.bad_nodes, table, running)
     # A run for which too many nodes are down may still wait in the queue.
     room = max([room or table.gpu_budget, *(each.size for each in ready if not holding)])
     return plan(min(table.gpu_budget, room), holding, ready)
