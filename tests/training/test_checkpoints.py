@@ -7,7 +7,7 @@ import torch
 
 from pretrain.runs.folder import RunFolder
 from pretrain.training.saving import BackgroundSaver
-from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, refusal, result, weight_gap
+from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, refusal, result, wait_for, weight_gap
 from tests.faults import fault
 
 EVERY_4 = ["--checkpoint.every_steps", 4, "--trainer.limit_val_batches", 0]
@@ -28,6 +28,14 @@ def test_a_background_save_holds_what_was_there_when_it_began():
     go_on.set()
     assert saver.finish()
     assert (written[0]["state"][0]["weights"].sum(), written[0]["scores"]) == (0, {"top1": 1})
+
+
+def test_a_saver_leaves_no_thread_to_crowd_those_that_train():
+    before, saver = set(threading.enumerate()), BackgroundSaver()
+    saver.prepare(content := {"weights": torch.zeros(3)}, torch.device("cpu"))
+    saver.start(content, lambda _: None)
+    assert saver.finish()
+    wait_for(lambda: set(threading.enumerate()) <= before, 10)
 
 
 def test_the_newest_the_best_and_the_milestones_stay():

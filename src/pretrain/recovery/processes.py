@@ -24,6 +24,7 @@ from pretrain.settings.durations import clock_text
 Work = Callable[[Rank, StopSignals, Heartbeat], int]
 
 _TICK_SECONDS = 0.05
+_CALM_TICK_SECONDS = 0.25  # each look takes a core from a rank, whose other threads then wait
 # How long the other ranks get, after the first has ended in that way, to end by themselves.
 _GRACE_SECONDS = {"finished": 60.0, "stopped": 5.0, "death": 0.0, "hang": 0.0, "out_of_memory": 0.0}
 _USUAL_GRACE_SECONDS = 2.0
@@ -118,7 +119,7 @@ class RankGroup:
             if has_ended or time.monotonic() >= deadline:
                 return verdicts
             alive = [member.process.sentinel for member in self.members if member.process.exitcode is None]
-            wait([member.verdicts for member in running] or alive, _TICK_SECONDS)
+            wait([member.verdicts for member in running] or alive, _TICK_SECONDS if verdicts else _CALM_TICK_SECONDS)
 
     def _hang_among(self, running: list[RankProcess]) -> Verdict:
         leads = {member: -1 if member.is_frozen else member.heart.beats for member in running}

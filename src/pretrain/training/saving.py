@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,6 @@ class BackgroundSaver:
         self.seconds: float | None = None
         """What the last save took, from its snapshot to its end."""
         self._snapshot = Snapshot()
-        self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._pending: Future | None = None
         self._reserving: Future | None = None
 
@@ -98,7 +97,7 @@ class BackgroundSaver:
             with torch.cuda.device(device if device.type == "cuda" else -1):  # a new thread starts on GPU 0
                 self._snapshot.reserve(content)
 
-        self._reserving = self._thread.submit(reserve)
+        self._reserving = _in_a_passing_thread(reserve)
 
     def start(self, content: dict[str, Any], write: Callable[[dict[str, Any]], None]) -> None:
         """Returns once the content may change again. Call `finish` first."""
@@ -106,7 +105,7 @@ class BackgroundSaver:
         if self._reserving:
             self._reserving.result()
         began = time.monotonic()
-        self._pending = self._thread.submit(self._timed, write, self._snapshot.of(content), began)
+        self._pending = _in_a_passing_thread(self._timed, write, self._snapshot.of(content), began)
 
     def finish(self) -> bool:
         """Wait for the save, and raise its error. False if there was none to wait for."""
@@ -116,8 +115,16 @@ class BackgroundSaver:
         return pending is not None
 
     def close(self) -> None:
-        self._thread.shutdown()
+        wait([work for work in (self._reserving, self._pending) if work])
 
     def _timed(self, write: Callable[[dict[str, Any]], None], content: dict[str, Any], began: float) -> None:
         write(content)
         self.seconds = time.monotonic() - began
+
+
+def _in_a_passing_thread(work: Callable[..., None], *arguments: Any) -> Future:
+    """A thread that stays keeps its OpenMP team. With more threads than cores, all teams sleep between operations."""
+    thread = ThreadPoolExecutor(1, "checkpoint")
+    future = thread.submit(work, *arguments)
+    thread.shutdown(wait=False)
+    return future
