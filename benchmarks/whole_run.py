@@ -1,6 +1,7 @@
 """`pretrain fit` on a CPU beside a timm loop, from the process's start to its saved checkpoint; and beside a bare loop.
 
-All train in fp32 on all cores. We take our defaults; timm, the better of two layouts.
+All train in fp32 on all cores. timm takes the better of two layouts; we take our defaults and, where data is
+the limit, also a worker for each core like timm.
 """
 
 import argparse
@@ -27,15 +28,18 @@ def whole_run(title: str, task: Task, photos: Path) -> None:
     cores = usable_cores()
     layouts = [(cores, 1), (cores, cores)] if task.arch_kwargs else [(0, cores), (1, cores)]
     peers = [timm_loop(f"timm, workers {each[0]}, threads {each[1]}", task, photos, *each) for each in layouts]
-    ours = pretrain_fit("pretrain", task, photos)
-    with all_started([ours, *peers]):
-        race_to_the_end([ours, *peers], TURN_SECONDS)
+    ours = [pretrain_fit("pretrain", task, photos)]
+    if task.arch_kwargs:
+        ours.append(pretrain_fit(f"pretrain, workers {cores}", task, photos, cores, **{"data.num_workers": cores}))
+    with all_started([*ours, *peers]):
+        race_to_the_end([*ours, *peers], TURN_SECONDS)
     peer = min(peers, key=lambda each: median(each.paces))
     print(f"{title}, {task.steps * task.batch_size:,} images")
-    for rival in (ours, *peers):
+    for rival in (*ours, *peers):
         print(f"  {rival.name}: {rival.seconds:.1f} s; under way, {rival.speed()}")
-    whole = min(each.seconds for each in peers) / ours.seconds
-    print(f"  ratio {whole:.2f}x; under way, {times_as_fast(ours, peer)}", flush=True)
+    for rival in ours:
+        whole = min(each.seconds for each in peers) / rival.seconds
+        print(f"  {rival.name}: {whole:.2f}x; under way, {times_as_fast(rival, peer)}", flush=True)
 
 
 def beside_a_bare_loop() -> None:
@@ -43,7 +47,7 @@ def beside_a_bare_loop() -> None:
     rivals = ours, bare = pretrain_fit("pretrain", task, None), timm_loop("a bare loop", task, None)
     with all_started(rivals):
         warm_up(rivals)
-        race(rivals, turns=21, seconds=2.5)
+        race(rivals, turns=51, seconds=2)
     print(f"ViT-Tiny on one batch\n  a bare loop: {bare.speed()}")
     print(f"  pretrain: {ours.speed()}; {times_as_fast(ours, bare)}", flush=True)
 

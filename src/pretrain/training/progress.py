@@ -10,7 +10,7 @@ from pretrain.optim.steps import Steps
 from pretrain.settings.durations import clock_text
 
 _LINE_SECONDS = 10
-_REDRAW_SECONDS = 0.25
+_REDRAW_SECONDS = 1  # a redraw takes milliseconds from a step
 
 
 class Display:
