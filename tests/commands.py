@@ -120,6 +120,11 @@ def start_fit(run_dir, *arguments, **options):
     return Command("fit", *TINY, "--run_dir", run_dir, *arguments, **options)
 
 
+def own_kernels():
+    """Variables for a compile from nothing. Trying out each kind of vector instruction would double its time."""
+    return {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute()), "TORCHINDUCTOR_VEC_ISA_OK": "0"}
+
+
 def refusal(*arguments):
     """The message of a command that must exit 2."""
     output = pretrain(*arguments, expect=2).output

@@ -98,6 +98,8 @@ class OneGraph(pl.Callback):
 
 class Whereabouts(pl.Callback):
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        if batch_idx:  # the worker leaves after the last batch
+            return
         (worker,) = multiprocessing.active_children()
         found = {
             "cores": sorted(os.sched_getaffinity(0)),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import PATIENCE_SECONDS, ROOT, events, require, result
+from tests.commands import PATIENCE_SECONDS, ROOT, events, own_kernels, require, result
 
 pytestmark = pytest.mark.image
 
@@ -103,8 +103,8 @@ def test_init_writes_the_configs_and_job_scripts(image, tmp_path):
 
 def test_torch_compile_works_though_the_host_names_its_own_compiler(def_image, tmp_path):
     code = "import torch; x = torch.ones(9); assert torch.compile(lambda x: x * 2 + 1)(x).sum() == 27"
-    inside(def_image, "python", "-c", code, CXX="/apps/gcc/bin/g++", TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "cache"))
-    assert list(tmp_path.glob("cache/**/*.so"))
+    inside(def_image, "python", "-c", code, CXX="/apps/gcc/bin/g++", **own_kernels())
+    assert list(tmp_path.glob("kernels/**/*.so"))
 
 
 def test_triton_finds_the_libcuda_that_nv_binds(def_image, tmp_path):

@@ -11,7 +11,7 @@ from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
 
 from pretrain.data.order import SampleOrder
-from tests.commands import checkpoint, events, fit, pretrain, result, weight_gap
+from tests.commands import checkpoint, events, fit, own_kernels, pretrain, result, weight_gap
 from tests.extensions import callback
 from tests.samples import fashion
 
@@ -148,8 +148,7 @@ def test_a_step_that_does_not_log_reads_nothing_from_the_device(precision):
 def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names():
     small = [*NO_DROPOUT, "--model.arch_kwargs.depth", 1, "--model.optimizer", "sgd", "--trainer.val_check_interval", 5]
     fit("plain", *small)
-    kernels = {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())}
-    fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *callback("OneGraph"), env=kernels)
+    fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *callback("OneGraph"), env=own_kernels())
     compiled = json.loads(Path("compiled-0").read_text())
     assert (compiled["graphs"], compiled["breaks"]) == (2, [])  # the model and the loss
     assert any(Path("kernels").rglob("*.so"))

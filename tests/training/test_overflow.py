@@ -1,11 +1,9 @@
 """Real overflows in true fp16, on two ranks, in models that are learning real images."""
 
-from pathlib import Path
-
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.commands import ROOT, Command, actions, events, fit, pretrain, printed_scores, result
+from tests.commands import ROOT, Command, actions, events, fit, own_kernels, pretrain, printed_scores, result
 from tests.faults import fault
 
 FP16 = ["--trainer.precision", "fp16"]
@@ -38,9 +36,8 @@ def test_only_the_module_that_overflows_is_promoted_and_the_run_ends_like_one_in
 def test_a_promotion_works_under_torch_compile_and_survives_a_restart():
     trouble = [*fault("Overflow", step=3, module="blocks.0.mlp.fc2"), *fault("Crash", how="SIGKILL", step=20, times=1)]
     small = ["--model.arch_kwargs.depth", 1, "--trainer.limit_val_batches", 0, "--trainer.max_steps", 24]
-    kernels = {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())}
     # Compiling takes far longer than that, and is no hang.
-    fit("run", *FP16, *small, *trouble, "--model.compile", "--restart.hang_after", 3, env=kernels)
+    fit("run", *FP16, *small, *trouble, "--model.compile", "--restart.hang_after", 3, env=own_kernels())
     assert actions("run") == ["promotion", "restart"]
     assert max(event["step"] for event in events("run", "skip")) <= events("run", "promotion")[0]["step"]
 
