@@ -5,6 +5,8 @@
 #                           "Bootstrap: {{ BOOTSTRAP }}" and "From: {{ BASE }}"
 #   apptainer-up.sh dockerfile OUT.sif CONTEXT [OPTION...]   builds CONTEXT/Dockerfile ("ARG BASE") with
 #                           buildah on that base and converts it
+#   apptainer-up.sh mount IMAGE.sif   mounts its files at $STATE/image. Containers of that folder share one page
+#                           cache; each container of the file would unpack torch anew
 #   apptainer-up.sh down    removes $STATE's installation (there is no daemon)
 set -euo pipefail
 STATE=${STATE:-${TMPDIR:-/tmp}/pretrain-apptainer}
@@ -76,12 +78,21 @@ dockerfile() {
   rm -rf "$STATE/oci"
 }
 
+mount_image() {
+  local offset
+  offset=$("$STATE/bin/apptainer" sif list "$1" | awk -F'|' '/Squashfs/ { print $4 + 0 }')
+  mkdir -p "$STATE/image"
+  mount -t squashfs -o "ro,loop,offset=$offset" "$1" "$STATE/image"
+}
+
 case ${1:-up} in
   up) up ;;
   build) shift; up; build "$@" ;;
   dockerfile) shift; up; dockerfile "$@" ;;
+  mount) mount_image "$2" ;;
   down)
+    ! mountpoint -q "$STATE/image" || umount --lazy "$STATE/image"
     ! mountpoint -q "$STATE/buildah/root/overlay" || umount "$STATE/buildah/root/overlay"
     rm -rf --one-file-system "${STATE:?}"/{bin,env,rootfs,rootfs.new,debootstrap.log,buildah,oci,pip.conf} ;;
-  *) echo "usage: $0 up | build OUT.sif DEF [OPTION...] | dockerfile OUT.sif CONTEXT [OPTION...] | down" >&2; exit 2 ;;
+  *) echo "usage: $0 up | build OUT.sif DEF [OPTION...] | dockerfile OUT.sif CONTEXT [OPTION...] | mount IMAGE.sif | down" >&2; exit 2 ;;
 esac

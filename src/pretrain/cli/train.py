@@ -1,5 +1,6 @@
 """`pretrain fit`, `validate`, `test` and `predict`: check what needs no torch, then start the ranks."""
 
+import gc
 import importlib
 import os
 import shlex
@@ -79,7 +80,7 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
     supervisor = Supervisor(work, "spawn" if gpus else "fork", ranks, folder, settings.restart)
     StopSignals().install()
     if not gpus:  # forks share one import, which takes seconds; CUDA does not survive a fork
-        importlib.import_module("pretrain.training.commands")
+        _import_training()
     return supervisor.run()
 
 
@@ -143,6 +144,17 @@ def checked_folder(settings: Settings) -> RunFolder | None:
 
 
 def _run_rank(job: Job, rank: Rank, signals: StopSignals, heart: Heartbeat) -> int:
+    _import_training()
     from pretrain.training.commands import run_command
 
     return run_command(replace(job, rank=rank), signals, heart)
+
+
+def _import_training() -> None:
+    """What torch makes on import lives for ever. Searching it for garbage takes a fifth of the import's time."""
+    gc.disable()
+    try:
+        importlib.import_module("pretrain.training.commands")
+        gc.freeze()
+    finally:
+        gc.enable()
