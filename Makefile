@@ -12,7 +12,7 @@ build_args = $(foreach name,$(1),$(if $($(name)),--build-arg '$(name)=$($(name))
 
 LAUNCH_SCRIPTS := $(wildcard launch/*.sh launch/*.pbs launch/*.sge launch/lib/*.sh launch/sites/*.sh)
 
-.PHONY: demo image docker-image test test-cluster test-image gpu-check lint benchmark
+.PHONY: demo image docker-image test test-cluster test-thorough test-image gpu-check lint benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke.yaml --run_dir runs/demo/pretrain
@@ -30,10 +30,13 @@ docker-image:
 	$(DOCKER) build $(call build_args,BASE TORCH TORCH_INDEX COMMIT) $(BUILD_FLAGS) --tag '$(TAG)' .
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster and not gpu" --durations 10
+	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster and not thorough and not gpu" --durations 10
 
 test-cluster: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m cluster --durations 5
+	$(BIN)/pytest -n 2 --dist worksteal -m "cluster and not thorough" --durations 5
+
+test-thorough: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist worksteal -m thorough --durations 5
 
 test-image: $(INSTALLED)
 	$(BIN)/pytest -m image

@@ -95,13 +95,13 @@ def on_cluster(cluster, **top):
 def test_a_night_of_trouble_on_slurm_ends_with_a_full_table():
     overflow = {"trainer.precision": "fp16", "trainer.max_steps": 24}
     overflow |= trouble("Overflow", step=3, module="blocks.0.mlp.fc2")
-    slow = {"trainer.max_steps": 100, "job.max_without_progress": 4}
+    slow = {"trainer.max_steps": 150, "job.max_without_progress": 4}
     slow |= trouble("SlowAtFirst", attempts=1, step_seconds=1)
     waiting_to_die = {"checkpoint.every_steps": 4, **trouble("Crash", how="sleep", step=10, times=1)}
     rows = [
         {"name": "overflow", "gpus": 2, "overrides": overflow},
         {"name": "doomed", "gpus": 2, "overrides": waiting_to_die},
-        {"name": "long", "gpus": 2, "overrides": slow, "walltime": "1m"},
+        {"name": "long", "gpus": 2, "overrides": slow, "walltime": "2m"},
         {"from": ["overflow", "doomed", "long"], "gpus": 1, "grid": {"data.train.init_args.classes": [3, 4]}},
     ]
     with running_cluster("slurm") as cluster:

@@ -19,8 +19,9 @@ REAL = EVERY if os.environ.get("PRETRAIN_TEST_PBS") else EVERY[:2]
 ENDLESS = ["--trainer.max_steps", 10**6, "--job.check_nodes", "false"]
 
 
-def on(schedulers):
-    return pytest.mark.parametrize("cluster", schedulers, indirect=True)
+def on(schedulers, always=()):
+    cases = [pytest.param(each, marks=() if each in always else pytest.mark.thorough) for each in schedulers]
+    return pytest.mark.parametrize("cluster", cases, indirect=True)
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def cluster(request):
         yield made
 
 
-@on(EVERY)
+@on(EVERY, always=EVERY)
 def test_the_schedulers_own_command_gives_one_run_on_two_nodes(cluster):
     cluster.submit_by_hand("--config", "configs/smoke.yaml", "--trainer.max_steps", 10)
     cluster.until_ended()
@@ -55,7 +56,7 @@ def test_a_run_longer_than_its_walltime_finishes_over_three_jobs_with_the_unbrok
     assert weight_gap(cluster.run_dir, "unbroken") == 0
 
 
-@on(EVERY)
+@on(EVERY, always=["slurm"])
 def test_a_cancelled_job_stays_cancelled(cluster):
     job_id = cluster.submit(*ENDLESS)
     cluster.until(reached(cluster.run_dir, 4))

@@ -13,7 +13,11 @@ SWIN = [
 ]
 
 
-@pytest.mark.parametrize(("model", "mlp"), [([], "blocks.1.mlp"), (SWIN, "layers.0.blocks.1.mlp")], ids=["vit", "swin"])
+@pytest.mark.parametrize(
+    ("model", "mlp"),
+    [([], "blocks.1.mlp"), pytest.param(SWIN, "layers.0.blocks.1.mlp", marks=pytest.mark.thorough)],
+    ids=["vit", "swin"],
+)
 def test_only_the_module_that_overflows_is_promoted_and_the_run_ends_like_one_in_fp32(model, mlp, on_fashion):
     recipe = [*on_fashion, *model, "--trainer.devices", 2, "--data.global_batch_size", 32, "--model.lr", 3e-3]
     recipe += ["--trainer.max_steps", 400, "--trainer.log_every_n_steps", 50, "--model.ema_decay", 0.9]
@@ -33,6 +37,7 @@ def test_only_the_module_that_overflows_is_promoted_and_the_run_ends_like_one_in
     assert printed_scores(pretrain("validate", "--config", "half/config.yaml"))["top1"] == half["top1"]
 
 
+@pytest.mark.thorough
 def test_a_promotion_works_under_torch_compile_and_survives_a_restart():
     trouble = [*fault("Overflow", step=3, module="blocks.0.mlp.fc2"), *fault("Crash", how="SIGKILL", step=20, times=1)]
     small = ["--model.arch_kwargs.depth", 1, "--trainer.limit_val_batches", 0, "--trainer.max_steps", 24]
