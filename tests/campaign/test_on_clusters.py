@@ -122,6 +122,8 @@ def test_a_night_of_trouble_on_slurm_ends_with_a_full_table():
         cluster.do("run", "scontrol", "update", "NodeName=node3", "State=RESUME")
         campaign.edit(gpu_budget=6)
 
+        asleep = cluster.home / "Crash-10-0"  # killed any sooner, it would fall asleep in its second job
+        campaign.until(lambda: asleep.exists() and asleep.read_text())
         campaign.until(lambda: events(campaign.folder / "doomed", "checkpoint"))
         (dead,) = campaign.jobs("doomed")[0].hosts
         cluster.do("kill", dead)
