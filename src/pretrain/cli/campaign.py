@@ -33,7 +33,7 @@ def main(command: str, arguments: list[str]) -> int:
         from pretrain.cli import campaign_scripts
 
         return campaign_scripts.main(*arguments)
-    options = _parser().parse_args(arguments or ["--help"])
+    options = parser_of(command).parse_args(arguments or ["--help"])
     places = Places(options.file)
     if os.path.exists(image := os.environ.get("PRETRAIN_IMAGE", "")):
         os.environ["PRETRAIN_IMAGE"] = os.path.abspath(image)
@@ -54,8 +54,8 @@ def main(command: str, arguments: list[str]) -> int:
             return _retry(places, options.runs)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="pretrain campaign", description=__doc__)
+def parser_of(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=__doc__)
     actions = parser.add_subparsers(dest="action", required=True)
     summaries = {
         "check": "report all problems of all rows, and the work against the window",

@@ -19,7 +19,7 @@ _SUMMARIES = {
 
 
 def main(command: str, arguments: list[str]) -> int:
-    parser = _parser(command)
+    parser = parser_of(command)
     options, settings = parser.parse_known_args(arguments)
     if settings and options.action != "preview":
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
@@ -28,7 +28,7 @@ def main(command: str, arguments: list[str]) -> int:
     return run(options, settings)
 
 
-def _parser(command: str) -> argparse.ArgumentParser:
+def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
     actions = parser.add_subparsers(dest="action", required=True)
     for name, summary in _SUMMARIES.items():

@@ -9,13 +9,17 @@ from pretrain.errors import EXIT_FINISHED
 
 
 def main(command: str, arguments: list[str]) -> int:
+    return _export(parser_of(command).parse_args(arguments))
+
+
+def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
     parser.add_argument("run_dir", metavar="RUN_DIR", help="a run folder, or one of its checkpoints")
     parser.add_argument("out_dir", metavar="OUT_DIR", help="gets model.safetensors, config.json and README.md")
     parser.add_argument("--step", type=_step, default="last", metavar="last|best|N", help="which checkpoint")
     parser.add_argument("--ema", action="store_true", help="the moving average, instead of the live weights")
     parser.add_argument("--overwrite", action="store_true", help="replace those three files if they exist")
-    return _export(parser.parse_args(arguments))
+    return parser
 
 
 def _step(text: str) -> str | int:

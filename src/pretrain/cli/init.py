@@ -7,10 +7,14 @@ from pretrain.errors import EXIT_FINISHED, InputError, some_of
 from pretrain.settings.configs import SHIPPED_ROOT
 
 
-def main(command: str, arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=__doc__)
+def parser_of(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description="Write out the shipped configs and job scripts.")
     parser.add_argument("folder", metavar="DIR", type=Path, help="gets configs/ and launch/; nothing is overwritten")
-    folder = parser.parse_args(arguments).folder.expanduser()
+    return parser
+
+
+def main(command: str, arguments: list[str]) -> int:
+    folder = parser_of(command).parse_args(arguments).folder.expanduser()
     files = sorted(
         path for name in ("configs", "launch") for path in (SHIPPED_ROOT / name).rglob("*") if path.is_file()
     )

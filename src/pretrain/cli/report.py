@@ -17,12 +17,16 @@ _FORMATS = {"markdown": as_markdown, "csv": as_csv, "html": as_page}
 _ENDINGS = {".md": "markdown", ".markdown": "markdown", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-def main(command: str, arguments: list[str]) -> int:
+def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a run_dir, or a folder of them")
     parser.add_argument("--format", choices=_FORMATS, help="by default what the output's ending says, or markdown")
     parser.add_argument("--output", metavar="FILE", type=Path, help="write or replace this file instead of printing")
-    options = parser.parse_intermixed_args(arguments)
+    return parser
+
+
+def main(command: str, arguments: list[str]) -> int:
+    options = parser_of(command).parse_intermixed_args(arguments)
     output = options.output and options.output.expanduser()
     if output and os.path.exists(output) and not os.path.isfile(output):
         raise InputError(f"--output {output} is not a file. Name one, such as report.html.")

@@ -17,19 +17,24 @@ _WAIT_SECONDS = 120
 
 
 def main(command: str, arguments: list[str]) -> int:
+    options = parser_of(command).parse_args(arguments)
+    if command == "status":
+        statuses = [status_of(run) for path in options.paths for run in find_runs(path.expanduser())]
+        print("\n".join(json.dumps(asdict(each)) for each in statuses) if options.json else status_table(statuses))
+    else:
+        _stop(options.run_dir.expanduser(), wait=not options.no_wait)
+    return EXIT_FINISHED
+
+
+def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
     if command == "status":
         parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a run_dir, or a folder of them")
         parser.add_argument("--json", action="store_true", help="a line of JSON for each run")
-        options = parser.parse_args(arguments)
-        statuses = [status_of(run) for path in options.paths for run in find_runs(path.expanduser())]
-        print("\n".join(json.dumps(asdict(each)) for each in statuses) if options.json else status_table(statuses))
     else:
         parser.add_argument("run_dir", metavar="RUN_DIR", type=Path, help="the run to save and stop, from any node")
         parser.add_argument("--no_wait", action="store_true", help="do not wait until it has stopped")
-        options = parser.parse_args(arguments)
-        _stop(options.run_dir.expanduser(), wait=not options.no_wait)
-    return EXIT_FINISHED
+    return parser
 
 
 def _stop(path: Path, wait: bool) -> None:
