@@ -22,6 +22,7 @@ Complain = Callable[[int, str], None]
 _LONGEST_SECONDS = 366 * 86400
 _OTHER_NAMES = {"time": "walltime", "set": "overrides", "init_from": "from", "after": "from", "parent": "from"}
 _OTHER_NAMES |= {"budget": "gpu_budget", "end_time": "end", "partition": "queue", "run_dir": "folder"}
+_OTHER_NAMES |= {"memory": "memory_gb", "mem": "memory_gb"}
 
 
 def _whole(value: Any, least: int | None = None) -> int:
@@ -97,7 +98,7 @@ RUN_KEYS: dict[str, Reader] = {
     "nodes": partial(_whole, least=1),
     "gpus": partial(_whole, least=0),
     "cores": partial(_whole, least=1),
-    "memory": partial(_whole, least=1),
+    "memory_gb": partial(_whole, least=1),
     "walltime": partial(_duration, least=20),
     "priority": _whole,
     "owner": _text,

@@ -83,7 +83,7 @@ class SiteWorld:
             "nodes": run.nodes,
             "gpus": run.gpus,
             "cores": run.cores or share,
-            "memory": run.memory,
+            "memory": run.memory_gb,
             "time": order.walltime and f"{order.walltime:.0f}s",
             "end": None if order.stop_at == math.inf else f"@{order.stop_at:.0f}",
             "exclude": ",".join(order.avoid),

@@ -32,7 +32,7 @@ class Run:
     gpus: int = 1
     """On each node."""
     cores: int | None = None
-    memory: int | None = None
+    memory_gb: int | None = None
     walltime: float | None = None
     priority: int = 0
     owner: str = ""
@@ -91,7 +91,7 @@ class Table:
 
     def request(self, run: Run) -> str:
         """If this changes, so does what a queued job should be asking for."""
-        return _digest(run.work, run.cores, run.memory, run.walltime, self.account, self.queue, self.reservation)
+        return _digest(run.work, run.cores, run.memory_gb, run.walltime, self.account, self.queue, self.reservation)
 
     def ends_at(self, began: float) -> float:
         return (self.start or began) + self.lasts if self.lasts else self.end or math.inf
