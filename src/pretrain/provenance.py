@@ -1,5 +1,6 @@
 """Which code this is, for the record of each run."""
 
+import json
 import os
 import subprocess
 from contextlib import suppress
@@ -17,9 +18,12 @@ def provenance() -> dict[str, str | None]:
 
 
 def _commit() -> str | None:
-    """An image's build leaves it in the package."""
+    """An image's build leaves it in the package, and pip notes it when it installs from a git URL."""
     with suppress(OSError):
         return (_PACKAGE / "COMMIT").read_text().strip() or None
+    with suppress(metadata.PackageNotFoundError, KeyError):
+        origin = metadata.distribution("pretrain").read_text("direct_url.json")
+        return json.loads(origin or "{}")["vcs_info"]["commit_id"]
     checkout = _PACKAGE.parent.parent
     if (checkout / ".git").exists():
         with suppress(OSError, subprocess.SubprocessError):
