@@ -3,11 +3,15 @@
 import os
 import subprocess
 import time
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pretrain.campaign.checks import Checker
+from pretrain.campaign.fields import CAMPAIGN_KEYS
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import Site, file_bytes, read_table
 from pretrain.cli.main import main
@@ -83,9 +87,35 @@ def test_it_reads_as_people_type_it(monkeypatch):
     assert (table.folder, table.end, table.reservation) == (os.path.abspath("my runs"), 1930777200, "1234")
     assert (table.hook, table.runs["1"].walltime) == (["~/tell", "two words"], 86400)
     settings = settings_of(table, "1")
-    assert (settings.data.train, settings.model.lr, settings.time_limit) == ("~/my data/{0..3}.tar", 3e-4, "1:00:00")
+    assert settings.data.train == os.path.abspath("my data/{0..3}.tar")
+    assert (settings.model.lr, settings.time_limit) == (3e-4, "1:00:00")
     assert (settings.model.arch_kwargs["act_layer"], settings.model.fp32_modules) == ("1", ["a", "b, c"])
     assert resolve(Checker(Places("my table.yaml"), table).layers(table.runs["1"])).settings == settings
+
+
+def test_names_and_accounts_stay_as_typed():
+    rows = "account: 0123\nruns: [{name: 007, owner: 山田\u3000太郎, grid: {model.nesterov: {yes: true, no: false}}}]"
+    table = table_in(write(TOP + rows))
+    assert (table.account, list(table.runs)) == ("0123", ["007-yes", "007-no"])
+    assert table.runs["007-no"].owner == "山田\u3000太郎"
+
+
+def test_overrides_mean_what_they_do_in_a_config():
+    settings = """{trainer.callbacks: null, model.arch_kwargs: {clip: .inf, eps: 1e-6, name: 'null', until: 1:00:00},
+        data.val: {class_path: a.B, init_args: {root: '~/a #1'}}, data.val.init_args.also: '1e3'}"""
+    table = table_in(write(f"{TOP}runs: [{{name: a, overrides: {settings}}}]"))
+    flags = [
+        f"--config={ROOT}/tests/tiny.yaml",
+        f"--config={write(settings, 'a.yaml')}",
+        "--run_dir=runs/campaigns/t/a",
+    ]
+    assert settings_of(table, "a") == resolve(layers_from(flags)).settings
+
+
+@given(st.datetimes(datetime(2000, 1, 1), datetime(2999, 1, 1)), st.integers(-720, 840), st.sampled_from(" T"))
+def test_a_moment_is_read_with_its_zone(moment, minutes, separator):
+    moment = moment.replace(second=0, microsecond=0, tzinfo=timezone(timedelta(minutes=minutes)))
+    assert CAMPAIGN_KEYS["end"](moment.isoformat(separator, "minutes")) == {"end": moment.timestamp()}
 
 
 def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
@@ -93,8 +123,7 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
         "{name: a, nodse: 2}": "there is no key nodse here. Did you mean nodes?",
         "{name: a}": "line 5 already has a run named a",
         "{name: b, gpus: 4}": "b: it needs 4 GPUs, and gpu_budget is 2",
-        "{name: c, from: d}": "these start from each other in a circle: c -> d -> c",
-        "{name: d, from: c}": "these start from each other in a circle: d -> c -> d",
+        "{name: c, from: c}": "these start from each other in a circle: c -> c",
         "{name: e, from: bb}": "from: there is no run named bb. Did you mean b?",
         "{name: f, config: smoek}": "f: there is no config named smoek. Did you mean smoke?",
         "{name: g, grid: {model.lrr: [1, 2]}}": "there is no setting model.lrr. Did you mean model.lr? (g-lrr=1, ",
@@ -106,6 +135,10 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
         "{name: m, grid: {model.lr: 0.1}}": "the grid needs a list of values for model.lr",
         "{name: n, grid: {data.val: [a/x, b/x]}}": "its grid makes n-val=x twice",
         "{name: o, nodes: 2}": "o: it asks for 2 nodes, and the site local has one",
+        "{name: p, memory: 64}": "there is no key memory here. Did you mean memory_gb?",
+        "{name: q, takes: '1.5'}": "takes must be like 90s",
+        "{name: r, nodes: 1000000}": "nodes must be a whole number from 1 to 100,000",
+        "{name: s, overrides: {data.val.init_arg.a: 1}}": "data.val takes a class_path and init_args, not init_arg.",
         "{owner: me}": "this run has no name",
     }
     output = check(TOP + "runs:\n" + "".join(f"- {row}\n" for row in rows))
@@ -128,11 +161,30 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
             TOP + f"runs:\n- grid: {{a: &x {list(range(99))}, b: *x, c: *x, d: *x}}",
             "t.yaml:5: this row makes it 96,059,601",
         ),
+        (TOP + "runs: [{name: a}]\nend: 1970-01-01 00:00Z", "t.yaml:5: end must be a date and a time"),
+        (TOP + "runs: [{name: a}]\nstart: 2031-03-09 08:00.5", "t.yaml:5: start must be a date and a time"),
+        (TOP + "runs: [{name: a, from: b}, {name: b, from: c}, {name: c, from: a}]", "circle: a -> b -> c -> a"),
+        (TOP + "runs:\n- name: a\n  overrides:\n    model.lr: 1\n    model: {lr: 2}", "t.yaml:8: model.lr is already"),
+        (TOP + "runs:\n- grid:\n    overrides:\n      a:\n        model.lrr: 1", "t.yaml:8: there is no setting"),
+        (TOP + "runs:\n- &a {nmae: a}\n- {<<: *a, name: b}", "t.yaml:5: there is no key nmae"),
+        (TOP + f"runs: [{{grid: { ({f'k{at}': [1] for at in range(51)}) }}}]", "t.yaml:4: this grid has 51 keys"),
+        (TOP + f"runs: [{{config: {'a' * 9000}, grid: {{a: &x {list(range(99))}, b: *x}}}}]", "characters of configs"),
+        (
+            TOP + "runs:\n" + "".join(f"- {{name: a{at}, from: a{at + 1}}}\n" for at in range(130)) + "- name: a130",
+            "chain",
+        ),
+        (TOP + "runs:\n" + "- {nmae: a}\n" * 60, "and more"),
     ],
-    ids=range(10),
+    ids=lambda text: text[-30:],
 )
 def test_a_faulty_file_is_refused(check, text, message):
     assert message in check(text)
+
+
+def test_a_pipe_is_not_waited_for(capsys):
+    os.mkfifo("t.yaml")
+    assert main(["campaign", "check", "t.yaml"]) == 2
+    assert "t.yaml is no plain file" in capsys.readouterr().err
 
 
 def test_closed_folders_are_named():

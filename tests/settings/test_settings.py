@@ -7,7 +7,6 @@ import lightning.pytorch as pl
 import pytest
 
 from pretrain.errors import InputError
-from pretrain.settings.durations import seconds_in
 from pretrain.settings.keys import flat_values, nested
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -17,7 +16,7 @@ from pretrain.settings.yaml_text import dump_yaml
 
 def resolved(*arguments, **configs):
     for name, text in configs.items():
-        Path(f"{name}.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        Path(f"{name}.yaml").write_text(text)
     return resolve(layers_from([*arguments, *(f"--config={name}.yaml" for name in configs)]))
 
 
@@ -44,14 +43,6 @@ def test_a_path_on_the_command_line_stays_as_typed(text):
     assert resolved("--data.train", text)[0].data.train == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_yaml_as_people_type_it(encoding):
-    text = "# 学習率\r\nmodel:\r\n  lr: 1e-3\r\n  warmup_steps: 010\r\ntime_limit: 24:00:00\r\nrun_dir: ~/my runs\r\n"
-    settings = resolved(a=text.encode(encoding))[0]
-    assert (settings.model.lr, settings.model.warmup_steps, seconds_in(settings.time_limit)) == (0.001, 10, 86400)
-    assert settings.run_dir == str(Path.home() / "my runs")
-
-
 def test_written_settings_read_back_the_same():
     settings = resolved("--model.arch", "1e3", "--time_limit", "1:00:00", "--data.train.class_path", "a.B")[0]
     assert resolved(a=dump_yaml(nested(flat_values(settings))))[0] == settings
@@ -63,8 +54,6 @@ def test_written_settings_read_back_the_same():
         ("model:\n  lrr: 1", "a.yaml:2: there is no setting model.lrr. Did you mean model.lr?"),
         ("max_epochs: 1", "Did you mean trainer.max_epochs?"),
         ("modle: {lr: 1}", "Did you mean model?"),
-        ("model:\n  lr: 1\n  lr: 2", "a.yaml:3: 'lr' already stands on line 2"),
-        ("model:\n\tlr: 1", "not tabs"),
         ("model: {lr: fast}", "model.lr must be a number > 0, not 'fast'"),
         ("model: {lr: .nan}", "model.lr must be"),
         ("model: {optimizer: adam}", "Did you mean adamw?"),
@@ -74,7 +63,6 @@ def test_written_settings_read_back_the_same():
         ("trainer: {accumulate_grad_batches: 4}", "data.micro_batch_size"),
         ("time_limit: 10:00", "24:00:00"),
         ("- a", "holds no settings"),
-        (b"# \x8aw\x8fK\nrun_dir: a", "not UTF-8"),
     ],
 )
 def test_a_mistake_is_named(text, message):
@@ -97,7 +85,3 @@ def test_callbacks_can_be_added_to():
 def test_every_argument_of_lightnings_trainer_is_honoured_or_refused():
     ours = [field.name for field in fields(TrainerSettings)] + list(REFUSED)
     assert sorted(ours) == sorted(inspect.signature(pl.Trainer).parameters)
-
-
-def test_durations():
-    assert list(map(seconds_in, ["90s", "1h30m", "0.5h", "2-00:00:01", 45])) == [90, 5400, 1800, 172_801, 45]

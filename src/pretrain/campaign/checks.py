@@ -3,10 +3,11 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from pretrain.campaign.places import Places
 from pretrain.campaign.state import State
@@ -16,10 +17,13 @@ from pretrain.jobs.paths import input_paths, matches_of
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.layers import Assignment, Layer, layers_from
+from pretrain.settings.limits import MOST_PROBLEMS
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 
 Finding = tuple[Run, str]
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
 _OURS = {
     "run_dir": "Each run lives in the campaign's folder, under its name.",
     "config": "Give it beside overrides.",
@@ -32,14 +36,24 @@ class Checker:
     def __init__(self, places: Places, table: Table) -> None:
         self.places, self.table = places, table
         # The runs of a grid share most of what there is to read.
-        self._config_layers = cache(lambda word: layers_from([f"--config={word}"])[:-1])
-        self._assignments, self._unreachable = cache(self._assignments_of), cache(_why_unreachable)
+        self._config_layers = _once(lambda word: layers_from([f"--config={word}"])[:-1])
+        self._assignments, self._unreachable = _once(self._assignments_of), cache(_why_unreachable)
 
     def layers(self, run: Run) -> list[Layer]:
         """What `pretrain fit` will make of the run's arguments, but for its parent's weights."""
         flags = [each for override in run.overrides for each in self._assignments(override)]
         flags.append(Assignment("run_dir", self.table.run_dir(run.name), self.places.given))
         return [*(layer for word in run.configs for layer in self._config_layers(word)), flags]
+
+    def of_runs(self, runs: Iterable[Run]) -> Iterator[Finding]:
+        """Stops once there are enough different problems to go on with."""
+        different: set[str] = set()
+        for run in runs:
+            for problem in self.of_run(run):
+                different.add(problem)
+                yield run, problem
+            if len(different) >= MOST_PROBLEMS:
+                return
 
     def of_run(self, run: Run) -> Iterator[str]:
         for key, _, _ in run.overrides:
@@ -92,7 +106,28 @@ class Checker:
 
     def _assignments_of(self, override: Override) -> Layer:
         origin = f"{self.places.given}:{override.line}"
-        return [each._replace(origin=origin) for each in layers_from([override.flag])[-1]]
+        try:
+            return [each._replace(origin=origin) for each in layers_from([override.flag])[-1]]
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+
+
+def _once(read: Callable[[_Key], _Value]) -> Callable[[_Key], _Value]:
+    """A cache that keeps refusals too, which are the slowest to come by."""
+
+    @cache
+    def outcome(key: _Key) -> _Value | InputError:
+        try:
+            return read(key)
+        except InputError as error:
+            return error
+
+    def remembered(key: _Key) -> _Value:
+        if isinstance(found := outcome(key), InputError):
+            raise InputError(str(found))
+        return found
+
+    return remembered
 
 
 def _why_unreachable(key: str, path: str) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
-from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.reading import file_bytes, sound_table
 from pretrain.campaign.site_world import SiteWorld
 from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import Table
@@ -95,10 +95,7 @@ class Driver:
             raise InputError(said.replace(str(self.places.file), self.places.given))
         if file_bytes(self.places) != text:
             raise InputError(f"{self.places.given} changed while it was checked.")
-        table, _, problems = read_table(self.places, text, self.host.describe_site)
-        if problems:
-            raise InputError("\n".join(problems))
-        return table
+        return sound_table(self.places, text, self.host.describe_site)
 
     def _take_up_edit(self) -> None:
         state, version = self.state, self._version()

@@ -1,38 +1,40 @@
 """The keys of a campaign file, and what each accepts. A reader's ValueError says what the value must be."""
 
-import json
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
+from pretrain.campaign.limits import YEARS
 from pretrain.campaign.table import Override
-from pretrain.errors import suggest
-from pretrain.settings.durations import seconds_in
+from pretrain.errors import printable, suggest
+from pretrain.settings.dotted import settings_in
+from pretrain.settings.durations import EXAMPLES, seconds_in
 from pretrain.settings.keys import KEYS, SECTIONS
-from pretrain.settings.values import choices_of
+from pretrain.settings.layers import flag_text
+from pretrain.settings.limits import MOST_NODES, MOST_PROCESSES
+from pretrain.settings.yaml_words import Numeral
 
 Reader = Callable[[Any], Any]
 Complain = Callable[[int, str], None]
 """Takes a line of the file and what is wrong there."""
 
-_LONGEST_SECONDS = 366 * 86400
 _OTHER_NAMES = {"time": "walltime", "set": "overrides", "init_from": "from", "after": "from", "parent": "from"}
 _OTHER_NAMES |= {"budget": "gpu_budget", "end_time": "end", "partition": "queue", "run_dir": "folder"}
 _OTHER_NAMES |= {"memory": "memory_gb", "mem": "memory_gb"}
 
 
-def _whole(value: Any, least: int | None = None) -> int:
-    if type(value) is not int or (least is not None and value < least):
-        raise ValueError("a whole number" + f" from {least} on" * (least is not None))
-    return value
+def _whole(value: Any, least: int, most: int = 10**9) -> int:
+    if type(value) not in (int, Numeral) or not least <= value <= most:
+        raise ValueError(f"a whole number from {least:,} to {most:,}")
+    return int(value)
 
 
 def _text(value: Any) -> str:
-    if type(value) not in (str, int) or value == "" or not str(value).isprintable():
+    if type(value) not in (str, int, Numeral) or value == "" or printable(str(value)) != str(value):
         raise ValueError("one line of text, in quotes if it looks like something else")
     return str(value)
 
@@ -53,15 +55,17 @@ def _name(value: Any) -> str:
 def _duration(value: Any, least: float = 0.1) -> float:
     with suppress(ValueError):
         # A bare number is minutes to Slurm, seconds to PBS and hours to a person.
-        if isinstance(value, str) and not value.isdecimal() and least <= seconds_in(value) <= _LONGEST_SECONDS:
-            return seconds_in(value)
-    raise ValueError("like 90s, 30m, 4h or 24:00:00" + f", and at least {least}s" * (least > 1))
+        if (seconds := seconds_in(value, needs_unit=True)) >= least:
+            return seconds
+    raise ValueError(EXAMPLES + f", and at least {least}s" * (least > 1))
 
 
 def _moment(value: Any) -> float:
-    with suppress(ValueError, OverflowError):
-        if re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d", str(value)):
-            return datetime.fromisoformat(value).timestamp()
+    with suppress(ValueError):
+        # fromisoformat alone would take 08:00.5 for half a second, and a date for its midnight.
+        is_whole = re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[-+]\d\d(:?[0-5]\d)?)?", str(value))
+        if is_whole and (moment := datetime.fromisoformat(value)).year in YEARS:
+            return moment.timestamp()
     raise ValueError("a date and a time, like 2031-03-09 08:00 or 2031-03-09 08:00+09:00")
 
 
@@ -95,12 +99,12 @@ def _rows(value: Any) -> list:
 RUN_KEYS: dict[str, Reader] = {
     "config": _texts,
     "overrides": _mapping,
-    "nodes": partial(_whole, least=1),
-    "gpus": partial(_whole, least=0),
-    "cores": partial(_whole, least=1),
-    "memory_gb": partial(_whole, least=1),
+    "nodes": partial(_whole, least=1, most=MOST_NODES),
+    "gpus": partial(_whole, least=0, most=MOST_PROCESSES),
+    "cores": partial(_whole, least=1, most=100_000),
+    "memory_gb": partial(_whole, least=1, most=100_000),
     "walltime": partial(_duration, least=20),
-    "priority": _whole,
+    "priority": partial(_whole, least=-(10**9)),
     "owner": _text,
     "takes": _duration,
 }
@@ -127,7 +131,7 @@ def read_keys(mapping: dict, readers: dict[str, Reader], complain: Complain) -> 
     values = {}
     for key, value in mapping.items():
         if key not in readers:
-            complain(line_of(mapping, key), f"there is no key {key} here.{_where_instead(str(key), readers)}")
+            complain(line_of(mapping, key), f"there is no key {key} here.{_where_instead(key, readers)}")
         elif value is not None:
             try:
                 values[key] = readers[key](value)
@@ -146,12 +150,6 @@ def _where_instead(key: str, readers: dict[str, Reader]) -> str:
     return suggest(key, readers) or f" Use: {', '.join(readers)}."
 
 
-def overrides_in(mapping: dict, line: int | None = None, prefix: str = "") -> Iterator[Override]:
-    for name, value in mapping.items():
-        key = f"{prefix}{name}"
-        if key in SECTIONS and isinstance(value, dict):
-            yield from overrides_in(value, line, f"{key}.")
-        else:
-            is_taken_as_typed = isinstance(value, str) and key in KEYS and str in choices_of(KEYS[key].hint)
-            text = value if is_taken_as_typed else json.dumps(value, ensure_ascii=False, default=str)
-            yield Override(key, text, line or line_of(mapping, name))
+def overrides_in(mapping: dict, line: int = 0) -> list[Override]:
+    """`line` is for a mapping that did not stand in the file as such."""
+    return [Override(key, flag_text(key, value), own or line) for key, value, own in settings_in(mapping)]

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from pretrain.campaign.fields import CAMPAIGN_KEYS, line_of, read_keys
 from pretrain.campaign.places import Places
-from pretrain.campaign.rows import TooManyRunsError, runs_of
+from pretrain.campaign.rows import TooLargeError, runs_of
 from pretrain.campaign.table import Table
-from pretrain.errors import InputError
-from pretrain.settings.yaml_text import parse_yaml
+from pretrain.errors import InputError, printable
+from pretrain.settings.limits import MOST_PROBLEMS
+from pretrain.settings.yaml_text import bytes_of, parse_yaml
 
 _NEEDED = {"site": "site: local", "gpu_budget": "gpu_budget: 4", "runs": "runs: [{name: first, config: smoke}]"}
 
@@ -29,10 +30,14 @@ class Reading(NamedTuple):
 
 
 def file_bytes(places: Places) -> bytes:
-    try:
-        return places.file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {places.given}: {error.strerror}.") from None
+    return bytes_of(places.file, places.given)
+
+
+def sound_table(places: Places, text: bytes, describe_site: Callable[[str], Site]) -> Table:
+    table, _, problems = read_table(places, text, describe_site)
+    if problems:
+        raise InputError("\n".join(problems))
+    return table
 
 
 def read_table(places: Places, text: bytes, describe_site: Callable[[str], Site]) -> Reading:
@@ -41,7 +46,12 @@ def read_table(places: Places, text: bytes, describe_site: Callable[[str], Site]
         raise InputError(f"{places.given} is no campaign file. It needs lines such as {', '.join(_NEEDED.values())}.")
     found: set[tuple[int, str]] = set()
 
+    def problems() -> list[str]:
+        return [printable(f"{places.given}:{line}: {problem}") for line, problem in sorted(found)]
+
     def complain(line: int, problem: str) -> None:
+        if len(found) >= MOST_PROBLEMS and (line, problem) not in found:
+            raise InputError("\n".join([*problems(), "and more"]))
         found.add((line, problem))
 
     values = read_keys(content, CAMPAIGN_KEYS, complain)
@@ -58,10 +68,10 @@ def read_table(places: Places, text: bytes, describe_site: Callable[[str], Site]
         complain(line_of(content, "site"), str(error))
     try:
         runs = runs_of(values.pop("runs", []), values.pop("defaults", {}), site.gpus, complain)
-    except TooManyRunsError as error:
+    except TooLargeError as error:
         raise InputError(f"{places.given}:{error}") from None
     values.setdefault("gpu_budget", max((run.size for run in runs.values()), default=1))
     table = Table(runs, scheduler=site.scheduler, **values)
     if table.stops_at(table.start or 0) <= (table.start or 0):
         complain(line_of(content, "end"), "end leaves no time after start and stop_before (5m unless you set it).")
-    return Reading(table, site, [f"{places.given}:{line}: {problem}" for line, problem in sorted(found)])
+    return Reading(table, site, problems())

@@ -5,23 +5,32 @@ import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePath
 from typing import Any
 
 from pretrain.campaign.fields import ROW_KEYS, RUN_KEYS, Complain, line_of, overrides_in, read_keys
-from pretrain.campaign.table import MOST_RUNS, Run
+from pretrain.campaign.limits import (
+    LONGEST_NAME_BYTES,
+    MOST_ARGUMENT_CHARACTERS,
+    MOST_AXES,
+    MOST_GENERATIONS,
+    MOST_RUNS,
+)
+from pretrain.campaign.table import Run
 from pretrain.errors import InputError, suggest
+from pretrain.settings.limits import MOST_PROBLEMS
 from pretrain.settings.resolve import OUTDATES
 
 Values = dict[str, Any]
 """Some of RUN_KEYS, as read."""
 Axis = list[tuple[str, Values]]
 """For each choice: its part of a run's name, and what it sets."""
-_LONGEST_NAME_BYTES = 240
+_MOST_SUGGESTED = 200  # a grid's names are so alike that comparing with them all would take minutes
 
 
-class TooManyRunsError(InputError):
-    pass
+class TooLargeError(InputError):
+    """The message begins with the line."""
 
 
 @dataclass
@@ -39,11 +48,12 @@ def runs_of(rows: list[dict], defaults: dict, site_gpus: int, complain: Complain
     unmade = Counter(row.name for row in left)
     runs: dict[str, Run] = {}
     by_row: dict[str, list[Run]] = defaultdict(list)
+    count = characters = 0  # of faulty runs too, since they take as long to make
 
     def is_known(word: str) -> bool:
         return not unmade[word] if word in unmade else word in runs
 
-    while True:
+    for generation in itertools.count():
         waiting = []
         for row in left:
             if not all(map(is_known, row.parents)):
@@ -51,20 +61,28 @@ def runs_of(rows: list[dict], defaults: dict, site_gpus: int, complain: Complain
                 continue
             named = [each for word in row.parents for each in (by_row[word] if word in unmade else [runs[word]])]
             parents: list[Run | None] = [*{each.name: each for each in named}.values()] if row.parents else [None]
-            if (count := len(runs) + len(parents) * math.prod(map(len, row.axes))) > MOST_RUNS:
-                limit = f"a campaign holds at most {MOST_RUNS:,}. Thin out the grid, or split the file."
-                raise TooManyRunsError(f"{row.line}: this row makes it {count:,} runs, and {limit}")
+            count += len(parents) * math.prod(map(len, row.axes))
+            _refuse_past(MOST_RUNS, count, "runs", row)
+            _refuse_past(MOST_GENERATIONS, generation, "rows in a chain of `from`", row)
             for parent, point in itertools.product(parents, itertools.product(*row.axes)):
-                if _is_new(run := _run(row, parent, point, beneath), runs, complain):
+                run = _run(row, parent, point, beneath)
+                characters += sum(map(len, run.configs)) + sum(len(each.flag) for each in run.overrides)
+                _refuse_past(MOST_ARGUMENT_CHARACTERS, characters, "characters of configs and overrides", row)
+                if _is_new(run, runs, complain):
                     runs[run.name] = run
                     by_row[row.name].append(run)
             unmade[row.name] -= 1
         if len(waiting) == len(left):
             break
         left = waiting
-    for row in left:
-        _explain_wait(row, left, [*unmade, *runs], complain)
+    _explain_waits(left, {*unmade, *runs} - {""}, complain)
     return runs
+
+
+def _refuse_past(limit: int, count: int, what: str, row: _Row) -> None:
+    if count > limit:
+        fix = "Thin it out, or split the file."
+        raise TooLargeError(f"{row.line}: this row makes it {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
 def _read_row(mapping: dict, complain: Complain) -> _Row:
@@ -74,26 +92,29 @@ def _read_row(mapping: dict, complain: Complain) -> _Row:
         complain(line, "this run has no name. Add one, such as `name: first`.")
     if "from" in mapping and mapping["from"] is None:
         complain(line_of(mapping, "from"), "from is empty. Name the runs to start from, or remove it.")
+    if len(grid) > MOST_AXES:
+        raise TooLargeError(f"{line}: this grid has {len(grid):,} keys, and the limit is {MOST_AXES}. Use overrides.")
     axes = [axis for key in grid if (axis := _axis(grid, key, complain))]
-    return _Row(values.pop("name", "" if axes else f"line-{line}"), line, values.pop("from", []), values, axes)
+    parents = list(dict.fromkeys(values.pop("from", [])))
+    return _Row(values.pop("name", "" if axes else f"line-{line}"), line, parents, values, axes)
 
 
-def _with_overrides(values: Values, line: int | None = None) -> Values:
-    return values | {"overrides": list(overrides_in(values.get("overrides", {}), line))}
+def _with_overrides(values: Values, line: int = 0) -> Values:
+    return values | {"overrides": overrides_in(values.get("overrides", {}), line)}
 
 
-def _axis(grid: dict, key: Any, complain: Complain) -> Axis:
+def _axis(grid: dict, key: str, complain: Complain) -> Axis:
     given, line = grid[key], line_of(grid, key)
     if not given or not isinstance(given, list | dict):
         complain(line, f"the grid needs a list of values for {key}, such as [1, 2].")
         return []
     if isinstance(given, dict):
-        choices = [(str(label), value) for label, value in given.items()]
+        choices = list(given.items())
     elif any(isinstance(value, dict) for value in given):
         complain(line, f"these values of {key} need names. Write {{first: {{...}}, second: {{...}}}}.")
         return []
     else:
-        prefix = "" if key == "config" else f"{str(key).rpartition('.')[2]}="
+        prefix = "" if key == "config" else f"{key.rpartition('.')[2]}="
         choices = [(prefix + _label(value), value) for value in given]
 
     def values_of(value: Any) -> Values:
@@ -126,7 +147,7 @@ def _run(row: _Row, parent: Run | None, point: tuple[tuple[str, Values], ...], b
 
 
 def _is_new(run: Run, runs: dict[str, Run], complain: Complain) -> bool:
-    if len(run.name.encode()) > _LONGEST_NAME_BYTES:
+    if len(run.name.encode()) > LONGEST_NAME_BYTES:
         complain(run.line, "its runs' names are too long for a folder. Name the grid's values: {short: value, ...}.")
     elif not (twin := runs.get(run.name)):
         return True
@@ -137,17 +158,18 @@ def _is_new(run: Run, runs: dict[str, Run], complain: Complain) -> bool:
     return False
 
 
-def _explain_wait(row: _Row, stranded: list[_Row], names: list[str], complain: Complain) -> None:
+def _explain_waits(stranded: list[_Row], names: set[str], complain: Complain) -> None:
     """A row that only waits for a faulty one has no fault of its own."""
-    for word in row.parents:
-        if word not in names:
-            complain(row.line, f"from: there is no run named {word}.{suggest(word, filter(None, names))}")
-    paths, seen = [[row.name, word] for word in row.parents], set()
-    while paths:
-        *_, last = path = paths.pop()
-        if last == row.name:
-            complain(row.line, f"these start from each other in a circle: {' -> '.join(path)}. Remove one link.")
-            return
-        if last not in seen:
-            seen.add(last)
-            paths += [[*path, word] for each in stranded if each.name == last for word in each.parents]
+    shortest = sorted(names, key=lambda name: (len(name), name))[:_MOST_SUGGESTED]
+    missing = ((row, word) for row in stranded for word in row.parents if word not in names)
+    for row, word in itertools.islice(missing, MOST_PROBLEMS):
+        complain(row.line, f"from: there is no run named {word}.{suggest(word, shortest)}")
+    sorter: TopologicalSorter[str] = TopologicalSorter()
+    for row in stranded:
+        sorter.add(row.name, *row.parents)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        line = next(row.line for row in stranded if row.name == circle[0])
+        complain(line, f"these start from each other in a circle: {' -> '.join(circle):.300}. Remove one link.")

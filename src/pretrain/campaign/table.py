@@ -7,8 +7,6 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-MOST_RUNS = 10_000
-
 
 class Override(NamedTuple):
     key: str

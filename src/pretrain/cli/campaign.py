@@ -16,7 +16,7 @@ from pretrain.campaign.board import board, lines_of
 from pretrain.campaign.driver import AlreadyDrivenError, Driver
 from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
-from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.reading import file_bytes, sound_table
 from pretrain.campaign.state import State, state_of
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, RunError, counted, some_of, suggest
 from pretrain.runs.inbox import leave_note
@@ -128,10 +128,7 @@ def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
 
 
 def _not_begun(places: Places, host: Host) -> State:
-    table, _, problems = read_table(places, file_bytes(places), host.describe_site)
-    if problems:
-        raise InputError("\n".join(problems))
-    return State(table, time.time())
+    return State(sound_table(places, file_bytes(places), host.describe_site), time.time())
 
 
 def _who_drives(places: Places, state: State) -> str:

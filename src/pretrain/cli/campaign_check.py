@@ -24,6 +24,7 @@ from pretrain.recovery.verdicts import verdict_of
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
+from pretrain.settings.limits import MOST_PROBLEMS
 from pretrain.settings.resolve import resolve
 
 _NEED_WEIGHTS = ("model.init_from", "model.keep_head")
@@ -38,8 +39,8 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     known = state.table.runs if state and new_runs else {}
     changed = [run for run in table.runs.values() if run.name not in known or known[run.name].work != run.work]
     findings = [(run, problem) for run in table.runs.values() for problem in checker.of_request(run)]
-    faults = [(run, problem) for run in changed for problem in checker.of_run(run)]
-    if is_thorough := site.may_load_torch and not quick:
+    faults = list(checker.of_runs(changed))
+    if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:
         faults += _dry_runs(checker, changed, {run.name for run, _ in faults})
     if problems := problems + as_lines(places.given, findings + faults):
         count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from pretrain.errors import InputError, suggest
+from pretrain.settings.origins import UnknownNameError
 
 
 def allow_local_imports() -> None:
@@ -59,7 +60,8 @@ def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given
     added = parser.add_class_arguments(found, "init_args", fail_untyped=False, skip=set(given), instantiate=False)
     known = {name.split(".")[1] for name in added}
     for name in sorted(arguments.keys() - known):
-        raise InputError(f"{key}: {found.__name__} has no argument {name}.{suggest(name, known)}")
+        message = f"{key}: {found.__name__} has no argument {name}.{suggest(name, known)}"
+        raise UnknownNameError(message, key.replace("class_path", "init_args"), name)
     try:
         parsed = parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {}))
     except ArgumentError as error:

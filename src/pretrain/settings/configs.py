@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.errors import InputError, suggest
 from pretrain.paths import missing_path
-from pretrain.settings.yaml_text import Located, read_config
+from pretrain.settings.limits import DEEPEST_EXTENDS, MOST_EXTENDED, Amount
+from pretrain.settings.yaml_reader import Located
+from pretrain.settings.yaml_text import read_config
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
@@ -23,20 +26,23 @@ class Config(NamedTuple):
 
 def configs_behind(word: str) -> list[Config]:
     """What `--config WORD` stands for: each file after those that it extends."""
-    return list(_with_parents(_find(word, Path()), ()))
+    path = _find(word, Path())
+    if len(configs := list(islice(_with_parents(path, (), Amount()), MOST_EXTENDED + 1))) > MOST_EXTENDED:
+        raise InputError(f"{path} and its parents come to more than {MOST_EXTENDED} files. Name each parent only once.")
+    return configs
 
 
 def names_in(library: Path) -> list[str]:
     return sorted(str(path.relative_to(library).with_suffix("")) for path in library.rglob("*.yaml"))
 
 
-def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[Config]:
-    content, real = read_config(str(path)), _real(path)
+def _with_parents(path: Path, children: tuple[Path, ...], amount: Amount) -> Iterator[Config]:
+    content, real = read_config(str(path), amount), _real(path)
     where = f"{path}:{content.lines[EXTENDS]}" if EXTENDS in content.lines else str(path)
     given, lineage = content.pop(EXTENDS, None), (*children, real)
     for word in given if isinstance(given, list) else [] if given is None else [given]:
         if not (isinstance(word, str) and word):
-            raise InputError(f"{where}: {EXTENDS} takes a name or a path, or a list of them, not {word!r}.")
+            raise InputError(f"{where}: {EXTENDS} takes a name or a path, or a list of them, not {word!r:.60}.")
         try:
             parent = _find(word, real.parent, asker=real)
         except InputError as error:
@@ -44,7 +50,9 @@ def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[Config]:
         if _real(parent) in lineage:
             circle = " -> ".join(map(str, (*lineage[lineage.index(_real(parent)) :], _real(parent))))
             raise InputError(f"{where}: these configs extend each other in a circle: {circle}. Remove one link.")
-        yield from _with_parents(parent, lineage)
+        if len(lineage) > DEEPEST_EXTENDS:
+            raise InputError(f"{where}: configs extend each other more than {DEEPEST_EXTENDS} deep. Merge some.")
+        yield from _with_parents(parent, lineage, amount)
     yield Config(path, content)
 
 

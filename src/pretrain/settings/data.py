@@ -1,9 +1,10 @@
 """The settings under `data`."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from pretrain.settings.limits import Count, NonNegative, Positive, Probability, Share, Whole
+from pretrain.settings.limits import MOST_PROCESSES
+from pretrain.settings.ranges import Count, NonNegative, Positive, Probability, Range, Share, Whole
 
 SourceSetting = str | dict
 """The name of a formula or a public set, a path, or a `class_path` with its `init_args`."""
@@ -66,19 +67,19 @@ class DataSettings:
     """Chooses them at random; null takes the first ones."""
     max_unreadable: Probability = 0.05
     """The share of the training images that may be unreadable, and be replaced, before the run stops."""
-    num_classes: Count | None = None
+    num_classes: Annotated[int, Range(least=1, most=10**7)] | None = None
     """For a training set with numbered classes whose highest numbers have no images."""
-    image_size: Count = 224
+    image_size: Annotated[int, Range(least=1, most=8192)] = 224
     """The side of the model's square input."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     """For each channel, from 0 to 1. One value, here and in std, makes a one-channel model."""
     std: tuple[Positive, ...] = (0.229, 0.224, 0.225)
     """For each channel."""
-    global_batch_size: Count = 1024
+    global_batch_size: Annotated[int, Range(least=1, most=2**24)] = 1024
     """Images in one optimizer step, over all ranks."""
     micro_batch_size: Count | None = None
     """The most images that a rank takes at once; by default what is estimated to fit."""
-    num_workers: Whole | None = None
+    num_workers: Annotated[int, Range(least=0, most=MOST_PROCESSES)] | None = None
     """Loader processes for each rank; by default chosen from its cores."""
     eval_crop: Share = 0.875
     """The central share of the short side that evaluation sees."""

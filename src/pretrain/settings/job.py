@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pretrain.settings.limits import Count, Positive, Whole
+from pretrain.settings.ranges import Count, Positive, Whole
 
 
 @dataclass(frozen=True)

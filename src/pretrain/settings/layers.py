@@ -1,14 +1,18 @@
 """Turns a command line into layers of assignments: one for each config file, then one for all the flags."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.errors import InputError
 from pretrain.settings.configs import configs_behind
+from pretrain.settings.dotted import settings_in
 from pretrain.settings.keys import KEYS, SECTIONS
 from pretrain.settings.values import choices_of
-from pretrain.settings.yaml_text import parse_yaml
+from pretrain.settings.yaml_reader import Located
+from pretrain.settings.yaml_text import dump_line, parse_yaml
+from pretrain.settings.yaml_words import Numeral, meaning_of
 
 COMMAND_LINE = "the command line"
 
@@ -31,9 +35,10 @@ def layers_from(arguments: Sequence[str]) -> list[Layer]:
             if not text:
                 raise InputError("--config is empty. Is a shell variable not set?")
             for path, content in configs_behind(text):
-                configs.append([*_assignments(content, "", str(path)), *_own_folder(path)])
+                configs.append([*_of_config(content, str(path)), *_own_folder(path)])
         else:
-            flags += _assignments({key: _flag_value(key, text)}, "", COMMAND_LINE)
+            given = settings_in({key: _flag_value(key, text)})
+            flags += [Assignment(name, value, COMMAND_LINE) for name, value, _ in given]
     return [*configs, flags]
 
 
@@ -65,24 +70,31 @@ def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield key, text
 
 
+def flag_text(key: str, value: Any) -> str:
+    """What to give that flag for this value."""
+    is_taken_as_typed = isinstance(value, str | Numeral) and key in KEYS and str in choices_of(KEYS[key].hint)
+    return str(value) if is_taken_as_typed else dump_line(value)
+
+
 def _flag_value(key: str, text: str) -> Any:
-    if key.rstrip("+") == "trainer.callbacks" and text[:1].isalpha():
+    if text in ("", "null"):
+        return None if text else text  # an unset shell variable must not pass for null
+    if key.rstrip("+") == "trainer.callbacks" and text[0].isalpha():
         return {"class_path": text}
     if key == "trainer.devices" and "," in text and not text.startswith("["):
         text = f"[{text}]"  # Lightning's way to list GPUs
     takes = choices_of(KEYS[key].hint) if key in KEYS else ()
     # A path stays as typed, even one that YAML would read as a number or a mapping.
-    is_mapping = dict in takes and text.startswith("{") and ":" in text
-    if str in takes and text != "null" and not is_mapping:
+    is_mapping = text.startswith("{") and (":" in text or text == "{}")
+    if str in takes and not (dict in takes and is_mapping):
         return text
+    # So does one among a class's arguments, unless it is a number: `a #1` has no comment.
+    is_argument = key.rstrip("+") not in (*KEYS, *SECTIONS)
+    if is_argument and not is_mapping and text[0] not in "[\"'":
+        with suppress(ValueError):
+            return meaning_of(text)
     return parse_yaml(text, f"--{key}")
 
 
-def _assignments(mapping: dict, prefix: str, source: str) -> Iterator[Assignment]:
-    lines = getattr(mapping, "lines", {}) if source != COMMAND_LINE else {}
-    for name, value in mapping.items():
-        key = f"{prefix}{name}"
-        if key in SECTIONS and isinstance(value, dict):
-            yield from _assignments(value, f"{key}.", source)
-        else:
-            yield Assignment(key, value, f"{source}:{lines[name]}" if name in lines else source)
+def _of_config(content: Located, file: str) -> Layer:
+    return [Assignment(key, value, f"{file}:{line}") for key, value, line in settings_in(content)]

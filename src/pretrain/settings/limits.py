@@ -1,35 +1,37 @@
-"""Numbers with a range, for the types of settings."""
+"""How much a config, a campaign file or a flag may hold. Each limit is far above real use."""
 
-import math
 from dataclasses import dataclass
-from typing import Annotated
+
+MOST_BYTES = 1 << 20
+"""Of a config together with all that it extends, or of a campaign file. An alias counts as the text it stands for."""
+MOST_VALUES = 100_000
+"""Keys, values, lists and mappings, counted likewise."""
+DEEPEST_NESTING = 32
+LONGEST_TEXT = 10_000
+LARGEST_WHOLE_NUMBER = 2**64 - 1
+LARGEST_COUNT = 10**15
+"""For a setting that has no bound of its own. It is exact as a float, and sums of it fit into 64 bits."""
+MOST_PROCESSES = 1024
+"""Ranks on a node, and a rank's workers or threads."""
+MOST_NODES = 100_000
+DEEPEST_EXTENDS = 20
+MOST_EXTENDED = 200
+"""Files behind one `--config`. One that is named twice is read twice."""
+MOST_PROBLEMS = 50
+"""That are told at once. Each costs a search for the nearest valid name."""
 
 
-@dataclass(frozen=True)
-class Limit:
-    least: float | None = None
-    above: float | None = None
-    most: float | None = None
-    below: float | None = None
+@dataclass
+class Amount:
+    """How much has been read so far."""
 
-    def allows(self, number: float) -> bool:
-        return (
-            math.isfinite(number)
-            and (self.least is None or number >= self.least)
-            and (self.above is None or number > self.above)
-            and (self.most is None or number <= self.most)
-            and (self.below is None or number < self.below)
-        )
+    bytes: int = 0
+    values: int = 0
 
-    def __str__(self) -> str:
-        bounds = {">=": self.least, ">": self.above, "<=": self.most, "<": self.below}
-        return " and ".join(f"{sign} {bound}" for sign, bound in bounds.items() if bound is not None)
-
-
-Count = Annotated[int, Limit(least=1)]
-Whole = Annotated[int, Limit(least=0)]
-Positive = Annotated[float, Limit(above=0)]
-NonNegative = Annotated[float, Limit(least=0)]
-Probability = Annotated[float, Limit(least=0, most=1)]
-Share = Annotated[float, Limit(above=0, most=1)]
-BelowOne = Annotated[float, Limit(least=0, below=1)]
+    def add(self, more: "Amount") -> None:
+        """A ValueError names the limit that this passes."""
+        self.bytes += more.bytes
+        self.values += more.values
+        if self.bytes > MOST_BYTES or self.values > MOST_VALUES:
+            limit = f"{MOST_BYTES >> 20} MiB" if self.bytes > MOST_BYTES else f"{MOST_VALUES:,} values"
+            raise ValueError(f"this makes it more than {limit}, with all aliases and parents spelt out. Write less")

@@ -1,9 +1,9 @@
 """The settings under `model`."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from pretrain.settings.limits import BelowOne, NonNegative, Positive, Share, Whole
+from pretrain.settings.ranges import BelowOne, NonNegative, Positive, Range, Share, Whole
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ModelSettings:
     """Where the cosine ends; by default a hundredth of lr."""
     warmup_lr: NonNegative | None = None
     """Where the warm-up starts; by default a thousandth of lr."""
-    warmup_epochs: NonNegative = 5.0
+    warmup_epochs: Annotated[float, Range(least=0, most=10**9)] = 5.0
     """Length of the linear warm-up."""
     warmup_steps: Whole | None = None
     """Replaces warmup_epochs when set."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pretrain.settings.data import SourceSetting
-from pretrain.settings.limits import Count
+from pretrain.settings.ranges import Count
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from pretrain.settings.limits import Count, Limit, Positive, Whole
+from pretrain.settings.ranges import Count, Positive, Range, Whole
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class GuardSettings:
     """How long an exploded loss may stay up before the run rolls back."""
     max_rollbacks: Whole = 3
     """For trouble that keeps coming back. After that the run exits 3."""
-    lr_factor: Annotated[float, Limit(above=0, below=1)] | None = None
+    lr_factor: Annotated[float, Range(above=0, below=1)] | None = None
     """Lets the guard multiply the rate by this when a rollback alone has not helped."""
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pretrain.settings.data import DataSettings
 from pretrain.settings.job import JobSettings
-from pretrain.settings.limits import Limit, Positive
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.predict import PredictSettings
+from pretrain.settings.ranges import Positive, Range
 from pretrain.settings.recovery import CheckpointSettings, GuardSettings, RestartSettings
 from pretrain.settings.speed import SpeedSettings
 from pretrain.settings.trainer import TrainerSettings
@@ -17,7 +17,7 @@ from pretrain.settings.trainer import TrainerSettings
 class Settings:
     run_dir: str | None = None
     """Where the run lives. The same command starts it, continues it, or says that it is finished."""
-    seed_everything: Annotated[int, Limit(least=0, below=2**32)] = 42
+    seed_everything: Annotated[int, Range(least=0, below=2**32)] = 42
     """Decides the first weights, the order of the samples and all augmentation."""
     dry_run: bool = False
     """Check everything, print the plan and stop. Needs no GPU."""

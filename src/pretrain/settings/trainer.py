@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pretrain.settings.limits import Count, Limit, NonNegative, Probability, Whole
+from pretrain.settings.limits import MOST_NODES, MOST_PROCESSES
+from pretrain.settings.ranges import Count, NonNegative, Probability, Range, Whole
 
 PRECISION_NAMES = {
     "fp32": ("32", "32-true", "fp32"),
@@ -11,16 +12,16 @@ PRECISION_NAMES = {
     "fp16": ("16", "16-mixed", "fp16"),
 }
 Precision = Literal["auto", "fp32", "bf16", "fp16", "32-true", "bf16-mixed", "16-mixed", "32", "16", 32, 16]
-CountOrAll = Annotated[int, Limit(least=-1)]
+CountOrAll = Annotated[int, Range(least=-1)]
 
 
 @dataclass(frozen=True)
 class TrainerSettings:
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     """auto takes GPUs if there are any."""
-    devices: Literal["auto"] | CountOrAll | list[Whole] = "auto"
+    devices: Literal["auto"] | Annotated[int, Range(least=-1, most=MOST_PROCESSES)] | list[Whole] = "auto"
     """Ranks on each node, or a list of GPUs. auto follows the launcher, or takes all GPUs."""
-    num_nodes: Count | None = None
+    num_nodes: Annotated[int, Range(least=1, most=MOST_NODES)] | None = None
     """By default what the launcher started."""
     strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto"
     """The last is for a model with parameters that get no gradient."""
@@ -36,9 +37,9 @@ class TrainerSettings:
     """Replaces min_epochs when set."""
     check_val_every_n_epoch: Count | None = 1
     """The last step is always validated too."""
-    val_check_interval: Count | Annotated[float, Limit(above=0, most=1)] | None = None
+    val_check_interval: Count | Annotated[float, Range(above=0, most=1)] | None = None
     """Replaces check_val_every_n_epoch: steps, or a share of an epoch."""
-    limit_train_batches: Count | Annotated[float, Limit(above=0, most=1)] | None = None
+    limit_train_batches: Count | Annotated[float, Range(above=0, most=1)] | None = None
     """Shortens each epoch to this many steps, or to this share."""
     limit_val_batches: Whole | Probability | None = None
     """Batches of the validation set to score, over all ranks, or a share of them."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pretrain.errors import InputError, suggest
-from pretrain.settings.durations import seconds_in
+from pretrain.settings.durations import EXAMPLES, seconds_in
 
 WORKERS, THREADS, MICRO_BATCH, COMPILE = "data.num_workers", "speed.threads", "data.micro_batch_size", "model.compile"
 MEMORY_FORMAT, BINDING, PREFETCH, BUCKET = "speed.memory_format", "speed.binding", "speed.prefetch", "speed.bucket_mb"
@@ -56,7 +56,7 @@ def split_tune_options(arguments: Sequence[str]) -> tuple[TuneOptions, list[str]
     except ValueError:
         seconds = 0
     if seconds <= 0:
-        raise InputError(f"--budget must be like 90s, 5m or 1h, not {given.budget!r}.")
+        raise InputError(f"--budget must be {EXAMPLES}, not {given.budget!r}.")
     if not given.output.endswith((".yaml", ".yml")):
         raise InputError(f"--output must name a config, such as tuned.yaml, not {given.output!r}.")
     knobs = tuple(name.strip() for name in given.search.split(","))

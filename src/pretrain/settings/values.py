@@ -4,6 +4,8 @@ import json
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pretrain.settings.yaml_words import Numeral
+
 _PLAIN = {
     bool: "true or false",
     int: "a whole number",
@@ -45,8 +47,8 @@ def _converted(value: Any, hint: Any) -> Any:
     elif hint is dict:
         if isinstance(value, dict):
             return json.loads(json.dumps(value))  # plain values only, since checkpoints carry them
-    elif hint is float and type(value) is int:
-        return float(value)
+    elif hint in (int, float) and type(value) in (int, Numeral):
+        return hint(value)
     elif hint is int and type(value) is float and value.is_integer() and value >= 1000:  # written as 1e5
         return int(value)
     elif type(value) is hint:

@@ -1,84 +1,99 @@
-"""YAML as people write it: `1e-3` is a number, `24:00:00` is text, and keys remember their line."""
+"""YAML in and out: from a file or a flag, with a message that says where it is wrong, and back to text."""
 
-import re
+import codecs
+import math
+import os
+import stat
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from pretrain.errors import InputError
-from pretrain.paths import missing_path
+from pretrain.errors import InputError, printable
+from pretrain.settings.limits import MOST_BYTES, Amount
+from pretrain.settings.yaml_reader import Located, Reader
+from pretrain.settings.yaml_words import Numeral, needs_quotes
 
 
-class Located(dict):
-    """A mapping that knows on which line each of its keys stood."""
+def parse_yaml(content: str | bytes, origin: str, amount: Amount | None = None) -> Any:
+    """Bytes are a file's, and text is a flag's. `amount` is what has been read before, towards the same limits."""
+    file, amount = origin if isinstance(content, bytes) else None, amount or Amount()
+    text, reader = content if isinstance(content, str) else _decoded(content, origin), None
+    try:
+        amount.add(Amount(bytes=len(content)))
+        return (reader := Reader(text, file, amount)).document()
+    except yaml.MarkedYAMLError as error:
+        line, problem = _explained(error)
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position)
+        problem = f"the control character U+{error.character:04X} cannot stand in YAML. Save it as UTF-8 text"
+    except (ValueError, OverflowError) as error:
+        # PyYAML leaves an escape such as "\Ufffffff0" to chr().
+        line, problem = (reader.line, "an escape is no character. Use single quotes") if reader else (0, str(error))
+    raise InputError(printable(f"{origin}{f':{line + 1}' if file else ''}: {problem}{'.' * (problem[-1] != '?')}"))
 
-    lines: dict[Any, int]
+
+def _explained(error: yaml.MarkedYAMLError) -> tuple[int, str]:
+    """The line from 0, and the problem."""
+    mark, problem = error.problem_mark or error.context_mark, str(error.problem)
+    assert mark is not None
+    if "'\\t'" in problem and "escape" not in problem:
+        return mark.line, "here is a tab. Indent and separate with spaces, not tabs"
+    if "escape" in problem or "hexadecimal" in problem:
+        return mark.line, f"{problem}. For a backslash, use single quotes"
+    if error.context_mark and error.context_mark.line != mark.line:  # what was left open, or indented otherwise
+        return mark.line, f"{problem}, {error.context} from line {error.context_mark.line + 1}"
+    return mark.line, problem
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_located(self, node: yaml.MappingNode) -> Located:
-        lines: dict[Any, int] = {}
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in lines:
-                    problem = f"'{key.value}' already stands on line {lines[key.value]}; keep one of the two"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                lines[key.value] = key.start_mark.line + 1
-        mapping = Located(self.construct_mapping(node, deep=True))
-        mapping.lines = lines
-        return mapping
+def _decoded(content: bytes, name: str) -> str:
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
-    def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
-        # YAML 1.1 would read 24:00:00 in base 60 and 010 in base 8.
-        if ":" in node.value:
-            return node.value
-        if node.tag.endswith("float"):
-            return self.construct_yaml_float(node)
-        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
+
+def bytes_of(path: str | Path, name: str) -> bytes:
+    """Never waits for a pipe, nor reads without end."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise InputError(f"{name} is no plain file, and it has to be read more than once. Write it to one.")
+        with open(path, "rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}.") from None
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{name} is larger than {MOST_BYTES >> 20} MiB, the limit for YAML. Is it the right file?")
+    return content
+
+
+def read_config(path: str, amount: Amount | None = None) -> Located:
+    if not isinstance(content := parse_yaml(bytes_of(path, path), path, amount), Located):
+        raise InputError(f"{path} holds no settings. Write lines such as `run_dir: runs/first`.")
+    return content
 
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-
-for _class in (_Loader, _Dumper):
-    _class.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-    )
-_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_located)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, data, '"' if needs_quotes(data) else None)
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f"{origin}:{mark.line + 1}" if mark and isinstance(text, bytes) else origin
-        fix = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise InputError(f"{where}: {error.problem}.{fix}") from None
-    except yaml.reader.ReaderError as error:
-        raise InputError(f"{origin} is not UTF-8 text (see byte {error.position}). Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin} is not valid YAML: {error}.") from None
-
-
-def read_config(name: str) -> Located:
-    path = Path(name).expanduser()
-    try:
-        content = parse_yaml(path.read_bytes(), name)
-    except FileNotFoundError:
-        raise missing_path("the config", path) from None
-    except OSError as error:
-        raise InputError(f"cannot read the config {name}: {error.strerror}.") from None
-    if not isinstance(content, Located):
-        raise InputError(f"{name} holds no settings. Write lines such as `run_dir: runs/first`.")
-    return content
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(Located, _Dumper.represent_dict)
+_Dumper.add_representer(Numeral, lambda dumper, number: dumper.represent_int(int(number)))
 
 
 def dump_yaml(values: dict[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def dump_line(value: Any) -> str:
+    listed = yaml.dump(
+        [value], None, _Dumper, default_flow_style=True, width=math.inf, sort_keys=False, allow_unicode=True
+    )
+    return listed[1:-2]

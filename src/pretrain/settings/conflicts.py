@@ -1,0 +1,32 @@
+"""What is wrong with settings whose values each have the right type."""
+
+import re
+from collections.abc import Iterator
+
+from pretrain.settings.schema import Settings
+
+
+def conflicts_in(settings: Settings) -> Iterator[str]:
+    model, data, trainer = settings.model, settings.data, settings.trainer
+    if len(data.mean) != len(data.std) or data.channels not in (1, 3):
+        yield "data.mean and data.std need three values each, or one each for a one-channel model."
+    if not all(0 <= mean <= 1 for mean in data.mean):
+        yield f"data.mean is on a scale from 0 to 1: divide {list(data.mean)} by 255."
+    for name in ("crop_area", "crop_ratio"):
+        if (bounds := getattr(data.augment, name)) and bounds[0] > bounds[1]:
+            yield f"data.augment.{name} must be [low, high], not {list(bounds)}."
+    if data.augment.in_effect().repeats > max(1, data.global_batch_size // 2):
+        yield "data.augment.repeats is over half of data.global_batch_size, so a batch cannot hold them. Lower it."
+    for name in ("min_lr", "warmup_lr"):
+        if (getattr(model, name) or 0) > model.lr:
+            yield f"model.{name} ({getattr(model, name)}) is above the peak, model.lr ({model.lr}). Lower it."
+    if settings.gpus and not re.fullmatch(r"free:[1-9][0-9]{0,3}", settings.gpus):
+        yield f"gpus must be like free:2, not {settings.gpus}. For certain GPUs, set trainer.devices to [0, 1]."
+    if trainer.max_steps == 0:
+        yield "trainer.max_steps must be 1 or more. Use --dry_run to run no step."
+    if trainer.devices in (0, []):
+        yield "trainer.devices must be auto, 1 or more, or a list of GPUs."
+    if isinstance(trainer.devices, list) and len(set(trainer.devices)) < len(trainer.devices):
+        yield f"trainer.devices names a GPU twice: {trainer.devices}."
+    if model.init_args and not model.class_path:
+        yield "model.init_args is for a model.class_path of your own. Put timm's arguments in model.arch_kwargs."
