@@ -27,12 +27,12 @@ def parser_of(command: str) -> argparse.ArgumentParser:
 
 def main(command: str, arguments: list[str]) -> int:
     options = parser_of(command).parse_intermixed_args(arguments)
-    output = options.output and options.output.expanduser()
+    output = options.output and Path(os.path.expanduser(options.output))
     if output and os.path.exists(output) and not os.path.isfile(output):
         raise InputError(f"--output {output} is not a file. Name one, such as report.html.")
     chosen = options.format or _format_of(output)
 
-    runs, root = read_runs([path.expanduser() for path in options.paths])
+    runs, root = read_runs([Path(os.path.expanduser(path)) for path in options.paths])
     if all(run.state == "unreadable" for run in runs):
         raise InputError(f"there is nothing to report. {printable(some_of(run.notes[0] for run in runs))}")
     results = Results.of(runs, root)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -19,10 +20,10 @@ _WAIT_SECONDS = 120
 def main(command: str, arguments: list[str]) -> int:
     options = parser_of(command).parse_args(arguments)
     if command == "status":
-        statuses = [status_of(run) for path in options.paths for run in find_runs(path.expanduser())]
+        statuses = [status_of(run) for path in options.paths for run in find_runs(Path(os.path.expanduser(path)))]
         print("\n".join(json.dumps(asdict(each)) for each in statuses) if options.json else status_table(statuses))
     else:
-        _stop(options.run_dir.expanduser(), wait=not options.no_wait)
+        _stop(Path(os.path.expanduser(options.run_dir)), wait=not options.no_wait)
     return EXIT_FINISHED
 
 

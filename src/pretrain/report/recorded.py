@@ -16,11 +16,9 @@ from pretrain.paths import natural_order
 from pretrain.report.course import Attempt, Incident, Moment, attempts_in, incidents_in, number_in
 from pretrain.report.curves import Curve
 from pretrain.report.recipes import Recipe, differences, recipe_in
-from pretrain.report.status import find_runs, status_of
+from pretrain.report.status import MALFORMED, find_runs, status_of
 from pretrain.report.usage import Usage
 from pretrain.runs.folder import RUN_FORMAT, Event, RunFolder
-
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
 
 class Score(NamedTuple):
@@ -67,7 +65,7 @@ def read_run(path: Path, root: Path) -> RecordedRun:
         cause = f"{Path(error.filename or path).name}: {error.strerror}."
     except RunError as error:
         cause = str(error)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         cause = f"its result or its events are not as pretrain writes them ({error!r})."
     return RecordedRun(name, path, "unreadable", [f"{name} is unreadable: {cause}"])
 
@@ -136,7 +134,7 @@ def _events(folder: RunFolder, damaged: list[int]) -> Iterator[Event]:
             try:
                 event = json.loads(line)
                 is_whole = type(event["step"]) is int and math.isfinite(event["time"]) and "event" in event
-            except _MALFORMED:
+            except MALFORMED:
                 is_whole = False
             if is_whole and event.get("format", RUN_FORMAT) > RUN_FORMAT:
                 raise InputError(f"it was written by a newer pretrain (format {event['format']}). Upgrade.")
@@ -149,7 +147,7 @@ def _events(folder: RunFolder, damaged: list[int]) -> Iterator[Event]:
 def _jobs(folder: RunFolder, run: RecordedRun) -> list[JobRecord]:
     try:
         return past_jobs(folder)
-    except (OSError, *_MALFORMED):
+    except (OSError, *MALFORMED):
         run.notes.append(f"{run.name}: a record in {folder.jobs.name}/ is unreadable, so its goodput may be too high.")
         return []
 

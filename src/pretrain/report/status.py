@@ -12,6 +12,18 @@ from pretrain.runs.folder import RunFolder
 from pretrain.runs.lease import look_at_lease
 
 _DEEPEST = 4  # so that a data set beside the runs is not walked to its end
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
+"""What comes of reading a record that is JSON, but not ours."""
+_OF_THE_RESULT: dict[str, Any] = {
+    **dict.fromkeys(("step", "total_steps", "skipped_steps", "unreadable_images"), int),
+    **dict.fromkeys(("stopped_by", "reason"), str),
+    "top1": int | float,
+    "interventions": list,
+}
+_OF_THE_METRICS: dict[str, Any] = {
+    "step": int,
+    **dict.fromkeys(("loss", "images_per_second", "seconds_left"), int | float),
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +58,14 @@ def status_of(folder: RunFolder) -> RunStatus:
         lease = look_at_lease(folder.lease)
         is_live = bool(lease and lease.is_live())
         result, metrics = folder.read_result(), folder.last_event("metrics", "attempt_start") or {}
+        _check_types(result, metrics)
     except (OSError, RunError) as error:
         return RunStatus(str(folder.path), "unreadable", reason=str(error))
-    known = {name: value for name, value in result.items() if name in RunStatus.__annotations__}
+    except MALFORMED:
+        return RunStatus(
+            str(folder.path), "unreadable", reason="its result or last event is not as pretrain writes it."
+        )
+    known = {name: value for name, value in result.items() if name in _OF_THE_RESULT and value is not None}
     state = result.get("status", "starting")
     if not (lease or result):  # only a job's log is there
         known["reason"] = f"training has not begun; see {folder.log}"
@@ -62,6 +79,17 @@ def status_of(folder: RunFolder) -> RunStatus:
             host = f" on {lease.holder.host}" if lease else ""
             state, known["reason"] = "died", f"its process{host} is gone or silent. The same command continues."
     return RunStatus(str(folder.path), state, loss=metrics.get("loss"), **known)
+
+
+def _check_types(result: dict[str, Any], metrics: dict[str, Any]) -> None:
+    """One folder that was edited by hand must not end the status of a thousand, nor their campaign."""
+    expected = [(result.get(name), kind | None) for name, kind in _OF_THE_RESULT.items()]
+    expected += [(metrics.get(name), kind | None) for name, kind in _OF_THE_METRICS.items()]
+    expected.append((result.get("status", ""), str))
+    for each in result.get("interventions") or ():
+        expected += [(each["step"], int), (each["action"], str), (each["message"], str)]
+    if not all(isinstance(value, kind) for value, kind in expected):
+        raise TypeError
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[RunFolder]:

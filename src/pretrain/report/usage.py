@@ -87,7 +87,6 @@ def _ran_in(attempt: Attempt, job: JobRecord) -> bool:
 
 
 def _command_started(attempt: Attempt) -> float:
-    """Older run folders do not say."""
     return min(attempt.start.get("command_started") or math.inf, attempt.began.time)
 
 
