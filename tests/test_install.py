@@ -34,7 +34,7 @@ def test_the_wheel_installs_writes_out_its_files_and_trains(tmp_path):
     assert _run(*pretrain, "--version") == _run(*python, "-m", "pretrain", "--version") == f"pretrain {__version__}\n"
     _run(*pretrain, "init", ".")
     for folder in ("configs", "launch"):
-        assert _files(folder, tmp_path) == _tracked(folder, ROOT)
+        assert _files(folder, tmp_path) == _files(folder, ROOT)
     assert "usage" in _run("launch/submit.sh", "--help")
     _run(*pretrain, "fit", "--config", "configs/smoke.yaml", "--trainer.max_steps", "2", "--model.warmup_steps", "1")
     assert result("runs/smoke")["status"] == "finished"
