@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pretrain.cores import usable_cores
+from pretrain.data.limits import MOST_CLASSES
 from pretrain.settings.data import DataSettings
 
 _SOURCE = "as in data.train; or a config, for the source that it names"
@@ -38,7 +39,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         add("--split", type=_word, help="which to take where there are several; it also names packed shards")
         add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help="by default, all cores")
         if name != "index":
-            add("--classes", type=_within(int, 1, 10**6), metavar="N", help="the first N classes")
+            add("--classes", type=_within(int, 1, MOST_CLASSES), metavar="N", help="the first N classes")
             add("--instances", "--images_per_class", type=_within(int, 1, 10**12), metavar="N", help="N of each class")
             add("--seed", type=int, metavar="N", help="choose those at random, and shuffle with this seed")
         if name in ("shard", "render"):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pretrain.cli.data_request import Request, is_config, requests_of
+from pretrain.data.classes import refuse_empty_classes
 from pretrain.data.shards import BadShardsError
 from pretrain.data.source import Source
 from pretrain.data.splits import describe_source
@@ -17,7 +18,7 @@ from pretrain.data.tools.output import Output
 from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
 from pretrain.data.tools.unpack import unpacked
-from pretrain.errors import EXIT_FINISHED, InputError, counted, printable, some_of
+from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -99,8 +100,8 @@ def _shard(options: Namespace, request: Request, output: Output) -> None:
         source = request.open()
     except BadShardsError as refusal:
         source = request.part_of(unpacked(refusal, scratch))
-    if source.empty_classes and split == "train":
-        raise InputError(f"these class folders have no images: {some_of(source.empty_classes)}. Fill or remove them.")
+    if split == "train":
+        refuse_empty_classes(source, request.name)
     packed = shard(_announced(request, source), output, split, options.samples_per_shard, options.seed or 0)
     shutil.rmtree(scratch, ignore_errors=True)
     lengths = packed.entry.lengths.values()

@@ -16,12 +16,17 @@ class LabelMap(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def training_classes(train: Source, num_classes: int | None) -> list[str]:
-    found = len(train.classes)
-    if train.empty_classes:  # other trainers would count them, and number the rest differently
+def refuse_empty_classes(train: Source, key: str) -> None:
+    """Other trainers would count them, and number the rest differently."""
+    if train.empty_classes:
         raise InputError(
-            f"data.train has class folders without images: {some_of(train.empty_classes)}. Fill or remove them."
+            f"{key} has class folders without images: {some_of(train.empty_classes)}. Fill or remove them."
         )
+
+
+def training_classes(train: Source, num_classes: int | None) -> list[str]:
+    refuse_empty_classes(train, "data.train")
+    found = len(train.classes)
     if num_classes is None:
         if found == 1:
             raise InputError(

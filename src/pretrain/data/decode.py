@@ -8,11 +8,10 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
+from pretrain.data.limits import MOST_PIXELS
 from pretrain.errors import UnreadableImageError
 
 IMAGE_EXTENSIONS = frozenset(("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"))
-MOST_PIXELS = 128_000_000
-MOST_FILE_BYTES = 1 << 30
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not all of Pillow's: EPS would run Ghostscript
 _COMMON_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _FAST_JPEGS = {"YCbCr": "RGB", "Gray": "GRAY"}

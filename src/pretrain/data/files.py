@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pretrain.augment.views import Picture
-from pretrain.data.decode import MOST_FILE_BYTES, decode
+from pretrain.data.decode import decode
+from pretrain.data.limits import MOST_IMAGE_BYTES
 from pretrain.data.source import ListedSource, checksum
 from pretrain.errors import UnreadableImageError
 from pretrain.paths import natural_order
@@ -72,8 +73,8 @@ def read_image_file(path: str) -> bytes:
             # Without O_NONBLOCK a named pipe would hold the worker forever.
             with open(spelling, "rb", buffering=0, opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
                 size = os.fstat(file.fileno()).st_size
-                if size > MOST_FILE_BYTES:
-                    raise UnreadableImageError(f"{path}: it has over {MOST_FILE_BYTES:,} bytes")
+                if size > MOST_IMAGE_BYTES:
+                    raise UnreadableImageError(f"{path}: it has over {MOST_IMAGE_BYTES:,} bytes")
                 return file.readall() if size else b""
         except OSError as error:
             if error.errno not in _LASTING:

@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +12,12 @@ import numpy as np
 from pretrain.cache import cache_folders, name_for
 from pretrain.data.decode import is_image_name
 from pretrain.data.files import FileList
-from pretrain.errors import InputError, some_of
+from pretrain.data.tree import files_below, may_be_a_lost_folder
 from pretrain.paths import natural_order
 from pretrain.runs.once import Product, obtain
 from pretrain.scratch import original_of, scratch_folder
 
 LISTING_FORMAT = 1
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 
 
 class Listing(NamedTuple):
@@ -27,6 +25,7 @@ class Listing(NamedTuple):
     others: list[str]
     """Files that are no image of a class."""
     empty_classes: list[str]
+    broken_links: list[str]
 
 
 def listing_of(root: Path) -> Listing:
@@ -38,36 +37,17 @@ def listing_of(root: Path) -> Listing:
     return obtain([product], f"listing {root}")[0]
 
 
-def is_litter(name: str) -> bool:
-    """What systems and editors leave beside a user's files."""
-    return name.startswith(".") or name in _LITTER
-
-
-def visible_entries(folder: Path) -> list[os.DirEntry]:
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not is_litter(entry.name)]
-    # A lost image is met, and named, when it is read. A lost folder would take its images with it in silence.
-    links = [entry for entry in visible if entry.is_symlink() and not is_image_name(entry.name)]
-    if broken := [link.path for link in links if not os.path.exists(link)]:
-        raise InputError(f"these links lead nowhere: {some_of(sorted(broken))}. Repair or remove them.")
-    return sorted(visible, key=lambda entry: entry.name)
-
-
-def is_folder(entry: os.DirEntry) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # is_dir raises for a link to itself
-
-
 def _scan(root: Path) -> bytes:
     """One line of JSON, then the arrays of a FileList."""
     times: dict[str, int] = {}
-    names, class_names, others = [], [], []
-    for name in _files_below(root, "", times):
+    names, class_names, others, broken_links = [], [], [], []
+    for name, entry in files_below(root, lambda folder: times.update({folder: _settled_time(root / folder)})):
         class_name, slash, _ = name.partition("/")
         if slash and is_image_name(name):
             names.append(name)
             class_names.append(class_name)
         else:
-            others.append(name)
+            (broken_links if may_be_a_lost_folder(entry) else others).append(name)
     files = FileList.of(names, class_names)
     empty = {name.partition("/")[0] for name in times} - {"", *files.classes}
     header = {
@@ -77,6 +57,7 @@ def _scan(root: Path) -> bytes:
         "classes": files.classes,
         "fingerprint": files.fingerprint,
         "others": others,
+        "broken_links": broken_links,
         "empty_classes": sorted(empty, key=natural_order),
     }
     line = json.dumps(header).encode()
@@ -92,6 +73,8 @@ def _read(root: Path, path: Path) -> Listing | None:
             header = json.loads(file.readline())
             if any(os.stat(root / folder).st_mtime_ns != then for folder, then in header["times"].items()):
                 return None
+            if any(os.path.exists(root / link) for link in header["broken_links"]):
+                return None
             count, arrays = header["images"], np.asarray(np.memmap(file, np.uint8, "r", offset=file.tell()))
             starts, labels, names = np.split(arrays, [8 * count + 8, 12 * count + 8])
             starts, labels = starts.view(np.int64), labels.view(np.int32)
@@ -100,19 +83,7 @@ def _read(root: Path, path: Path) -> Listing | None:
         except (ValueError, KeyError, IndexError, TypeError):
             return None
     files = FileList(header["classes"], labels, starts, names, header["fingerprint"])
-    return Listing(files, header["others"], header["empty_classes"])
-
-
-def _files_below(folder: Path, prefix: str, times: dict[str, int], above: tuple[Path, ...] = ()) -> Iterator[str]:
-    if (real := folder.resolve()) in above:
-        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
-    times[prefix] = _settled_time(folder)
-    entries = visible_entries(folder)
-    for entry in entries if prefix else sorted(entries, key=lambda entry: natural_order(entry.name)):
-        if is_folder(entry):
-            yield from _files_below(folder / entry.name, f"{prefix}{entry.name}/", times, (*above, real))
-        else:
-            yield prefix + entry.name
+    return Listing(files, header["others"], header["empty_classes"], header["broken_links"])
 
 
 def _settled_time(folder: Path) -> int:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from pretrain.data.decode import IMAGE_EXTENSIONS
 from pretrain.data.files import FileSource
-from pretrain.data.folder_listing import is_folder, listing_of, visible_entries
+from pretrain.data.folder_listing import listing_of
 from pretrain.data.split_names import Split, names_of, split_in, split_named
 from pretrain.data.table import TABLE_ENDINGS
+from pretrain.data.tree import BrokenLinksError, is_folder, may_be_a_lost_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, some_of
 
@@ -17,21 +18,23 @@ class FolderSource(FileSource):
         root = Path(root).expanduser()
         refuse_unfinished(root)
         _refuse_wrong_level(root, split)
-        files, others, self.empty_classes = listing_of(root)
+        files, others, self.empty_classes, broken_links = listing_of(root)
         super().__init__(root, files, "class folders")
         self.other_files = others
+        left_out = {"for their place or their name's ending": others, "as folders without images": self.empty_classes}
+        self.notes = [f"{root}: left out, {why}: {some_of(names)}" for why, names in left_out.items() if names]
+        if broken_links:
+            raise BrokenLinksError([str(root / link) for link in broken_links], self if len(self) else None)
         if not len(self):
             raise InputError(
                 f"{root} has no images in its folders. "
                 f"An image's name ends in one of: {', '.join(sorted(IMAGE_EXTENSIONS))}."
             )
-        left_out = {"for their place or their name's ending": others, "as folders without images": self.empty_classes}
-        self.notes = [f"{root}: left out, {why}: {some_of(names)}" for why, names in left_out.items() if names]
 
 
 def _refuse_wrong_level(root: Path, split: Split) -> None:
     entries = visible_entries(root)
-    classes = [entry.name for entry in entries if is_folder(entry)]
+    classes = [entry.name for entry in entries if is_folder(entry) or may_be_a_lost_folder(entry)]
     if not classes:
         found = "holds files but no class folders" if entries else "is empty"
         table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "such as a CSV")

@@ -1,15 +1,16 @@
 """IDX files, the format of MNIST and Fashion-MNIST."""
 
-import gzip
 import math
 import re
 import struct
-import zlib
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from pretrain.augment.views import Picture
+from pretrain.data.contents import chunks_of, joined
+from pretrain.data.limits import MOST_IDX_BYTES, MOST_IDX_IMAGES, MOST_PIXELS
 from pretrain.data.source import ListedSource, checksum, numbered_classes
 from pretrain.errors import InputError
 
@@ -25,8 +26,8 @@ class IdxSource(ListedSource):
             images: The file of images.
             labels: The file of labels; by default the one beside it.
         """
-        self.path = Path(images)
-        labels = Path(labels) if labels else _labels_beside(self.path)
+        self.path = Path(images).expanduser()
+        labels = Path(labels).expanduser() if labels else _labels_beside(self.path)
         self._images, self._labels = _read(self.path, dimensions=3), _read(labels, dimensions=1)
         if len(self._images) != len(self._labels):
             raise InputError(
@@ -63,17 +64,19 @@ def _labels_beside(images: Path) -> Path:
 
 
 def _read(path: Path, dimensions: int) -> np.ndarray:
-    content = path.read_bytes()
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged: {error}. Copy it again.") from None
-    header = 4 + 4 * dimensions
-    if content[:4] != bytes((0, 0, 8, dimensions)) or len(content) < header:
+    chunks, header = chunks_of(path), 4 + 4 * dimensions
+    start = next(chunks, b"")
+    if start[:4] != bytes((0, 0, 8, dimensions)) or len(start) < header:
         raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimensions. Copy it again.")
-    shape = struct.unpack_from(f">{dimensions}I", content, 4)
-    if not math.prod(shape) or len(content) - header != math.prod(shape):
+    shape = struct.unpack_from(f">{dimensions}I", start, 4)
+    values = math.prod(shape)
+    if values > MOST_IDX_BYTES or shape[0] > MOST_IDX_IMAGES or math.prod(shape[1:]) > MOST_PIXELS:
         raise InputError(
-            f"{path} holds {len(content) - header:,} values, but announces {math.prod(shape):,}. Copy it again."
+            f"{path} announces {' x '.join(map(str, shape))} values, but the most is {MOST_IDX_BYTES:,}, in "
+            f"{MOST_IDX_IMAGES:,} images of {MOST_PIXELS:,} pixels. Copy it again, or store the images as shards."
         )
+    content = joined(chain([start], chunks), header + values)
+    if not values or len(content) - header != values:
+        held = "more" if len(content) - header > values else f"{len(content) - header:,}"
+        raise InputError(f"{path} announces {values:,} values, but holds {held}. Copy it again.")
     return np.frombuffer(content, np.uint8, offset=header).reshape(shape)

@@ -1,12 +1,15 @@
 """ImageNet's validation images as they are downloaded: in one folder or tar, with their labels in a file elsewhere."""
 
+import io
 import re
-import tarfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from pretrain.data.contents import content_of
 from pretrain.data.files import FileList, FileSource
+from pretrain.data.limits import MOST_IMAGENET_LABELS, MOST_LIST_BYTES
+from pretrain.data.tar import files_in
+from pretrain.data.tree import visible_entries
 from pretrain.errors import InputError, some_of
 from pretrain.scratch import original_of
 
@@ -25,7 +28,7 @@ _LABEL_FILES = (
     "val.txt",
 )
 _LEVELS_UP = 4  # Kaggle's file lies that far above ILSVRC/Data/CLS-LOC/val
-_MOST_BYTES = 64 << 20
+_READ_OF_A_LINE = 1000  # Kaggle's go on with boxes
 _LINE = re.compile(rf"(?:.*{VALIDATION_IMAGE.pattern}(?:\.\w+)?\"?[\s,;]+)?\"?({SYNSET.pattern}|\d{{1,4}})\b.*")
 # The devkit numbers the synsets from 1 in this order, which is not that of the training folders.
 _DEVKIT_ORDER = Path(__file__).with_name("ilsvrc2012_synsets.txt")
@@ -39,7 +42,7 @@ class ImageNetValidation(FileSource):
             labels: Their label file; by default a known one in the folder or above it.
         """
         folder = Path(folder).expanduser()
-        found = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+        found = [entry.name for entry in visible_entries(folder)]
         names = [name for name in found if VALIDATION_IMAGE.match(name)]
         classes, self.notes = validation_classes(names, folder, Path(labels).expanduser() if labels else None)
         if others := sorted(set(found) - {*names, *_LABEL_FILES, DEVKIT}):
@@ -75,9 +78,11 @@ def _label_file(place: Path) -> Path:
 def _read(file: Path) -> dict[int, str]:
     """By the image's number: a synset or, in Caffe's lists, its place among the sorted synsets."""
     devkit_order, labels = _DEVKIT_ORDER.read_text().split(), {}
-    lines = [line.strip() for line in _content(file).decode("utf-8-sig", "replace").rstrip().splitlines()]
-    for number, line in enumerate(lines, 1):
-        if not (match := _LINE.fullmatch(line)):
+    lines = io.StringIO(_content(file).decode("utf-8-sig", "replace").rstrip(), newline=None)
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if number > MOST_IMAGENET_LABELS:
+            raise InputError(f"{file} has over {MOST_IMAGENET_LABELS:,} lines. Copy it again.")
+        if not (match := _LINE.fullmatch(line[:_READ_OF_A_LINE])):
             if number == 1 and "ImageId" in line:
                 continue
             raise InputError(f"{file}:{number} is no label of a validation image: {line[:60]!r}. Copy it again.")
@@ -92,13 +97,7 @@ def _read(file: Path) -> dict[int, str]:
 
 def _content(file: Path) -> bytes:
     if not file.name.endswith(".tar.gz"):
-        with file.open("rb") as plain:
-            return plain.read(_MOST_BYTES)
-    try:
-        with tarfile.open(file) as devkit:
-            for member in devkit:
-                if member.name.endswith(f"/{_GROUND_TRUTH}") and (inner := devkit.extractfile(member)):
-                    return inner.read(_MOST_BYTES)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise InputError(f"{file} is damaged: {error}. Copy it again.") from None
+        return content_of(file, MOST_LIST_BYTES, "ImageNet's labels")
+    if content := files_in(file, MOST_LIST_BYTES, "ImageNet's devkit").get(_GROUND_TRUTH):
+        return bytes(content)
     raise InputError(f"{file} has no {_GROUND_TRUTH}. Use the devkit of tasks 1 and 2.")

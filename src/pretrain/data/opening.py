@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pretrain.data import cifar
 from pretrain.data.drawn import DrawnSource
-from pretrain.data.folder_listing import is_folder, visible_entries
 from pretrain.data.folders import FolderSource
 from pretrain.data.idx import IMAGES_NAME, IdxSource
 from pretrain.data.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
@@ -17,6 +16,7 @@ from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_spl
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.data.table import TABLE_ENDINGS, TableSource
+from pretrain.data.tree import is_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.cache import cache_folders
-from pretrain.data.folder_listing import visible_entries
+from pretrain.data.limits import MOST_DOWNLOAD_BYTES
 from pretrain.data.split_names import Split
+from pretrain.data.tree import visible_entries
 from pretrain.errors import InputError
 from pretrain.runs.once import Product, obtain
 
@@ -66,7 +67,7 @@ def _fetch(name: str, file: Download, all_files: list[Download]) -> bytes:
         print(f"downloading {url}", flush=True)
         try:
             with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as response:
-                content = response.read()
+                content = response.read(MOST_DOWNLOAD_BYTES)
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = str(getattr(error, "reason", error))
             continue

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pretrain.augment.views import Picture
+from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
+from pretrain.errors import InputError
 
 
 class Source(ABC):
@@ -89,6 +91,23 @@ def checksum(*parts: object) -> str:
     for part in parts:
         crc = zlib.crc32(part if isinstance(part, bytes | np.ndarray) else ascii(part).encode(), crc)  # type: ignore[arg-type]
     return f"{crc:08x}"
+
+
+def refuse_too_many_to_list(source: Source) -> None:
+    if len(source) > MOST_LISTED_IMAGES:
+        raise InputError(
+            f"{len(source):,} images are too many to pack, render or choose from: the most is {MOST_LISTED_IMAGES:,}. "
+            "Lower the classes or the instances."
+        )
+
+
+def are_class_names(names: object) -> bool:
+    """For a list that was read from a file."""
+    return (
+        isinstance(names, list)
+        and len(names) <= MOST_CLASSES
+        and all(isinstance(name, str) and 0 < len(name) <= LONGEST_CLASS_NAME for name in names)
+    )
 
 
 def numbered_classes(count: int) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.order import shuffled
-from pretrain.data.source import ListedSource, Source, checksum
+from pretrain.data.source import ListedSource, Source, checksum, refuse_too_many_to_list
 from pretrain.errors import some_of
 
 
@@ -13,6 +13,7 @@ class Subset(ListedSource):
         self, source: Source, per_class: int | None, seed: int | None = None, classes: int | None = None
     ) -> None:
         """The first images of each class or, with a seed, a choice. A larger choice holds the smaller ones."""
+        refuse_too_many_to_list(source)
         self.source, self.per_class = source, per_class
         self.classes, self.numbered = source.classes[:classes], source.numbered
         self.empty_classes = source.empty_classes

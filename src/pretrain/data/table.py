@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pretrain.data.decode import is_image_name
 from pretrain.data.files import FileList, FileSource, spellings
+from pretrain.data.limits import LONGEST_CLASS_NAME
 from pretrain.data.table_columns import find_columns
 from pretrain.data.table_text import Row, read_rows
 from pretrain.errors import InputError, some_of
@@ -103,6 +104,8 @@ def _labels_by_path(
         name, label = (cells[at] if at < len(cells) else "" for at in (path_at, label_at))
         if not (name and label) or _NO_LABEL.fullmatch(label):
             raise InputError(f"{table}:{line} has no {'label' if name else 'path'}. Fill it in, or remove the row.")
+        if len(label) > LONGEST_CLASS_NAME:
+            raise InputError(f"{table}:{line} has a label of over {LONGEST_CLASS_NAME:,} characters. Shorten it.")
         name = os.path.normpath(os.path.expanduser(name.replace("\\", "/")))
         label = re.sub(r"^(\d+)[.,]00?$", r"\1", label)  # pandas and spreadsheets may write 3 as 3.0
         if name in labels:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pretrain.data.contents import chunks_of
+from pretrain.data.limits import MOST_LINE_BYTES, MOST_TABLE_BYTES, MOST_TABLE_LINES
 from pretrain.errors import InputError
 
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -24,15 +26,15 @@ class Row(NamedTuple):
 def read_rows(path: Path, encoding: str | None = None) -> tuple[list[Row], list[str]]:
     """The rows that are not blank, and notes on how they were read."""
     text, notes = _text_of(path, encoding)
-    hint = re.match(r'"?sep=(.)"?\r?\n', text)
+    hint = re.match(r'"?sep=([^"\r\n])"?\r?\n', text)
     lines = io.StringIO(text[hint.end() :] if hint else text, newline=None).readlines()
     delimiter, skipped = (hint[1], 1) if hint else (_delimiter(lines), 0)
     if delimiter is None:  # Caffe's lists: a path, a space and the label
-        rows = [Row(number, line.strip().rsplit(maxsplit=1)) for number, line in enumerate(lines, 1)]
+        rows = [Row(number, line.strip().rsplit(maxsplit=1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [Row(reader.line_num + skipped, [cell.strip() for cell in cells]) for cells in reader]
+            rows = [Row(reader.line_num + skipped, [cell.strip() for cell in cells]) for cells in reader if cells]
         except csv.Error as error:
             raise InputError(f"{path}:{reader.line_num}: {error}. Is a quote left open above?") from None
         # A note may have several lines. One that goes on like a row has swallowed it.
@@ -44,7 +46,24 @@ def read_rows(path: Path, encoding: str | None = None) -> tuple[list[Row], list[
     return [row for row in rows if any(row.cells)], notes
 
 
+def _check_size(path: Path) -> None:
+    """In little memory, before the table is read whole."""
+    fix = "A set of that size belongs in shards."
+    if path.stat().st_size > MOST_TABLE_BYTES:
+        raise InputError(f"{path} has over {MOST_TABLE_BYTES:,} bytes. {fix}")
+    feeds = returns = open_line = 0
+    for chunk in chunks_of(path, decompress=False):  # no longer than a line may be
+        feeds, returns = feeds + chunk.count(b"\n"), returns + chunk.count(b"\r")
+        if max(feeds, returns) > MOST_TABLE_LINES:
+            raise InputError(f"{path} has over {MOST_TABLE_LINES:,} lines. {fix}")
+        chunk = chunk.replace(b"\r", b"\n")
+        if open_line + len(chunk.partition(b"\n")[0]) > MOST_LINE_BYTES:
+            raise InputError(f"{path} has a line of over {MOST_LINE_BYTES:,} bytes. Give it one row for each image.")
+        open_line = len(chunk) - chunk.rfind(b"\n") - 1 + (0 if b"\n" in chunk else open_line)
+
+
 def _text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    _check_size(path)
     content = path.read_bytes()
     certain = encoding or next((name for bom, name in _BOMS.items() if content.startswith(bom)), None)
     for guess in [certain] if certain else ["utf-8", "cp932", "cp1252"]:

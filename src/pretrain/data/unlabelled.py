@@ -1,8 +1,8 @@
 """Images to predict on: a source, a plain folder or one file, and their batches."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +12,9 @@ from pretrain.data.batches import Images
 from pretrain.data.decode import decode, is_image_name
 from pretrain.data.files import read_image_file
 from pretrain.data.opening import open_source
+from pretrain.data.shards.naming import is_shard_name
 from pretrain.data.source import Source
+from pretrain.data.tree import BrokenLinksError, files_below, may_be_a_lost_folder, visible_entries
 from pretrain.errors import InputError, UnreadableImageError, some_of
 from pretrain.paths import natural_order
 from pretrain.settings.data import SourceSetting
@@ -49,11 +51,12 @@ def open_images(setting: SourceSetting, key: str) -> Source:
     """A folder with images directly in it is taken as unlabelled, with all the folders below it."""
     if isinstance(setting, str):
         try:
-            if os.path.isfile(setting) and is_image_name(setting):
-                return LooseImages([setting])
-            names = _visible(setting) if os.path.isdir(setting) else []
-            if any(map(is_image_name, names)) and not any(name.endswith(".tar") for name in names):
-                return LooseImages(list(_files_below(setting)))
+            path = Path(os.path.expanduser(setting))
+            if os.path.isfile(path) and is_image_name(path.name):
+                return LooseImages([os.path.expanduser(setting)])
+            names = [entry.name for entry in visible_entries(path)] if os.path.isdir(path) else []
+            if any(map(is_image_name, names)) and not any(map(is_shard_name, names)):
+                return LooseImages(_loose_files(path))
         except OSError as error:
             raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None
     return open_source(setting, key)
@@ -85,12 +88,8 @@ class PredictionBatches:
         return Images(torch.from_numpy(pixels), np.array(indices, np.int64), unreadable=unreadable)
 
 
-def _visible(folder: str) -> list[str]:
-    return sorted((name for name in os.listdir(folder) if name[0] != "." and name != "__MACOSX"), key=natural_order)
-
-
-def _files_below(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:
-        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
-    for path in (os.path.join(folder, name) for name in _visible(folder)):
-        yield from _files_below(path, (*above, real)) if os.path.isdir(path) else [path]
+def _loose_files(folder: Path) -> list[str]:
+    entries = dict(files_below(folder))
+    if broken := [entry.path for entry in entries.values() if may_be_a_lost_folder(entry)]:
+        raise BrokenLinksError(broken)
+    return [entries[name].path for name in sorted(entries, key=lambda name: [*map(natural_order, name.split("/"))])]

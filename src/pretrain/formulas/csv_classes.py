@@ -12,7 +12,7 @@ from pretrain.errors import InputError
 from pretrain.paths import missing_path, natural_order
 
 MOST_MAPS = 32
-_MOST_BYTES = 100_000
+MOST_CSV_BYTES = 100_000
 
 
 def class_files(folder: Path) -> list[Path]:
@@ -22,7 +22,10 @@ def class_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"csv_folder: {folder} is a file. Name the folder, which holds one file for each class.")
     files: dict[str, Path] = {}
+    ways_to: dict[str, str] = {}
     for parent, subfolders, names in os.walk(folder, onerror=_fail, followlinks=True):
+        if (first := ways_to.setdefault(os.path.realpath(parent), parent)) != parent:
+            raise InputError(f"csv_folder holds both {first} and {parent}, which are one folder. Remove the link.")
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         for name in names:
             if name.lower().endswith(".csv") and not name.startswith("."):
@@ -40,8 +43,8 @@ def _fail(error: OSError) -> None:
 
 def read_maps(path: Path, coefficients: int) -> np.ndarray:
     columns = [*string.ascii_lowercase[:coefficients], "p"]
-    if path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} is too large to hold the maps of one class. Move it out of csv_folder.")
+    if path.stat().st_size > MOST_CSV_BYTES or not path.is_file():
+        raise InputError(f"{path} is no file of up to {MOST_CSV_BYTES:,} bytes. Move it out of csv_folder.")
     text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not text in UTF-8. Save it as CSV in that encoding.")
@@ -55,7 +58,7 @@ def read_maps(path: Path, coefficients: int) -> np.ndarray:
             maps.append(_map_of(cells, columns, f"{path}, line {rows.line_num}"))
     if not 1 <= len(maps) <= MOST_MAPS:
         raise InputError(f"{path} has {len(maps)} maps. A class needs 1 to {MOST_MAPS}, each a row.")
-    if abs((total := math.fsum(each[-1] for each in maps)) - 1) > 1e-3:
+    if abs((total := sum(each[-1] for each in maps)) - 1) > 1e-3:
         raise InputError(f"{path}: the probabilities, in the last column, sum to {total:.4g}, not 1. Is a row missing?")
     return np.array(maps)
 

@@ -1,10 +1,14 @@
 """`_info.json`, in which timm looks for a set's shards and their lengths. We add the class list."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pretrain.data.contents import content_of
+from pretrain.data.limits import MOST_LIST_BYTES, MOST_SHARDS
+from pretrain.data.source import are_class_names
 from pretrain.errors import InputError
 from pretrain.runs.files import safe_write
 from pretrain.scratch import original_of
@@ -12,6 +16,7 @@ from pretrain.scratch import original_of
 MANIFEST = "_info.json"
 MANIFEST_FORMAT = 1
 _OURS = "pretrain"
+_NAMED_LEFT_OUT = 10_000
 
 
 class SplitEntry(NamedTuple):
@@ -30,27 +35,44 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry]:
         content = _content(path)
         if (version := content.get(_OURS, {}).get("format", 1)) > MANIFEST_FORMAT:
             raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade.")
-        return {
-            name: SplitEntry(dict(zip(split["filenames"], split["shard_lengths"], strict=True)), **split.get(_OURS, {}))
-            for name, split in content.get("splits", {}).items()
-        }
+        return {name: _entry(split) for name, split in content.get("splits", {}).items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged ({error!r}). Copy it again, or remove it.") from None
+        raise InputError(f"{path} is damaged ({error!r:.200}). Copy it again, or remove it.") from None
 
 
 def add_split(folder: Path, name: str, entry: SplitEntry) -> None:
     content = {"name": folder.resolve().name, "splits": {}, **_content(folder / MANIFEST)}
+    left_out = list(entry.left_out[:_NAMED_LEFT_OUT])
+    if unnamed := len(entry.left_out) - len(left_out):  # or the manifest could outgrow its limit
+        left_out.insert(0, f"{unnamed:,} images that are not named here")
     content[_OURS] = {"format": MANIFEST_FORMAT}
     content["splits"][name] = {
         "name": name,
         "num_samples": sum(entry.lengths.values()),
         "filenames": list(entry.lengths),
         "shard_lengths": list(entry.lengths.values()),
-        _OURS: {"classes": entry.classes, "made_from": entry.made_from, "left_out": list(entry.left_out)},
+        _OURS: {"classes": entry.classes, "made_from": entry.made_from, "left_out": left_out},
     }
     with safe_write(folder / MANIFEST) as file:
         file.write(json.dumps(content, indent=1).encode())
 
 
 def _content(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    return json.loads(content_of(path, MOST_LIST_BYTES, "a manifest")) if path.exists() else {}
+
+
+def _entry(split: dict[str, Any]) -> SplitEntry:
+    if len(split["filenames"]) > MOST_SHARDS:
+        raise ValueError(f"it lists over {MOST_SHARDS:,} shards")
+    entry = SplitEntry(dict(zip(split["filenames"], split["shard_lengths"], strict=True)), **split.get(_OURS, {}))
+    if not all(b"\0" not in os.fsencode(name) and type(length) is int for name, length in entry.lengths.items()):
+        raise ValueError("its shards are not names with lengths")
+    if entry.classes is not None and not (are_class_names(entry.classes) and _differ(entry.classes)):
+        raise ValueError("its classes are not different names")
+    if not isinstance(entry.left_out, list | tuple) or not all(isinstance(each, str) for each in entry.left_out):
+        raise ValueError("what it leaves out are not names")
+    return entry
+
+
+def _differ(names: list[str]) -> bool:
+    return len(set(names)) == len(names)

@@ -5,12 +5,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
-from braceexpand import braceexpand
-
+from pretrain.data.braces import expand_braces
 from pretrain.data.decode import is_image_name
+from pretrain.data.limits import MOST_SHARDS
 from pretrain.data.shards.manifest import read_manifest
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.errors import InputError, some_of
@@ -19,11 +18,15 @@ from pretrain.scratch import original_of
 
 SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _NUMBERED = re.compile(r"(.*?)(\d{1,7})((?:-of-(\d{1,7}))?\.(?:tgz|tar(?:\.gz|\.bz2|\.xz)?))")
-_MOST_SHARDS = 1_000_000
 
 
 def is_shard_name(name: str) -> bool:
     return name.lower().endswith(SHARD_ENDINGS)
+
+
+def plain_name(name: str) -> str:
+    """As it was before it was compressed."""
+    return re.sub(r"\.(tgz|tar\.\w+)$", ".tar", name)
 
 
 def pattern_of(name: str) -> str:
@@ -33,10 +36,10 @@ def pattern_of(name: str) -> str:
 
 def shards_by_split(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
     """By the split's name in the manifest, or else in the files' names. Those of no known split are under ""."""
-    listed = {_plain(name): split for split, entry in read_manifest(folder).items() for name in entry.lengths}
+    listed = {plain_name(name): split for split, entry in read_manifest(folder).items() for name in entry.lengths}
     groups = defaultdict(list)
     for name in names:
-        groups[listed.get(_plain(name)) or split_in(name) or ""].append(name)
+        groups[listed.get(plain_name(name)) or split_in(name) or ""].append(name)
     return groups
 
 
@@ -57,11 +60,9 @@ def shards_in(folder: Path, names: list[str], split: Split | None) -> tuple[list
 
 def shards_matching(pattern: str, key: str) -> list[Path]:
     try:
-        names = list(islice(braceexpand(pattern), _MOST_SHARDS + 1))
-    except ValueError:
-        raise InputError(f"{key}: the braces in {pattern} do not match. Write them as {{000..099}}.") from None
-    if len(names) > _MOST_SHARDS:
-        raise InputError(f"{key}: {pattern} names over {_MOST_SHARDS:,} shards. Correct the range.")
+        names = expand_braces(pattern)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
     shards: list[Path] = []
     for name in names:
         matches = [Path(match) for match in glob_matches(name)]
@@ -83,27 +84,33 @@ def _with_missing(shards: list[Path]) -> list[Path]:
         by_folder[shard.parent].add(shard.name)
     missing = []
     for folder, names in by_folder.items():
-        plain, compression = set(map(_plain, names)), min(names).removeprefix(_plain(min(names)))
-        listed = [set(map(_plain, entry.lengths)) for entry in read_manifest(folder).values()]
-        expected = {name + compression for own in listed if own & plain for name in own} or _whole_series(names)
+        plain, ending = (
+            set(map(plain_name, names)),
+            min(names).removeprefix(plain_name(min(names)).removesuffix(".tar")),
+        )
+        listed = [set(map(plain_name, entry.lengths)) for entry in read_manifest(folder).values()]
+        if own := [name for each in listed if each & plain for name in each]:
+            expected = {name.removesuffix(".tar") + ending for name in own if name not in plain}
+        else:
+            expected = _whole_series(folder, names)
         missing += [folder / name for name in expected - names if not original_of(folder / name).exists()]
     return sorted(shards + missing, key=lambda shard: natural_order(str(shard)))
 
 
-def _plain(name: str) -> str:
-    """As it was before it was compressed."""
-    return re.sub(r"(?<=\.tar)\.\w+$", "", name)
-
-
-def _whole_series(names: set[str]) -> set[str]:
+def _whole_series(folder: Path, names: set[str]) -> set[str]:
     series = defaultdict(list)
     for match in filter(None, map(_NUMBERED.fullmatch, names)):
         series[match[1], match[3], int(match[4] or 0)].append(match[2])
-    whole = set()
+    whole: set[str] = set()
     for (start, end, stated), texts in series.items():
         numbers, digits = sorted(map(int, texts)), min(map(len, texts))
         first = min(numbers[0], 1) if stated else numbers[0]
         span = range(first, max(numbers[-1] + 1, first + stated))
         if stated or len(span) <= 2 * len(numbers):  # sparser numbers are no series, but dates or synsets
-            whole |= {f"{start}{number:0{digits}}{end}" for number in span[:_MOST_SHARDS]}
+            if len(whole) + len(span) > MOST_SHARDS:
+                raise InputError(
+                    f"{folder / (start + texts[0] + end)} makes it a set of over {MOST_SHARDS:,} shards. "
+                    "Correct its name, or pack the set into fewer."
+                )
+            whole |= {f"{start}{number:0{digits}}{end}" for number in span}
     return whole

@@ -12,10 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pretrain.data.shards.index import ShardIndex
-from pretrain.data.shards.members import BLOCK, name_at
+from pretrain.data.tar import BLOCK, name_at, size_in
 from pretrain.errors import InputError
 
 BLOCK_BYTES = 4 << 20
+_LONGEST_READ = 16 * BLOCK_BYTES  # files of any size may lie between the images
 _REMEMBERED_BLOCKS = 4096  # 16 GB: what a page cache can be trusted to keep
 
 
@@ -52,9 +53,10 @@ class ShardReader:
         offset, size, _ = records[row].item()
         stretch = os.pread(file.fileno(), BLOCK + size, offset - BLOCK)
         with suppress(ValueError):  # the member's header shows whether the index still holds
-            if len(stretch) == BLOCK + size and int(stretch[124:136].strip(b"\0 "), 8) == size:
+            if len(stretch) == BLOCK + size and size_in(stretch) == size:
                 return stretch[BLOCK:]
-        raise self._changed(shard)
+        index = self.indexes[shard]
+        raise index.discarded(f"{index.shard} was cut or changed since it was indexed. Copy it again if need be.")
 
     def member_name(self, shard: int, row: int) -> str:
         with self.indexes[shard].shard.open("rb") as file:  # its own, since forks share the position of an open file
@@ -77,7 +79,8 @@ class ShardReader:
             file, records = self._opened(shard)
             block = records[row : row + end - sample]
             first = int(block[0]["offset"]) - BLOCK
-            os.pread(file.fileno(), int(block[-1]["offset"]) + int(block[-1]["size"]) - first, first)
+            length = int(block[-1]["offset"]) + int(block[-1]["size"]) - first
+            os.pread(file.fileno(), min(length, _LONGEST_READ), first)
             sample += len(block)
 
     def _opened(self, shard: int) -> tuple[BinaryIO, np.ndarray]:
@@ -96,11 +99,3 @@ class ShardReader:
                 ) from None
         self._open.move_to_end(shard)
         return self._open[shard]
-
-    def _changed(self, shard: int) -> InputError:
-        index = self.indexes[shard]
-        with suppress(OSError):
-            index.path.unlink()
-        return InputError(
-            f"{index.shard} was cut or changed since it was indexed. Copy it again if need be; the command continues."
-        )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
@@ -11,16 +12,15 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from pretrain.data.decode import IMAGE_EXTENSIONS, MOST_FILE_BYTES, is_image_name
-from pretrain.data.folder_listing import is_litter
+from pretrain.data.decode import IMAGE_EXTENSIONS, is_image_name
 from pretrain.data.imagenet import SYNSET, VALIDATION_IMAGE
-from pretrain.data.shards.members import DamagedTarError, Member, members_of
+from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LABEL_BYTES, MOST_LIST_BYTES
+from pretrain.data.tar import DamagedTarError, Member, members_of
+from pretrain.data.tree import is_litter
 
 SAMPLE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
-MOST_CLASSES = 1_000_000
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_RECORD = struct.Struct("<QIi")
 _JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
-_LONGEST_LABEL = 1 << 20
 _META = re.compile(r"(\./)?__[^/]*__($|/)")
 
 
@@ -38,32 +38,27 @@ class _Part(NamedTuple):
     key: str
     extension: str
     member: Member
-    text: bytes
-    """The content, of a file that may hold the label."""
-
-
-def compression_of(path: Path) -> str | None:
-    with open(path, "rb") as file:
-        start = file.read(263)
-    named = (name for magic, name in COMPRESSIONS.items() if start.startswith(magic))
-    return None if start[257:262] == b"ustar" else next(named, None)
 
 
 def scan_shard(path: Path) -> Scan:
-    samples: list[tuple[int, int, int]] = []
-    names: dict[str, int] = {}
+    records, names, name_bytes = bytearray(), dict[str, int](), 0
     with open(path, "rb", buffering=1 << 20) as file:
         try:
             for key, image, label in _samples(file, 0, os.fstat(file.fileno()).st_size, path.stem):
-                if samples and isinstance(label, str) != bool(names):
+                if records and isinstance(label, str) != bool(names):
                     raise UnusableShardError(f"labels by number and by name, as in the sample {key}. Use one way.")
-                number = names.setdefault(label, len(names)) if isinstance(label, str) else label
-                samples.append((image.offset, image.size, number))
+                if isinstance(label, str) and label not in names:
+                    names[label], name_bytes = len(names), name_bytes + len(json.dumps(label))
+                    if len(names) > MOST_CLASSES or name_bytes > MOST_LIST_BYTES // 2:
+                        raise UnusableShardError(f"has too many class names, such as {label!r:.60}. Are they captions?")
+                records += _RECORD.pack(image.offset, image.size, names[label] if isinstance(label, str) else label)
         except DamagedTarError as error:
-            raise UnusableShardError(f"{error} after {len(samples):,} samples. Copy it again.") from None
-    if not samples:
+            raise UnusableShardError(
+                f"{error} after {len(records) // _RECORD.size:,} samples. Copy it again."
+            ) from None
+    if not records:
         raise UnusableShardError("has no samples. Copy it again, or remove it.")
-    return Scan(np.array(samples, SAMPLE), list(names))
+    return Scan(np.frombuffer(records, SAMPLE), list(names))
 
 
 def _samples(file: BinaryIO, start: int, end: int, tar_name: str) -> Iterator[tuple[str, Member, int | str]]:
@@ -73,16 +68,16 @@ def _samples(file: BinaryIO, start: int, end: int, tar_name: str) -> Iterator[tu
             inner = parts[0].member  # ImageNet's training set is a tar of one tar for each class
             yield from _samples(file, inner.offset, inner.offset + inner.size, synset)
         elif any(part.extension in IMAGE_EXTENSIONS for part in parts) and not _has_dotted_sample(parts):
-            yield _sample(key, parts, tar_name)
+            yield _sample(file, key, parts, tar_name)
         else:
-            samples = [_sample(whole_key, own, tar_name) for whole_key, own in _by_last_dot(parts).items()]
+            samples = [_sample(file, whole_key, own, tar_name) for whole_key, own in _by_last_dot(parts).items()]
             yield from sorted(samples, key=lambda sample: sample[1].offset)
 
 
 def _by_last_dot(parts: list[_Part]) -> dict[str, list[_Part]]:
     """webdataset ends a key at its first dot, but photo.v2.jpg and photo.v2.cls are meant as a pair."""
     groups = defaultdict(list)
-    for part in (_part(each.member, each.text, str.rpartition) for each in parts):
+    for part in (_part(each.member, str.rpartition) for each in parts):
         groups[part.key].append(part)
     return groups
 
@@ -106,47 +101,53 @@ def _parts(file: BinaryIO, start: int, end: int) -> Iterator[_Part]:
             raise UnusableShardError(
                 f"holds the link or special file {member.name}. Pack it with `tar -h --hard-dereference`."
             )
-        may_hold_label = base.lower().endswith((".cls", ".json"))
-        yield _part(member, file.read(min(member.size, _LONGEST_LABEL)) if may_hold_label else b"", str.partition)
+        yield _part(member, str.partition)
 
 
-def _part(member: Member, text: bytes, cut: Callable[[str, str], tuple[str, str, str]]) -> _Part:
+def _part(member: Member, cut: Callable[[str, str], tuple[str, str, str]]) -> _Part:
     folder, slash, base = member.name.rpartition("/")
     stem, _, extension = cut(base, ".")
-    return _Part(folder + slash + stem, extension.lower(), member, text)
+    return _Part(folder + slash + stem, extension.lower(), member)
 
 
-def _sample(key: str, parts: list[_Part], tar_name: str) -> tuple[str, Member, int | str]:
+def _sample(file: BinaryIO, key: str, parts: list[_Part], tar_name: str) -> tuple[str, Member, int | str]:
     images = [part.member for part in parts if part.extension in IMAGE_EXTENSIONS]
-    texts = {part.extension: part.text for part in parts}
-    label = _label(key, texts, tar_name) if len(images) == 1 and len(texts) == len(parts) else None
+    members = {part.extension: part.member for part in parts}
+    label = _label(file, key, members, tar_name) if len(images) == 1 and len(members) == len(parts) else None
     if label is None:
         raise UnusableShardError(
             f"has the sample {key} with only {', '.join(part.extension for part in parts[:8])}. Each needs one image "
             "(such as KEY.jpg) and, next to it, one cls or a json with a label. `tar --sort=name` keeps them together. "
             "If it is an archive of class folders, unpack it."
         )
-    if images[0].size > MOST_FILE_BYTES:
-        raise UnusableShardError(f"has the image {images[0].name} of over {MOST_FILE_BYTES:,} bytes. Remove it.")
+    if images[0].size > MOST_IMAGE_BYTES:
+        raise UnusableShardError(f"has the image {images[0].name} of over {MOST_IMAGE_BYTES:,} bytes. Remove it.")
     return key, images[0], label
 
 
-def _label(key: str, texts: dict[str, bytes], tar_name: str) -> int | str | None:
-    if "cls" in texts:
-        text = texts["cls"].strip()
+def _label(file: BinaryIO, key: str, members: dict[str, Member], tar_name: str) -> int | str | None:
+    if "cls" in members:
+        text = _label_text(file, members["cls"]).strip()
         return _in_range(key, int(text) if text.isdigit() and len(text) < 20 else text.decode(errors="replace"))
-    if "json" in texts:
+    if "json" in members:
         try:
-            value = json.loads(texts["json"])
+            value = json.loads(_label_text(file, members["json"]))
         except (ValueError, RecursionError) as error:
             raise UnusableShardError(f"has the sample {key}, whose json is damaged: {error}. Correct it.") from None
         if isinstance(value, dict):
             value = next((value[name] for name in _JSON_KEYS if name in value), None)
-        return value if value is None or (isinstance(value, str) and value) else _in_range(key, value)
+        is_name = isinstance(value, str) and 0 < len(value) <= LONGEST_CLASS_NAME
+        return value if value is None or is_name else _in_range(key, value)
     if SYNSET.fullmatch(tar_name):
         return tar_name
     name = key.rpartition("/")[2]
     return name if VALIDATION_IMAGE.fullmatch(name) else None  # the source looks these up in the label file
+
+
+def _label_text(file: BinaryIO, member: Member) -> bytes:
+    if member.size > MOST_LABEL_BYTES:
+        raise UnusableShardError(f"has the label file {member.name} of over {MOST_LABEL_BYTES:,} bytes. Shorten it.")
+    return os.pread(file.fileno(), member.size, member.offset)  # which leaves the file's buffer as it is
 
 
 def _in_range(key: str, label: object) -> int:
@@ -154,5 +155,6 @@ def _in_range(key: str, label: object) -> int:
         return int(label)
     raise UnusableShardError(
         f"has the sample {key} with the label {label!r:.60}, which is out of range. "
-        f"A label is a whole number from 0 to {MOST_CLASSES - 1:,}, or a name in a json."
+        f"A label is a whole number from 0 to {MOST_CLASSES - 1:,} or, in a json, a name "
+        f"of up to {LONGEST_CLASS_NAME:,} characters."
     )

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from pretrain.augment.views import Picture
+from pretrain.data.contents import compression_of
 from pretrain.data.decode import decode
 from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
 from pretrain.data.shards.index import ShardIndex, indexes_of
 from pretrain.data.shards.manifest import MANIFEST, read_manifest
 from pretrain.data.shards.naming import pattern_of
 from pretrain.data.shards.reader import ShardReader
-from pretrain.data.shards.scan import compression_of
 from pretrain.data.source import Source, checksum, numbered_classes
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
@@ -96,7 +96,7 @@ class ShardSource(Source):
         return None if len(self) > _CHEAP_TO_COUNT else set(np.unique(self.labels()).tolist())
 
     def fingerprint(self) -> str:
-        return checksum([(index.samples, index.crc) for index in self._indexes], self.samples_per_block)
+        return checksum([(index.samples, index.labels_crc) for index in self._indexes], self.samples_per_block)
 
     def _take_names(self) -> None:
         if unnamed := next((index.shard for index in self._indexes if not index.names), None):
@@ -121,10 +121,10 @@ def _is_clumped(indexes: Sequence[ShardIndex], classes: int) -> bool:
 
 
 def _why_not_there(shard: Path) -> str | None:
-    if os.access(shard, os.R_OK):
-        return None
+    if os.path.isfile(shard):
+        return None if os.access(shard, os.R_OK) else "cannot be read: permission denied."
     if shard.exists():
-        return "cannot be read: permission denied."
+        return "is no ordinary file. Move it away."
     return "does not exist. Copy it, or name the others with braces, as in {000..040,042}."
 
 

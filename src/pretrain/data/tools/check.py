@@ -14,6 +14,7 @@ from pretrain.data.shards import BadShardsError, ShardSource
 from pretrain.data.source import Source
 from pretrain.data.splits import describe_source, mixing_notes
 from pretrain.data.tools.parallel import Advance, in_parallel, stretches
+from pretrain.data.tree import BrokenLinksError
 from pretrain.errors import InputError, UnreadableImageError, some_of
 
 Line = tuple[str, str]
@@ -30,7 +31,7 @@ class _Findings:
 
 
 def check(name: str, open_it: Callable[[], Source], workers: int, for_training: bool) -> Iterator[Line]:
-    """Lines with the topic BAD are faults. Bad shards do not keep the others from being checked."""
+    """Lines with the topic BAD are faults. Bad shards and links do not keep the others from being checked."""
     source = None
     while source is None:
         try:
@@ -40,6 +41,10 @@ def check(name: str, open_it: Callable[[], Source], workers: int, for_training: 
             if not (rest := [shard for shard in error.shards if shard not in error.problems]):
                 return
             open_it = partial(ShardSource, rest)
+        except BrokenLinksError as error:
+            yield from ((BAD, f"{link}: the link leads nowhere") for link in error.links)
+            if (source := error.rest) is None:
+                return
     yield "source", describe_source(name, source)
     yield "classes", _class_counts(source)
     yield from (("note", note) for note in notes_on(name, source, for_training))

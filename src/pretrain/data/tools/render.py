@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from pretrain.data.source import Source
+from pretrain.data.source import Source, refuse_too_many_to_list
 from pretrain.data.tools.encoding import file_of
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.parallel import Advance, in_parallel, stretches
@@ -17,6 +17,7 @@ _LONGEST_NAME = 255
 
 def render(source: Source, output: Output) -> list[str]:
     """Returns the images that are left out, each with the cause. The same call continues a killed one."""
+    refuse_too_many_to_list(source)
     marker = marker_of(output.folder)
     if output.names() and not marker.exists():
         raise InputError(f"{output.folder} is not empty. Choose a new folder.")

@@ -1,6 +1,8 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
+import io
 import re
+import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,15 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import webdataset
 
 from pretrain.data.classes import LabelMap, map_labels
+from pretrain.data.limits import MOST_CLASSES, MOST_SHARDS
 from pretrain.data.order import shuffled
 from pretrain.data.shards.index import indexes_of
 from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
 from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shares import even_part
-from pretrain.data.source import Source
+from pretrain.data.source import Source, refuse_too_many_to_list
 from pretrain.data.tools.encoding import file_of
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.parallel import Advance, in_parallel
@@ -39,6 +41,7 @@ class Packed(NamedTuple):
 
 def shard(source: Source, output: Output, split: str, per_shard: int | None = None, seed: int = 0) -> Packed:
     """The same call continues a killed one. A finished set is never written to: it may be the only copy by now."""
+    refuse_too_many_to_list(source)
     folder, marker = output.folder, marker_of(output.folder, split)
     names, packed = output.names(), read_manifest(folder)
     _refuse_other_content(folder, names, split)
@@ -46,6 +49,8 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
     classes, (to_label, notes) = _numbering(source, packed)
     order = shuffled(len(source), seed)
     count = -(-len(source) // (per_shard or _samples_per_shard(source, order, output)))
+    if count > MOST_SHARDS:
+        raise InputError(f"that would be {count:,} shards, but the most is {MOST_SHARDS:,}. Raise --samples_per_shard.")
     packer = _Packer(source, output, split, order, count, to_label)
     description = output.description(source, count, seed, to_label.tolist())
     if not marker.exists() and (earlier or any(name.startswith(f"{split}-") for name in names)):
@@ -102,20 +107,26 @@ class _Packer:
             advance(len(part))
             return len(part), []
         left_out = []
-        with safe_write(path) as file, webdataset.TarWriter(file, encoder=False, mtime=0) as writer:
+        with safe_write(path) as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
             for index in self.order[part.start : part.stop].tolist():
                 try:
                     extension, content = file_of(self.source, index, self.output.short_side)
                 except UnreadableImageError as error:
                     left_out.append(str(error))
                 else:
-                    label = self.to_label[self.source.label(index)]
-                    writer.write({"__key__": f"{index:09}", extension: content, "cls": b"%d" % label})
+                    _add(tar, f"{index:09}.cls", b"%d" % self.to_label[self.source.label(index)])
+                    _add(tar, f"{index:09}.{extension}", content)
                 advance(1)
         if len(left_out) == len(part):
             path.unlink()
             return 0, left_out
         return indexes_of([path], workers=1)[0].samples, left_out
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    tar.addfile(member, io.BytesIO(content))
 
 
 def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str] | None, LabelMap]:
@@ -130,7 +141,13 @@ def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str]
                     "Pack the training set first, or choose a new folder."
                 ) from None
         if all(map(str.isdecimal, source.classes)):
-            return None, LabelMap(np.array([int(each) for each in source.classes]))
+            numbers = [int(each) for each in source.classes]
+            if max(numbers) >= MOST_CLASSES:
+                raise InputError(
+                    f"the {name} shards in that folder label by number, and the class {max(numbers)} is out of range. "
+                    "Rename it, or choose a new folder."
+                )
+            return None, LabelMap(np.array(numbers))
     return None if source.numbered else list(source.classes), LabelMap(np.arange(len(source.classes)))
 
 
