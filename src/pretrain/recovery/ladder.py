@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pretrain.errors import counted
 from pretrain.recovery.history import Intervention
 from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.retention import earliest_refuge
@@ -98,7 +99,7 @@ def _roll_back(found: Intervention, situation: Situation, tried: list[Interventi
     target = situation.refuges[-1]
     if len(earlier) >= settings.max_rollbacks:
         advice = "Run the same command with a lower model.lr, or let the guard lower it with guard.lr_factor."
-        spent = f"{len(earlier)} rollback{'s' * (len(earlier) != 1)} did not help. " if earlier else ""
+        spent = f"{counted(len(earlier), 'rollback')} did not help. " if earlier else ""
         return replace(_give_up(found, spent + advice), back_to=target)
     if earlier:
         near = [step for step in situation.refuges if step >= earliest_refuge(found.step)] or [target]

@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from pretrain.errors import counted
 from pretrain.recovery.history import History, Intervention
 from pretrain.recovery.verdicts import Verdict
 from pretrain.settings.recovery import RestartSettings
@@ -24,6 +25,6 @@ def after_mishap(mishap: Verdict, history: History, settings: RestartSettings) -
     stalled = sum(1 for _ in takewhile(lambda each: not each.made_progress, reversed(earlier)))
     in_a_row = 0 if attempt.made_progress else 1 + sum(restarts[len(earlier) - stalled :])
     if in_a_row > settings.max_without_progress:
-        advice = f"{in_a_row} attempt{'s' * (in_a_row > 1)} in a row reached no new checkpoint."
+        advice = f"{counted(in_a_row, 'attempt')} in a row reached no new checkpoint."
         return found.doing("give_up", f"{advice} Remove the cause; the same command then continues.")
     return found.doing("restart", "The run goes on from its newest checkpoint.")

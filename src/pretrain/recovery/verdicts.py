@@ -14,7 +14,7 @@ from pretrain.lifetime import STOP_SIGNALS
 Kind = Literal["refusal", "stopped", "out_of_memory", "death", "exception", "hang", "lost_peer", "finished"]
 """The likelier to be the cause of the others, the earlier. A refusal is an error that no restart would cure."""
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE)
 _LOST_PEER = re.compile(r"gloo|nccl|Connection (closed|reset) by peer", re.IGNORECASE)
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
@@ -27,7 +27,7 @@ class Verdict:
     details: str = ""
     """A traceback or a stack."""
     lead: int = 0
-    """For a hang: how far the rank had got. The one that is furthest behind holds up the others."""
+    """Of one kind, the lowest is the cause. For a hang it is how far the rank had got, since the others wait for it."""
 
     @property
     def is_mishap(self) -> bool:
@@ -56,6 +56,8 @@ def silent_end(who: str, exit_code: int) -> Verdict:
         return Verdict("stopped", EXIT_STOPPED)
     if exit_code >= 0:
         return Verdict("death", summary=f"{who} exited with status {exit_code}")
+    if -exit_code == signal.SIGABRT:  # where gloo raises, NCCL's watchdog aborts: the cause may be another rank
+        return Verdict("lost_peer", summary=f"{who} was killed by SIGABRT", lead=-1)
     names = {each.value: each.name for each in signal.Signals}
     return Verdict("death", summary=f"{who} was killed by {names.get(-exit_code, f'signal {-exit_code}')}")
 

@@ -18,7 +18,7 @@ from pretrain.training.hardware import Hardware
 from pretrain.training.loop import leave_signals_alone
 from pretrain.training.modules import Pretraining
 from pretrain.training.precision import SkippingPrecision
-from pretrain.training.strategy import KnownRank, strategy_for
+from pretrain.training.strategy import KnownRank, SharedBatchNorm, strategy_for
 
 # These go to Lightning as they are. The others are translated.
 PASSED_ON = (
@@ -91,12 +91,13 @@ class TrainerAssembly(LightningCLI):
             hardware.device.torch_device,
         )
         theirs = _listed(made["callbacks"])
+        plugins = [SkippingPrecision(hardware.precision, self.settings.guard.enabled), KnownRank(self.job.rank)]
         trainer = self.instantiate_trainer(
             accelerator=device.type,
             devices=[device.index] if hardware.device.is_gpu else 1,
             num_nodes=self.job.layout.nodes,
             strategy=strategy_for(device, self.job.rank, settings.strategy, self.settings.speed),
-            plugins=[SkippingPrecision(hardware.precision, self.settings.guard.enabled), KnownRank(self.job.rank)],
+            plugins=[*plugins, SharedBatchNorm()] if settings.sync_batchnorm else plugins,
             callbacks=callbacks + theirs,
             logger=loggers + _listed(made["logger"]) or False,
             benchmark=not settings.deterministic if settings.benchmark is None else settings.benchmark,

@@ -7,7 +7,7 @@ import shlex
 import torch
 
 from pretrain.cluster.job import Job
-from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED
+from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED, counted
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.build import unseen_margin
 from pretrain.recovery.history import History
@@ -18,7 +18,7 @@ from pretrain.recovery.shelf import name_newest
 from pretrain.recovery.signals import StopSignals
 from pretrain.runs.folder import RunWriter
 from pretrain.training.attempt import Parts, run_attempt
-from pretrain.training.hardware import device_of, like_the_weakest, require_visible
+from pretrain.training.hardware import device_of, like_the_weakest, require_usable
 from pretrain.training.journal import Journal
 from pretrain.training.peers import connect, decided_by_first, from_all
 from pretrain.training.plan import print_plan, remedy_lines, run_line, training_plan
@@ -42,7 +42,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             print_plan(training_plan(run, attempt, hardware, parts.cost, weights))
         return EXIT_FINISHED
-    require_visible(device)
+    require_usable(device)
     run.require_shared_memory(hardware)
     connect(job.rank, device.torch_device, settings.restart.hang_after)
     device = like_the_weakest(device, from_all(device))
@@ -103,7 +103,7 @@ def _print_outcome(journal: Journal) -> None:
         lines.append(("result", describe_scores(scores) + best))
     if journal.log and (count := len(journal.log.history.interventions)):
         where = shlex.quote(str(journal.log.writer.path))
-        lines.append(("healed", f"{count:,} intervention{'s' * (count > 1)}: pretrain status {where}"))
+        lines.append(("healed", f"{counted(count, 'intervention')}: pretrain status {where}"))
     if folder and folder.last.exists():
         lines.append(("weights", str(folder.last)))
     if folder and folder.tensorboard.exists():

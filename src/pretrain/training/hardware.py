@@ -13,7 +13,7 @@ import torch
 from pretrain.cluster.job import Job
 from pretrain.cluster.resources import cores_of
 from pretrain.errors import InputError
-from pretrain.health.devices import data_sheet_tflops
+from pretrain.health.devices import data_sheet_tflops, is_supported
 from pretrain.models.cost import Cost
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
@@ -86,12 +86,17 @@ def like_the_weakest(own: Device, devices: list[Device]) -> Device:
     )
 
 
-def require_visible(device: Device) -> None:
+def require_usable(device: Device) -> None:
     if device.memory_bytes is None:
         raise InputError(
             f"the driver shows a GPU that torch {torch.__version__} cannot use. "
             "Install a build of torch that suits the driver, or set trainer.accelerator to cpu."
         )
+    if device.is_gpu:  # torch only warns, and fails at its first kernel
+        capability = torch.cuda.get_device_capability(device.torch_device)
+        if not is_supported(capability, torch.cuda.get_arch_list()):
+            build = "cu126" if capability < (7, 5) else "cu130"
+            raise InputError(f"torch {torch.__version__} has no code for the {device.name}. Install its {build} build.")
 
 
 def fit_to_device(

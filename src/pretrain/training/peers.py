@@ -1,6 +1,8 @@
 """Connects the ranks, and lets the first one decide for all."""
 
 import os
+import secrets
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -13,6 +15,7 @@ from pretrain.errors import RunError
 from pretrain.settings.durations import seconds_in
 
 T = TypeVar("T")
+_POLL_SECONDS = 0.05
 
 
 def connect(rank: Rank, device: torch.device, hang_after: str | float | None = "10m") -> None:
@@ -26,9 +29,26 @@ def connect(rank: Rank, device: torch.device, hang_after: str | float | None = "
     # The supervisor judges hangs. NCCL's own 10 minutes would end ranks that wait for a slow save, and blame them.
     timeout = timedelta(seconds=seconds_in(hang_after), hours=2) if hang_after else timedelta(days=20)
     backend = "nccl" if on_gpu else "gloo"
-    dist.init_process_group(
-        backend, None, timeout, rank.world_size, rank.index, dist.PrefixStore("run", store), **on_gpu
-    )
+    store = dist.PrefixStore(unused_prefix(store, rank) if rank.launcher == "torchrun" else "run", store)
+    dist.init_process_group(backend, None, timeout, rank.world_size, rank.index, store, **on_gpu)
+
+
+def unused_prefix(store: dist.Store, rank: Rank) -> str:
+    """torchrun keeps its store across restarts, with the addresses of the dead ranks in it.
+
+    Its count of restarts may differ between nodes, so the first rank makes up a name, and each other asks for it.
+    """
+    word = secrets.token_hex(8)
+    if rank.index:
+        store.set(f"question/{rank.index}", word)
+        prefix = store.get(f"answer/{word}").decode()
+        store.add(f"joined/{prefix}", 1)
+        return prefix
+    while store.add(f"joined/{word}", 0) < rank.world_size - 1:
+        for other in range(1, rank.world_size):
+            store.set(f"answer/{store.get(f'question/{other}').decode()}", word)
+        time.sleep(_POLL_SECONDS)
+    return word
 
 
 def disconnect() -> None:

@@ -4,12 +4,16 @@ from typing import Any
 
 import lightning.pytorch as pl
 import torch
+from lightning.pytorch.plugins import TorchSyncBatchNorm
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from timm.layers import convert_sync_batchnorm
+from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from pretrain.cluster.ranks import Rank
+from pretrain.models.fp32 import InFp32, promote
 from pretrain.settings.speed import SpeedSettings
 
 
@@ -54,6 +58,20 @@ class KnownRank(ClusterEnvironment):
         """Likewise."""
 
 
+class SharedBatchNorm(TorchSyncBatchNorm):
+    """Many timm models keep the activation inside their BatchNorm, and torch's conversion would drop it."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        in_fp32 = [name for name, module in model.named_modules() if isinstance(module, InFp32)]
+        model = convert_sync_batchnorm(model)
+        promote(model, in_fp32)
+        return model
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        """In evaluation these layers need no other rank."""
+        return model
+
+
 class RepeatableDDP(DDPStrategy):
     def __init__(self, device: torch.device, rank: Rank, find_unused_parameters: bool, speed: SpeedSettings) -> None:
         self.compresses = speed.gradient_compression is not None
@@ -68,6 +86,10 @@ class RepeatableDDP(DDPStrategy):
 
     def _configure_launcher(self) -> None:
         """The ranks are running, and have their number of threads."""
+
+    def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
+        """Lightning builds it on a side stream, where every gradient is then accumulated, with a wait and a warning."""
+        return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)
 
     def _register_ddp_hooks(self) -> None:
         """Lightning's own takes a hook only on a GPU."""

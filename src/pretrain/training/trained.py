@@ -19,7 +19,7 @@ from pretrain.settings.layers import COMMAND_LINE
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import build_module
-from pretrain.training.hardware import Hardware, device_of, fit_to_device, require_visible
+from pretrain.training.hardware import Hardware, device_of, fit_to_device, require_usable
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from pretrain.training.modules import Pretraining
 from pretrain.training.peers import connect
@@ -80,7 +80,7 @@ class Trained:
             )
 
     def take_device(self) -> None:
-        require_visible(self.hardware.device)
+        require_usable(self.hardware.device)
         connect(self.job.rank, self.hardware.device.torch_device)
         settle(self.job.rank.index, self.hardware, replace(self.settings.speed, binding="none"))
 

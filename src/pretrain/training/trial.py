@@ -36,7 +36,7 @@ from pretrain.training.assembly import class_of
 from pretrain.training.attempt import Parts, run_attempt
 from pretrain.training.commands import quiet_libraries
 from pretrain.training.compilation import can_compile_for_gpu
-from pretrain.training.hardware import Device, device_of, like_the_weakest, require_visible
+from pretrain.training.hardware import Device, device_of, like_the_weakest, require_usable
 from pretrain.training.journal import Journal
 from pretrain.training.peers import connect, disconnect, from_all
 from pretrain.training.run import Run
@@ -65,7 +65,7 @@ def run_trial(
     torch.set_num_threads(1)
     run, device = Run.open(_with(job, _WRITES_NOTHING | _harmless_callbacks(job) | values)), device_of(job)
     parts = Parts.of(run)
-    require_visible(device)
+    require_usable(device)
     connect(job.rank, device.torch_device)
     device = like_the_weakest(device, from_all(device))
     hardware = run.fitted_to(device, parts.cost, Remedies())

@@ -1,0 +1,62 @@
+"""What Lightning, torch and torchrun do on GPUs and across restarts, as far as a CPU can show it."""
+
+import copy
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import timm
+import torch
+from lightning.pytorch.plugins import TorchSyncBatchNorm
+from lightning.pytorch.strategies import DDPStrategy
+
+from pretrain.cluster.job import Job
+from pretrain.cluster.layout import Layout
+from pretrain.cluster.ranks import Rank
+from pretrain.errors import InputError
+from pretrain.models.fp32 import InFp32, promote
+from pretrain.settings.schema import Settings
+from pretrain.settings.trainer import TrainerSettings
+from pretrain.training.assembly import TrainerAssembly
+from pretrain.training.hardware import Device, Hardware, require_usable
+from pretrain.training.peers import unused_prefix
+from tests.models.networks import gap, images, shaken
+
+
+@pytest.mark.filterwarnings("ignore:LightningCLI's args")
+def test_sync_batchnorm_keeps_the_activations_that_lightnings_own_drops():
+    job = Job("fit", [], Layout((0, 1), 2, 1), Rank(world_size=2, local_size=2), None, 0.0)
+    cpu = Hardware(Device(torch.device("cpu"), "CPU", 1, False, False), "fp32", 1, 0, 1, 1, False, False)
+    trainer = TrainerAssembly(Settings(trainer=TrainerSettings(sync_batchnorm=True)), job).trainer_for(cpu, [], [])
+    network = shaken(timm.create_model("test_efficientnet"))
+    promote(network, ["bn1"])
+    ours = trainer.strategy._layer_sync.apply(copy.deepcopy(network))
+    assert isinstance(ours.bn1, torch.nn.SyncBatchNorm)
+    assert isinstance(ours.bn1, InFp32)
+    assert gap(ours, network, images()) == 0
+    assert gap(TorchSyncBatchNorm().apply(copy.deepcopy(network)), network, images()) > 0.01
+
+
+def test_lightning_still_builds_ddp_on_a_side_stream():
+    """Once it does not, RepeatableDDP needs no _setup_model of its own."""
+    assert "torch.cuda.stream(torch.cuda.Stream())" in inspect.getsource(DDPStrategy._setup_model)
+
+
+def test_a_gpu_that_this_torch_has_no_code_for_is_refused(monkeypatch):
+    v100 = Device(torch.device("cuda", 0), "V100", 1, has_bf16=False, has_fast_fp16=True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_70", "sm_90"])
+    require_usable(v100)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90", "compute_120"])
+    with pytest.raises(InputError, match=r"no code for the V100\. Install its cu126 build"):
+        require_usable(v100)
+
+
+def test_each_start_gets_its_own_part_of_a_store_that_earlier_ranks_used():
+    store, starts = torch.distributed.HashStore(), []
+    store.set("question/1", "of a rank that died before the others came")
+    for _ in range(2):
+        with ThreadPoolExecutor(3) as ranks:
+            starts.append(set(ranks.map(lambda index: unused_prefix(store, Rank(index, 3)), range(3))))
+    assert [len(prefixes) for prefixes in starts] == [1, 1]
+    assert starts[0] != starts[1]
