@@ -55,6 +55,7 @@ def test_written_settings_read_back_the_same():
         ("max_epochs: 1", "Did you mean trainer.max_epochs?"),
         ("modle: {lr: 1}", "Did you mean model?"),
         ("model: {lr: fast}", "model.lr must be a number > 0, not 'fast'"),
+        ("model: {lr: '0.1'}", "Remove the quotes"),
         ("model: {lr: .nan}", "model.lr must be"),
         ("model: {optimizer: adam}", "Did you mean adamw?"),
         ("data: {global_batch_size: true}", "whole number"),

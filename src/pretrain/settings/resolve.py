@@ -130,6 +130,8 @@ def _wrong_value(key: str, value: Any) -> str:
         return f"{key} is empty. Is a shell variable not set?"
     if str in choices_of(hint):
         fix = " Put it in quotes."
+    elif isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdecimal():
+        fix = " Remove the quotes."
     elif isinstance(value, int | float) and value > LARGEST_COUNT:
         fix = " That is too large."
     else:
