@@ -10,71 +10,89 @@ from xml.etree import ElementTree
 
 from pretrain.campaign.world import Job, JobState, Node
 
+_SLURM_JOB = re.compile(r"(\d[^|\s]*)\|([A-Z_]+)\|([^|]*)\|(.*)")
+_SLURM_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)*:(\d{1,9})\b")
 _SLURM_ERRORS = re.compile(r"launch.failed|requeued.in.held|BadConstraints|NeverSatisfied|JobHoldMaxRequeue", re.I)
 _SLURM_FOR_NODES = re.compile(
     r"None|Resources|WaitingForScheduling|NodeDown|Nodes required|ReqNodeNotAvail(?!.*eserved)"
 )
+_SLURM_BUSY = ("alloc", "mix", "comp", "draining", "planned", "blocked", "idle", "reserved")
+_PBS_FOR_NODES = re.compile("Insufficient amount of resource|Not enough free nodes")  # not of a queue's resource
+_PBS_DOWN = re.compile("down|offline|unknown|stale|unresolvable|maintenance", re.I)
+
+
+def _slurm_lines(text: str) -> list[str]:
+    """With several clusters in SLURM_CLUSTERS, each has a heading."""
+    return [line for line in text.split("\n") if line.strip() and not line.startswith("CLUSTER: ")]
 
 
 def _slurm_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
-    for line in text.splitlines():
-        if "|" not in line:  # the rest of another job's name
-            continue
-        job_id, word, reason, name = line.split("|", 3)
+    lines = _slurm_lines(text)
+    # Other lines are a site's notice, or the rest of a name that has a line break.
+    listed = [found.groups() for line in lines if (found := _SLURM_JOB.fullmatch(line))]
+    if lines and not listed:
+        raise ValueError(lines[0])
+    for job_id, word, reason, name in listed:
         state: JobState = "running"
-        if word == "COMPLETING":
+        if word in ("COMPLETING", "STAGE_OUT"):
             state = "ending"
         elif word == "SPECIAL_EXIT" or (word in ("PENDING", "REQUEUE_HOLD") and _SLURM_ERRORS.search(reason)):
             state = "error"
         elif word == "PENDING":
             # Elsewhere, idle nodes beside a job of low priority are being kept for someone's larger one.
             state = "queued" if _SLURM_FOR_NODES.match(reason) or (in_reservation and reason == "Priority") else "held"
-        elif word.startswith(("REQUEUE", "RESV_DEL")):
+        elif word.startswith(("REQUEUE", "RESV_DEL", "EXPEDITING")):
             state = "held"
         yield Job(job_id, name, state, reason)
 
 
 def _slurm_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
-    for line in text.splitlines():
+    for line in _slurm_lines(text):
         name, word, resources = line.split("|")
-        gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", resources)))
         is_idle = word.rstrip("~") == "idle" or (in_reservation and word in ("reserved", "maint"))
-        is_busy = (
-            word.startswith(("alloc", "mix", "comp", "draining", "planned", "idle", "reserved")) and "*" not in word
-        )
-        yield _node(name, is_idle, not (is_idle or is_busy), gpus)
+        is_busy = word.startswith(_SLURM_BUSY) and "*" not in word
+        yield _node(name, is_idle, not (is_idle or is_busy), sum(map(int, _SLURM_GPUS.findall(resources))))
 
 
-def _pbs_records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Not its JSON, which released versions get wrong."""
-    for block in re.split(r"\n\n(?=\S)", text.replace("\n\t", "").strip()):
-        if block:
-            yield block.partition("\n")[0], dict(re.findall(r"(?m)^ +(\S+) = (.*)$", block))
+def _pbs_records(text: str, head: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Not its JSON, which released versions get wrong. After `qsub -V` a value may have lines of any kind."""
+    notice, *parts = re.split(rf"(?m)^{head}(\S+)\n(?= +\S+ = )", text.replace("\n\t", ""))
+    if notice.strip() and not parts:
+        raise ValueError(notice)
+    for name, body in zip(parts[::2], parts[1::2], strict=True):
+        yield name, dict(reversed(re.findall(r"(?m)^ +(\S+) = (.*)$", body)))
 
 
 def _pbs_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
-    for head, job in _pbs_records(text):
-        letter, comment = job.get("job_state"), job.get("comment", "")
-        if not (head.startswith("Job Id: ") and letter):
-            raise ValueError(head)
+    for job_id, job in _pbs_records(text, "Job Id: "):
+        letter, comment = job.get("job_state", ""), job.get("comment", "")
+        if len(letter) != 1 or "Job_Name" not in job:
+            raise ValueError(job_id)
         state: JobState = "running" if letter in "RSUB" else "ending" if letter == "E" else "held"
         if letter in "HQ" and re.search("too many failed attempts|Can Never Run", comment):
             state = "error"
-        elif letter == "Q" and (not comment or re.search("Insufficient amount|Not enough free nodes", comment)):
+        elif letter == "Q" and (not comment or _PBS_FOR_NODES.search(comment)):
             state = "queued"
-        yield Job(head.removeprefix("Job Id: "), job.get("Job_Name", ""), state, comment)
+        yield Job(job_id, job["Job_Name"], state, comment)
 
 
 def _pbs_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
-    for name, node in _pbs_records(text):
-        is_down = bool(re.search("down|offline|unknown|stale", node.get("state", "unknown"), re.I))
-        is_ours = in_reservation or not ("resv" in node or "queue" in node)
-        yield _node(name, is_ours and "jobs" not in node, is_down, int(node.get("resources_available.ngpus", 0)))
+    hosts: dict[str, list[dict[str, str]]] = {}
+    for name, vnode in _pbs_records(text, ""):
+        hosts.setdefault(name.partition("[")[0], []).append(vnode)  # the cgroups hook may add node1[0] and node1[1]
+    for name, vnodes in hosts.items():
+        states = ",".join(vnode.get("state", "unknown") for vnode in vnodes)
+        is_ours = in_reservation or not any("resv" in vnode or "queue" in vnode for vnode in vnodes)
+        is_used = any("jobs" in vnode for vnode in vnodes) or re.search("busy|provisioning", states)
+        counts = [vnode.get("resources_available.ngpus", "0") for vnode in vnodes]
+        gpus = sum(int(count) for count in counts if not count.startswith("@"))  # those are another vnode's
+        yield _node(name, is_ours and not is_used, bool(_PBS_DOWN.search(states)), gpus)
 
 
 def _xml(text: str) -> ElementTree.Element:
     try:
-        return ElementTree.fromstring(text)
+        # A site's notice may come first, and qstat copies control characters that XML forbids.
+        return ElementTree.fromstring(re.sub(r"\A[^<]+|[\0-\x08\x0b\x0c\x0e-\x1f]", "", text))
     except ElementTree.ParseError as error:
         raise ValueError(error) from None
 
@@ -87,7 +105,9 @@ def _sge_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
         letters = job.findtext("state", "")
         state = next((state for letter, state in meanings.items() if letter in letters), None)
         state = state or ("queued" if "q" in letters else "running")
-        yield Job(job.findtext("JB_job_number", ""), job.findtext("JB_name", ""), state, letters)
+        if not (job_id := job.findtext("JB_job_number")):
+            raise ValueError("a job has no number")
+        yield Job(job_id, job.findtext("JB_name", ""), state, letters)
 
 
 def _sge_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
@@ -97,7 +117,7 @@ def _sge_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
     for name, queues in hosts.items():
         is_down = all(set(queue.findtext("state", "")) & set("udDEco") for queue in queues)
         is_used = any(queue.findtext("slots_used") != "0" or queue.findtext("state") for queue in queues)
-        has_gpus = any(queue.find("resource[@name='gpu']") is not None for queue in queues)
+        has_gpus = any(queue.find("resource") is not None for queue in queues)  # no other is asked for
         is_reserved = any(queue.findtext("slots_resv", "0") != "0" for queue in queues)
         yield _node(name, not is_used and is_reserved == in_reservation, is_down, None if has_gpus else 0)
 
