@@ -1,10 +1,14 @@
-#!/bin/bash
+#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
+# shellcheck disable=SC2028,SC2096
 # Runs a table of runs from a login node or a server, with only bash and the image that PRETRAIN_IMAGE names.
 #   launch/campaign.sh check|run|status|cancel|retry FILE [...]      ACTION --help says more
+cr=
+[[ -z $cr ]] || { echo "error: launch/campaign.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
 . "$launch/lib/container.sh"
+. "$launch/lib/site.sh"
 
 # A request is a count and that many words, each ending in a NUL. An answer is a line with the exit status and the
 # sizes of the two outputs, and then those. It ends when pretrain does, however that ends.
@@ -31,7 +35,7 @@ serve_errands() {
 # Only the image can read the file, and it sees a config only once that is bound. So it is asked twice.
 derive_campaign_binds() {
   local listed=() word
-  want_folder "$PWD"
+  want_nearest "$PWD"
   want "$1" "$home" "$home/runs" "$home/runs/campaigns" "$launch" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
   if [[ $action == check ]]; then
     read_list listed pretrain_exec campaign needs "$1" configs || exit
@@ -40,25 +44,21 @@ derive_campaign_binds() {
     want "${listed[@]}"
   fi
   read_list listed pretrain_exec campaign needs "$1" folder || exit
-  for word in "${listed[@]}"; do
-    until [[ -e $word ]]; do word=$(dirname "$word"); done
-    want_folder "$word"
-    want_folder "$(readlink -f "$word")"
-  done
+  for word in "${listed[@]}"; do want_nearest "$word"; done
 }
 
 # The site's set-up may be what brings singularity, so this one line is read without the image.
 set_up_site() {
   local name
   name=$(LC_ALL=C sed -nE "s/\r//; s/ +#.*//; s/^(\xEF\xBB\xBF)?site: *[\"']?([^\"']*[^\"' ]).*/\2/p" "$1" 2>/dev/null)
-  name=${name/#\~\//$HOME/}
+  name=$(with_home "$name")
   [[ $name != */* || $name == /* ]] || name=$home/$name
-  if (load_site "$name") &>/dev/null; then load_site "$name"; else set_up() { :; }; fi
+  if [[ -f $(site_file "$name") ]]; then load_site "$name"; else set_up() { :; }; fi
   prepare_host >&2
 }
 
 action=$1 file=
-[[ $# -gt 0 && $1 != -* ]] || { sed -n '2,3s/^# //p' "$0" && exit; }
+[[ $# -gt 0 && $1 != -* ]] || show_help
 for word in "${@:2}"; do [[ $word == -* ]] || file=${file:-$word}; done
 path=$(readlink -m -- "${file:-.}") home=$(dirname "$path")
 [[ $path != */configs/* ]] || home=${path%/configs/*}/  # see campaign/places.py

@@ -1,22 +1,25 @@
-#!/bin/bash
+#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
+# shellcheck disable=SC2028,SC2096
 # Removes, over ssh, the scratch folders that killed jobs left on their nodes. Those of live jobs stay.
 #   launch/cleanup.sh RUN_DIR_OR_A_FOLDER_OF_THEM ...
+cr=
+[[ -z $cr ]] || { echo "error: launch/cleanup.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
 . "$launch/lib/container.sh"
 . "$launch/lib/remote.sh"
 
-[[ $# -gt 0 && $1 != -* ]] || { sed -n '2,3s/^# //p' "$0" && exit; }
+[[ $# -gt 0 && $1 != -* ]] || show_help
 find_runtime
-want "$PWD" "$@"
+want_nearest "$PWD"
+want "$@"
 # shellcheck disable=SC2034  # for start_on
 left=() status=0 start_by=ssh
 read_list left pretrain_exec job leftovers "$@" || exit
 
-# shellcheck disable=SC2016  # for the node's shell
-remove='if [ ! -e "$1" ]; then echo "already gone"; elif [ ! -O "$1/lock" ]; then echo "not yours"
-  elif flock -n "$1/lock" rm -rf "$1"; then echo removed; else echo "in use"; fi'
+# shellcheck disable=SC2016  # for the node's shell; on one line, since a login shell may be tcsh
+remove='if [ ! -e "$1" ]; then echo "already gone"; elif [ ! -O "$1/lock" ]; then echo "not yours"; elif flock -n "$1/lock" rm -rf "$1"; then echo removed; else echo "in use"; fi'
 for ((at = 0; at < ${#left[@]}; at += 2)); do
   host=${left[at]} folder=${left[at + 1]}
   # A colleague can edit the record, so it is not trusted to name what to remove.

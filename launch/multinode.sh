@@ -1,4 +1,5 @@
-#!/bin/bash
+#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
+# shellcheck disable=SC2028,SC2096
 # Trains on all nodes and GPUs of a SLURM job, in batch or inside salloc, and requeues until the run is finished.
 #   PRETRAIN_IMAGE=pretrain.sif sbatch -N 2 --gres gpu:4 -c 32 -t 4:00:00 launch/multinode.sh --config FILE [--key value ...]
 #SBATCH --job-name=pretrain
@@ -6,10 +7,12 @@
 #SBATCH --requeue
 #SBATCH --no-kill
 #SBATCH --open-mode=append
+cr=
+[[ -z $cr ]] || { echo "error: launch/multinode.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # In batch this file is a copy, so its folder has to be looked for.
 submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/multinode\.sh.*|\1|p')
-for launch in "$PRETRAIN_LAUNCH" "$(dirname "$0")" "$submitted" "$SLURM_SUBMIT_DIR/launch" "$SLURM_SUBMIT_DIR"; do
+for launch in "${PRETRAIN_LAUNCH/#\~/$HOME}" "$(dirname "$0")" "$submitted" "$SLURM_SUBMIT_DIR/launch" "$SLURM_SUBMIT_DIR"; do
   if [[ -f $launch/lib/job.sh ]]; then
     # shellcheck source=lib/job.sh
     . "$launch/lib/job.sh"

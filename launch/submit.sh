@@ -1,14 +1,17 @@
-#!/bin/bash
-# shellcheck disable=SC2034,SC2154  # variables are shared with the site's and the scheduler's file
+#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
+# shellcheck disable=SC2028,SC2096,SC2034,SC2154  # variables are shared with the site's and the scheduler's file
+cr=
+[[ -z $cr ]] || { echo "error: launch/submit.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
+
 usage() {
   cat <<'END'
-usage: launch/submit.sh --site SITE --nodes N --time T [OPTION ...] --config FILE [--key value ...]
+usage: launch/submit.sh --site SITE --time T [OPTION ...] --config FILE [--key value ...]
 
 Checks the config, then submits a job that runs it to its end. PRETRAIN_IMAGE names the image.
 
   --site SITE       a name in launch/sites/, or a file; by default PRETRAIN_SITE
   --nodes N         1 by default
-  --time T          of each job: 90m, 4h, 24:00:00
+  --time T          of each job: 90m, 4h, 24:00:00; the site may have a default
   --gpus N, --cores N, --memory GB        for each node; the site has defaults
   --account A, --queue Q, --reservation R, --name NAME
   --exclude A,B     nodes to keep off
@@ -23,6 +26,7 @@ END
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
 . "$launch/lib/container.sh"
+. "$launch/lib/site.sh"
 
 declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)
 arguments=() options=()
@@ -45,26 +49,28 @@ while [[ $# -gt 0 ]]; do
   shift
 done
 
-[[ -n ${given[site]} && -n ${given[time]} ]] || refuse "give --site and --time. --help says more."
-seconds=$(seconds_in "${given[time]}") || refuse "--time must be like 90m, 4h or 24:00:00, not ${given[time]}."
-printf -v walltime '%02d:%02d:%02d' $((seconds / 3600)) $((seconds / 60 % 60)) $((seconds % 60))
+[[ -n ${given[site]} ]] || refuse "give --site. --help says more."
 load_site "${given[site]}"
-((seconds >= 20)) || refuse "--time ${given[time]} leaves no time to train. Ask for more."
 for key in "${!given[@]}"; do [[ $key == site ]] || printf -v "$key" %s "${given[$key]}"; done
-[[ $nodes =~ ^[1-9][0-9]*$ ]] || refuse "--nodes must be a whole number from 1 on, not $nodes."
+[[ -n $time ]] || refuse "give --time. --help says more."
+seconds=$(seconds_in "$time") || refuse "--time must be like 90m, 4h or 24:00:00, not $time."
+((seconds >= 20)) || refuse "--time $time leaves no time to train. Ask for more."
+printf -v walltime '%02d:%02d:%02d' $((seconds / 3600)) $((seconds / 60 % 60)) $((seconds % 60))
+[[ $nodes =~ ^[1-9][0-9]{0,8}$ ]] || refuse "--nodes must be a whole number from 1 on, not $nodes."
 for key in gpus cores memory; do
-  [[ ${!key} =~ ^(0|[1-9][0-9]*)?$ ]] || refuse "--$key must be a whole number, not ${!key}."
+  [[ ${!key} =~ ^(0|[1-9][0-9]{0,8})?$ ]] || refuse "--$key must be a whole number, not ${!key}."
 done
 [[ ${given[exclude]} =~ ^[A-Za-z0-9._,-]*$ ]] || refuse "--exclude takes names with commas between them, not $exclude."
 if [[ -n ${given[end]} ]]; then
   PRETRAIN_END=$(date -d "$end" +%s 2>/dev/null) || refuse "--end must be like '2031-03-09 08:00', not $end."
   export PRETRAIN_END
 fi
-exclude=${given[exclude]} logs=${given[logs]}
+exclude=${given[exclude]} logs=$(with_home "${given[logs]}")
 gpus=${gpus:-0} work_dir=$PWD
 cores=${cores:-${cores_per_gpu:+$((cores_per_gpu * (gpus > 0 ? gpus : 1)))}}
 memory=${memory:-${memory_per_gpu:+$((memory_per_gpu * (gpus > 0 ? gpus : 1)))}}
 site_request
+asked_cores=$cores asked_gpus=$gpus
 request+=("${options[@]}")
 
 prepare_host
@@ -83,6 +89,5 @@ if [[ -n $dry_run ]]; then
   exit
 fi
 command -v "${command[0]}" >/dev/null || refuse "there is no ${command[0]} here. Is this a login node of that site?"
-carried_variables
-job_id=$(PRETRAIN_REQUEST=$(pack_request) PRETRAIN_LAUNCH=$launch "${command[@]}" "$launch/$job_script") || exit
-printf 'submitted job %s. Once it starts: tail -f %q\n' "${job_id%%;*}" "$run_dir/job.log"
+job_id=$(submit "$launch/$job_script") || exit
+printf 'submitted job %s. Once it starts: tail -f %q\n' "$job_id" "$run_dir/job.log"

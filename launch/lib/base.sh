@@ -1,5 +1,7 @@
-# shellcheck shell=bash disable=SC2034  # the other files read what this one sets
-# What every script needs: errors, durations, sites, and passing variables on. All of launch/ runs on bash 4.2.
+# shellcheck shell=bash disable=SC2028,SC2034,SC2154  # variables are shared with the other files
+# What every script needs: errors, durations, and passing variables on. All of launch/ runs on bash 4.2.
+crlf=$(grep -l $'\r' "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these two comments take a CR
+[[ -z $crlf ]] || { echo "error: $crlf has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } #
 
 launch=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 HOSTNAME=$(uname -n)  # a scheduler may have copied another host's
@@ -9,6 +11,18 @@ say() { echo "job: $*"; }
 refuse() {
   echo "error: $*" >&2
   exit 2
+}
+
+# The comment at the top of the script.
+show_help() { sed -n '1d; /^# shellcheck/d; /^#/!q; s/^# //p' "$0" && exit; }
+
+# The shell leaves a ~ alone in quotes, after --flag=, and after a comma of qsub -v.
+with_home() { if [[ $1 == \~ || $1 == \~/* ]]; then printf %s "$HOME${1:1}"; else printf %s "$1"; fi; }
+
+# wait_out PID: a trapped signal ends a plain wait early. Returns its exit status.
+wait_out() {
+  while kill -0 "$1" 2>/dev/null; do wait "$1"; done
+  wait "$1"
 }
 
 # read_list ARRAY COMMAND...: the command's output, split at NULs. Returns its exit status.
@@ -26,9 +40,9 @@ read_list() {
 seconds_in() {
   local -A units=([s]=1 [m]=60 [h]=3600 [d]=86400)
   local part=()
-  if [[ $1 =~ ^([0-9]+)([smhd])$ ]]; then
+  if [[ $1 =~ ^([0-9]{1,9})([smhd])$ ]]; then
     echo $((10#${BASH_REMATCH[1]} * ${units[${BASH_REMATCH[2]}]}))
-  elif [[ $1 =~ ^(([0-9]+)-)?([0-9]+):([0-5]?[0-9]):([0-5]?[0-9])$ ]]; then
+  elif [[ $1 =~ ^(([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])$ ]]; then
     part=("${BASH_REMATCH[@]:2}")
     echo $((((10#0${part[0]} * 24 + 10#${part[1]}) * 60 + 10#${part[2]}) * 60 + 10#${part[3]}))
   else
@@ -44,7 +58,8 @@ keep_log() {
   ) 2>&1
 }
 
-# pack NAME...: these variables as one word of hex, which no scheduler or remote shell can garble.
+# pack NAME...: these variables as one word that no scheduler or remote shell garbles. It is compressed, since
+# Grid Engine cuts a variable at 10,000 characters and a site's PATH may have thousands.
 pack() {
   local name all value
   for name; do
@@ -52,11 +67,14 @@ pack() {
     printf '%s=(' "$name"
     for value in "${!all}"; do printf '%q ' "$value"; done
     printf ')\n'
-  done | od -An -v -tx1 | tr -d ' \n'
+  done | gzip | base64 -w0
 }
 
-# shellcheck disable=SC2001  # bash 4 cannot refer to what it matched
-unpack() { eval "$(printf '%b' "$(sed 's/../\\x&/g' <<<"$1")")"; }
+unpack() {
+  local _lines
+  _lines=$(base64 -d <<<"$1" | gzip -d) || refuse "the job's request arrived cut or garbled. Submit with a shorter PATH or fewer flags."
+  eval "$_lines"
+}
 
 # The variables that go with a job to its other nodes and its successors. No secrets, since others can read
 # command lines, and no folders that may be one node's own.
@@ -65,40 +83,31 @@ carried_variables() {
   carried=()
   for name in $(compgen -e); do
     case $name in
-      PRETRAIN_REQUEST | PRETRAIN_CORES | *PASS* | *TOKEN* | *KEY* | *SECRET* | *DIR) ;;
-      PRETRAIN_* | NCCL_* | GLOO_* | TORCH_* | PYTORCH_* | APPTAINER_* | SINGULARITY_* | PATH | PYTHONPATH)
-        carried+=("$name=${!name}")
-        ;;
+      NCCL_IB_PKEY) ;; # names a part of the network
+      PRETRAIN_REQUEST | PRETRAIN_CORES | *PASS* | *TOKEN* | *KEY* | *SECRET* | *DIR) continue ;;
+      PRETRAIN_* | NCCL_* | GLOO_* | TORCH_* | PYTORCH_* | HF_* | PATH | PYTHONPATH) ;;
+      APPTAINER_* | APPTAINERENV_* | SINGULARITY_* | SINGULARITYENV_*) ;;
+      *) continue ;;
     esac
+    carried+=("$name=${!name}")
   done
 }
 
-# load_site NAME | FILE. sites/slurm.sh explains the settings.
-load_site() {
-  site=$1
-  [[ $site == */* ]] || site=$launch/sites/${site%.sh}.sh
-  [[ -f $site ]] || refuse "there is no site $1. Give a file's path, or one of: $(cd "$launch/sites" && echo *.sh | sed 's/\.sh//g')."
-  [[ $site == /* ]] || site=$PWD/$site
-  margin_seconds=60 check=full
-  # shellcheck disable=SC2317,SC2329  # a site may replace them
-  { set_up() { :; } && site_request() { :; }; }
-  # shellcheck source=/dev/null
-  . <(LC_ALL=C sed '1s/^\xEF\xBB\xBF//; s/\r$//' "$site") || refuse "$site has an error."
-  # shellcheck disable=SC2154
-  [[ $scheduler =~ ^(slurm|pbs|sge)$ ]] || refuse "$site must set scheduler to slurm, pbs or sge."
-  # shellcheck source=/dev/null
-  . "$launch/lib/$scheduler.sh"
+# submit WORD...: runs `command` with all that the job needs to know of its submission, and prints the job's id.
+submit() {
+  local packed said status id
+  carried_variables
+  packed=$(pack site work_dir carried arguments command walltime asked_cores asked_gpus submission)
+  ((${#packed} <= ${longest_variable:-100000})) || refuse "the job's flags and PATH are too long to submit. Move flags into a config."
+  said=$(PRETRAIN_REQUEST=$packed PRETRAIN_LAUNCH=$launch "${command[@]}" "$@")
+  status=$?
+  # A site's filter may print lines of its own. Slurm may add ;CLUSTER.
+  id=$(sed -nE 's/^([0-9][^ ;]*)(;[^ ]*)?$/\1/p' <<<"$said" | tail -n 1)
+  [[ $said == "$id" || $said == "$id;"* ]] || echo "$said" >&2
+  ((status == 0)) || return $status
+  [[ -n $id ]] || { echo "error: ${command[0]} gave no job id. Look in the queue before you submit again." >&2 && return 1; }
+  echo "$id"
 }
-
-# On the login node and on every compute node, whose shell may not know `module` yet.
-prepare_host() {
-  # shellcheck source=/dev/null
-  type module &>/dev/null || [[ ! -r /etc/profile.d/modules.sh ]] || . /etc/profile.d/modules.sh
-  { set_up && eval "$PRETRAIN_SETUP"; } || refuse "the set-up lines of $site or PRETRAIN_SETUP failed on $HOSTNAME."
-}
-
-# All that a job needs to know of its submission.
-pack_request() { pack site work_dir carried arguments command walltime cores submission; }
 
 # A queue that hides a colleague's jobs must not pass for one without them.
 refuse_hidden_jobs() { refuse "this site hides other users' jobs, and this campaign has jobs of $1. Their owner must drive it."; }

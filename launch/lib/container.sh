@@ -6,7 +6,8 @@ find_runtime() {
     command -v pretrain >/dev/null || refuse "$HOSTNAME has no pretrain on its PATH. Name an image in PRETRAIN_IMAGE."
     return
   fi
-  runtime=${PRETRAIN_RUNTIME:-${runtime:-$(command -v apptainer || command -v singularity)}}
+  runtime=$(with_home "${PRETRAIN_RUNTIME:-${runtime:-$(command -v apptainer || command -v singularity)}}")
+  PRETRAIN_IMAGE=$(with_home "$PRETRAIN_IMAGE")
   command -v "$runtime" >/dev/null ||
     refuse "$HOSTNAME has no ${runtime:-singularity or apptainer}. Load it in the site's set_up, or in PRETRAIN_SETUP."
   [[ $PRETRAIN_IMAGE != *://* ]] || pull_image
@@ -17,7 +18,8 @@ find_runtime() {
 
 # Once, to a disk that all nodes share. From here on PRETRAIN_IMAGE names that file.
 pull_image() {
-  local folder=${PRETRAIN_IMAGES:-$PWD/images} file partial
+  local folder file partial
+  folder=$(with_home "${PRETRAIN_IMAGES:-$PWD/images}")
   file=$folder/${PRETRAIN_IMAGE//[^A-Za-z0-9._-]/_}.sif partial=$folder/.$HOSTNAME.$$.sif
   if [[ ! -e $file ]]; then
     say "pulling $PRETRAIN_IMAGE to $file" >&2
@@ -43,6 +45,14 @@ want() {
   done
 }
 
+# want_nearest PATH: both ends of the nearest folder that exists, for what is yet to be written.
+want_nearest() {
+  local path=${1:-/}
+  until [[ -e $path ]]; do path=$(dirname "$path"); done
+  want_folder "$(readlink -f "$path")"
+  want_folder "$path"
+}
+
 want_folder() {
   local folder=$1 known
   [[ -d $folder ]] || folder=$(dirname "$folder")
@@ -55,7 +65,8 @@ want_folder() {
 # want_config WORD FOLDER: the file that WORD means there, by path or by name, and all that it extends.
 # The image cannot tell us, since it does not see them yet. See settings/configs.py for the rules.
 want_config() {
-  local path=${1/#\~\//$HOME/} library=$2/ word
+  local path library=$2/ word
+  path=$(with_home "$1")
   [[ $path == /* ]] || path=$2/$path
   if [[ $library == */configs/* ]]; then library=${library%/configs/*}/configs; else library+=configs; fi
   if [[ ! -f $path ]]; then
@@ -76,9 +87,10 @@ want_config() {
 
 # Only the image can read a config, and only then is it known what else to bind. Sets run_dir and folders.
 derive_binds() {
-  local at paths=() existing configs_seen=
+  local at paths=() configs_seen=
   folders=()
-  want_folder "$PWD"
+  want_nearest "$PWD"
+  for at in "${binds[@]}"; do [[ -e $at ]] || say "warning: $HOSTNAME has no $at, which the site binds" >&2; done
   want "${binds[@]}" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
   for at in "${!arguments[@]}"; do
     case ${arguments[at]} in
@@ -87,10 +99,8 @@ derive_binds() {
     esac
   done
   read_list paths pretrain_exec job paths -- "${arguments[@]}" || exit
-  run_dir=${paths[0]} existing=${paths[0]:-/}
-  until [[ -e $existing ]]; do existing=$(dirname "$existing"); done
-  want_folder "$existing"
-  want_folder "$(readlink -f "$existing")"
+  run_dir=${paths[0]}
+  want_nearest "$run_dir"
   want "${paths[@]:1}"
 }
 

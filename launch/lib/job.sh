@@ -2,9 +2,10 @@
 # What the three job scripts share. They start an agent on each node and one lead, and the lead decides the rest.
 
 # shellcheck source=base.sh
-. "$(dirname "${BASH_SOURCE[0]}")/base.sh"
+. "$(dirname "${BASH_SOURCE[0]}")/base.sh" # checks for CRLF
 . "$launch/lib/container.sh"
 . "$launch/lib/remote.sh"
+. "$launch/lib/site.sh"
 
 WANTS_NEW_JOB=100  # in the lead's exit status
 LAST_WORDS_SECONDS=45
@@ -20,7 +21,7 @@ run_job() {
   ! is_past_end || { say "the run's end, $(date -d "@$PRETRAIN_END" '+%F %T'), has come" && exit 75; }
   margin_seconds=$(margin_within $((${deadline:-0} - $(date +%s))))
   submission=${submission:-$job_id} start_by=${PRETRAIN_START_BY:-$start_by}
-  type "start_by_$start_by" &>/dev/null || refuse "start_by must be srun, pbsdsh, qrsh, mpirun or ssh, not $start_by."
+  type "start_by_$start_by" &>/dev/null || refuse "PRETRAIN_START_BY must be srun, pbsdsh, qrsh, mpirun or ssh, not $start_by."
   prepare_host
   find_runtime
   derive_binds
@@ -73,12 +74,12 @@ start_agents() {
   agents=()
   carried_variables
   for at in "${!hosts[@]}"; do
-    host=${hosts[at]} node_cores=${cores:-${host_cores[at]}} own_log=
+    host=${hosts[at]} node_cores=${asked_cores:-${host_cores[at]:-$cores}} own_log=
     [[ $start_by != pbsdsh ]] || is_this_host "$host" || own_log=$log  # PBS does not hand a task's output back
     {
       trap : TERM INT USR1 USR2
       start_on "$host" /bin/bash "$launch/lib/node.sh" \
-        "$(pack site work_dir carried arguments folders job_folder job_id first_host host node_cores own_log)" </dev/null
+        "$(pack site work_dir carried arguments folders job_folder job_id first_host host node_cores asked_gpus own_log)" </dev/null
       touch "$job_folder/ended-$host"
     } &
     agents+=($!)
@@ -94,8 +95,7 @@ lead() {
   trap 'ended_at=$(date +%s); kill -TERM $pid 2>/dev/null' TERM USR2 HUP
   trap 'ended_at=$(date +%s); kill -INT $pid 2>/dev/null' INT
   trap 'kill -USR1 $pid 2>/dev/null' USR1
-  while kill -0 $pid 2>/dev/null; do wait $pid; done
-  wait $pid
+  wait_out $pid
 }
 
 # They remove their scratch first. The command that started a dead node may never return.

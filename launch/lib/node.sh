@@ -6,6 +6,7 @@
 # shellcheck source=base.sh
 . "$(dirname "$0")/base.sh"
 . "$launch/lib/container.sh"
+. "$launch/lib/site.sh"
 
 LEAD_IS_GONE=69  # an agent's exit status
 
@@ -22,11 +23,11 @@ prepare_host
 find_runtime
 
 # GPUs and cores are this node's own, never the first node's.
-[[ -n $CUDA_VISIBLE_DEVICES || -z $SGE_HGR_gpu ]] || export CUDA_VISIBLE_DEVICES=${SGE_HGR_gpu// /,}
+! type name_gpus &>/dev/null || name_gpus
 export PRETRAIN_CORES=${SLURM_CPUS_ON_NODE:-${node_cores:-$NCPUS}}
 unset OMP_NUM_THREADS  # PBS sets it to all of the node's cores, which each rank would then take
 
-base=${PRETRAIN_SCRATCH_BASE:-${scratch_variable:+${!scratch_variable}}}
+base=$(with_home "${PRETRAIN_SCRATCH_BASE:-${scratch_variable:+${!scratch_variable}}}")
 prefix=${base:-${TMPDIR:-/tmp}}/pretrain-scratch-$UID-$host
 for old in "$prefix"-*/lock; do  # of killed jobs; a live one holds its lock
   [[ ! -O $old ]] || flock -n "$old" rm -rf "${old%/lock}"
@@ -39,11 +40,10 @@ export PRETRAIN_SCRATCH=$scratch TMPDIR=$scratch/tmp
 export TORCHINDUCTOR_CACHE_DIR=$scratch/inductor TRITON_CACHE_DIR=$scratch/triton CUDA_CACHE_PATH=$scratch/cuda
 [[ -z $PRETRAIN_IMAGE ]] || export NUMBA_CACHE_DIR=$scratch/numba
 
-pretrain_exec job agent "$job_folder" "$host" -- "${arguments[@]}" &
+pretrain_exec job agent "$job_folder" "$host" "${asked_gpus:-0}" -- "${arguments[@]}" &
 agent=$!
 trap 'kill -TERM "$agent" 2>/dev/null' TERM INT USR1 USR2 HUP
-while kill -0 "$agent" 2>/dev/null; do wait "$agent"; done
-wait "$agent"
+wait_out "$agent"
 if [[ $? == "$LEAD_IS_GONE" ]] && type rescue_job &>/dev/null; then
   trap exit TERM
   rm -rf "$scratch"

@@ -10,7 +10,7 @@ pbs_bin=$(sed -n 's/^PBS_EXEC=//p' "${PBS_CONF_FILE:-/etc/pbs.conf}" 2>/dev/null
 attribute() { sed -n "s/^ *$1 = //p" <<<"$attributes"; }
 
 describe_job() {
-  local limit began
+  local limit began all_gpus
   job_id=$PBS_JOBID
   [[ -r $PBS_NODEFILE ]] || return
   mapfile -t hosts < <(awk '!seen[$0]++' "$PBS_NODEFILE")
@@ -21,6 +21,8 @@ describe_job() {
   # Each chunk is a line of exec_host, such as node1/0*8.
   mapfile -t host_cores < <(attribute exec_host | tr + '\n' | awk -F'[/*]' \
     '!($1 in cores) { order[n++] = $1 } { cores[$1] += $3 ? $3 : 1 } END { for (i = 0; i < n; i++) print cores[order[i]] }')
+  all_gpus=$(attribute Resource_List.ngpus)
+  [[ ! $all_gpus =~ ^[1-9][0-9]*$ ]] || asked_gpus=$(((all_gpus + ${#hosts[@]} - 1) / ${#hosts[@]}))
   [[ $PBS_ENVIRONMENT != PBS_BATCH ]] || is_batch=yes
 }
 
@@ -38,8 +40,7 @@ continue_job() {
     value=$(attribute group_list) && command+=(${value:+-W "group_list=$value"})
     command+=(-v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH${RTYPE:+,RTYPE}")
   fi
-  carried_variables
-  successor=$(PRETRAIN_REQUEST=$(pack_request) PRETRAIN_LAUNCH=$launch "${command[@]}" -W "depend=afterany:$job_id" "$0") || return
+  successor=$(submit -W "depend=afterany:$job_id" "$0") || return
   say "job $successor continues it"
 }
 
@@ -55,14 +56,16 @@ submit_command() {
 }
 
 # PBS cannot be told which hosts to avoid, only which to take. So while one to avoid is idle, this names idle others.
+# Not where hosts are cut into vnodes such as node1[0], since a chunk may need more than one of those.
 chunks_on_other_hosts() {
   [[ -n $exclude ]] || return
   list_nodes 2>/dev/null | awk -v RS= -v avoid=",$exclude," -v nodes="$nodes" -v gpus="$gpus" -v chunk="$1" -v reserved="$reservation" '
+    index($1, "[") { is_cut = 1 }
     !/\n +state = free(\n|$)/ || /\n +jobs = / || (!reserved && /\n +(resv|queue) = /) { next }
     index(avoid, "," $1 ",") { is_needed = 1; next }
     (match($0, /available\.ngpus = [0-9]+/) ? substr($0, RSTART + 18, RLENGTH - 18) + 0 : 0) < gpus + 0 { next }
     found < nodes { chunks = chunks (found++ ? "+" : "") "1:vnode=" $1 chunk }
-    END { if (is_needed && found == nodes) print chunks; else exit 1 }'
+    END { if (is_needed && !is_cut && found == nodes) print chunks; else exit 1 }'
 }
 
 # list_jobs USER,... If a job ends between the two commands, both are given again, so its successor is never missed.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # the site sets start_by
+# shellcheck shell=bash disable=SC2154  # the site sets start_by, and job.sh job_id
 # The ways to run a command on another node of a job: start_by_NAME HOST COMMAND...
 
 is_this_host() { [[ ${1%%.*} == "${HOSTNAME%%.*}" ]]; }
@@ -11,17 +11,19 @@ start_on() {
 start_by_srun() (
   # One task takes all that the job has on the node, however the job counted its tasks and GPUs.
   [[ -z $SLURM_GPUS$SLURM_GPUS_PER_TASK ]] || count=$(gpus_on "$1")
-  unset SLURM_{NTASKS,NPROCS,NTASKS_PER_NODE,CPUS_PER_TASK,TRES_PER_TASK,GPUS_PER_TASK,GPUS,GPU_BIND,DISTRIBUTION}
-  unset SRUN_CPUS_PER_TASK
+  unset SLURM_{NTASKS,NPROCS,NTASKS_PER_{NODE,GPU,TRES},{CPUS,TRES,GPUS}_PER_TASK,GPUS,{GPU,TRES}_BIND,DISTRIBUTION}
+  unset SRUN_CPUS_PER_TASK SLURM_EXACT
+  unset SLURM_MEM_PER_{CPU,GPU,NODE} # a job submitted from another may have two of them, which srun refuses
+  export SLURM_OVERLAP=1             # Slurm before 20.11 has no --overlap
   exec srun --nodes=1 --ntasks=1 --nodelist="$1" ${count:+"--gpus=$count"} \
-    --overlap --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
+    --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
 )
 
 gpus_on() {
   local names count
   while read -r names count; do
     ! scontrol show hostnames "$names" | grep -qxF "$1" || { echo "$count" && return; }
-  done < <(scontrol -d show job "$SLURM_JOB_ID" | sed -n 's/^ *Nodes=\([^ ]*\) .*GRES=gpu[^(]*:\([0-9]*\)(.*/\1 \2/p')
+  done < <(scontrol -d show job "$job_id" | sed -n 's/^ *Nodes=\([^ ]*\) .*GRES=gpu[^(]*:\([0-9]*\)(.*/\1 \2/p')
   echo "$SLURM_GPUS_ON_NODE"
 }
 

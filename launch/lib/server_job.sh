@@ -13,4 +13,4 @@ read_list log pretrain_exec job log -- "${arguments[@]}" || exit
 pretrain_exec campaign job $$ "${arguments[@]}" >>"${log[0]}" 2>&1 &
 pid=$!
 trap 'kill -TERM $pid 2>/dev/null' TERM
-while kill -0 $pid 2>/dev/null; do wait $pid; done
+wait_out $pid

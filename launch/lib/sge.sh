@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2153,SC2154  # variables are shared with job.sh, submit.sh and the site
 # Grid Engine: what a job has, how it continues, how it is submitted, and what a campaign asks.
 
-start_by=${start_by:-qrsh} job_script=multinode.sge
+start_by=${start_by:-qrsh} job_script=multinode.sge longest_variable=9900
+gpu_resource=${gpu_resource:-gpu}
 
 describe_job() {
   local limit limits shortest=
@@ -17,13 +18,21 @@ describe_job() {
   fi
   submission=$(qstat -j "$job_id" 2>/dev/null | sed -n 's/^context:.*\bsubmission=\([0-9]*\).*/\1/p')
   # The job's own limits, in seconds, and those of its queue.
-  limits=$({ qstat -j "$job_id" | grep '^hard resource_list' && :; qconf -sq "$QUEUE"; } 2>/dev/null | grep -oE '\b[hs]_rt[= ]+[0-9:]+')
+  limits=$({ qstat -j "$job_id" | grep '^hard.resource_list'; qconf -sq "$QUEUE"; } 2>/dev/null | grep -oE '\b[hs]_rt[= ]+[0-9:]+')
   for limit in ${limits//[hs]_rt?/} $walltime; do
     [[ $limit == *:* ]] || limit=${limit}s
     limit=$(seconds_in "$limit") && ((limit < ${shortest:-limit + 1})) && shortest=$limit
   done
   [[ -z $shortest ]] || deadline=$(($(date +%s) - SECONDS + shortest))
   [[ $0 != */job_scripts/* ]] || is_batch=yes
+}
+
+# A resource map calls a node's GPUs 0, gpu0 or GPU-UUID. Other names, such as GPU1, need not count from 0.
+name_gpus() {
+  local variable=SGE_HGR_$gpu_resource names
+  [[ -z $CUDA_VISIBLE_DEVICES && $variable =~ ^[A-Za-z0-9_]+$ ]] || return 0
+  names=${!variable} && names=${names//gpu/}
+  [[ ! "$names " =~ ^(([0-9]+|GPU-[0-9a-f-]+)\ )+$ ]] || export CUDA_VISIBLE_DEVICES=${names// /,}
 }
 
 # By a copy of itself. After exit 99, a job may never again run on the other nodes that it had.
@@ -39,14 +48,16 @@ continue_job() {
 }
 
 submit_command() {
-  local slots=$((gpus > 0 ? gpus : ${cores:-1}))  # a resource such as gpu is counted for each slot
+  local slots=$((gpus > 0 ? gpus : ${cores:-1}))  # GPUs and memory are counted for each slot
   command=(qsub -terse -N "$name" -l "h_rt=$walltime" -v "PRETRAIN_REQUEST,PRETRAIN_LAUNCH")
   if [[ -n $whole_nodes ]]; then
     command+=(-l "$whole_nodes=$nodes")
   else
-    ((nodes > 1)) || pe=smp
-    command+=(-pe "${pe:-mpi}" $((nodes * slots)) ${memory:+-l "mem_free=${memory}G"})
-    ((gpus == 0)) || command+=(-l gpu=1)
+    ((nodes > 1)) || pe=${one_node_pe:-smp}
+    ((slots > 0)) || refuse "--cores must be 1 or more."
+    ((nodes * slots == 1)) || command+=(-pe "${pe:-mpi}" $((nodes * slots)))
+    ((gpus == 0)) || command+=(-l "$gpu_resource=1")
+    [[ -z $memory ]] || command+=(-l "${memory_resource:-mem_free}=$((memory * 1024 / slots))M")
   fi
   command+=(${queue:+-q "$queue"} ${account:+"${account_option:--P}" "$account"} ${reservation:+-ar "$reservation"})
   command+=(${exclude:+-l "h=!(${exclude//,/|})"} ${logs:+-o "$logs/"} "${request[@]}")
@@ -57,7 +68,7 @@ list_jobs() { qstat -xml -s prs -u "$1"; }
 
 list_nodes() {
   local resources=()
-  ! qconf -sc | grep -q '^gpu ' || resources=(-F gpu)
+  ! qconf -sc | grep -q "^$gpu_resource " || resources=(-F "$gpu_resource")
   qstat -xml -f "${resources[@]}" ${queue:+-q "$queue"}
 }
 

@@ -3,10 +3,14 @@
 
 start_by=${start_by:-srun} job_script=multinode.sh
 
+unset "${!SQUEUE_@}" "${!SINFO_@}" "${!SCANCEL_@}" # a user's own defaults would filter what we ask for
+
 describe_job() {
   local left
   job_id=$SLURM_JOB_ID deadline=$SLURM_JOB_END_TIME
   [[ -n $job_id ]] || return
+  # One task of an array has the array's own id, and that would requeue all of them.
+  [[ $job_id != "$SLURM_ARRAY_JOB_ID" ]] || job_id+=_$SLURM_ARRAY_TASK_ID
   mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST" 2>/dev/null || srun --quiet printenv SLURMD_NODENAME | sort -u)
   if left=$(squeue -h -j "$job_id" -o %L 2>/dev/null); then
     [[ $left == *:*:* ]] || left=0:$left
@@ -53,13 +57,11 @@ submit_command() {
 # list_jobs USER,...
 list_jobs() {
   [[ $1 != *,* ]] || ! scontrol show config | grep -q '^PrivateData.*jobs' || refuse_hidden_jobs "$1"
-  unset "${!SQUEUE_@}"  # they would filter the list
-  squeue --noheader --all --user="$1" --format='%i|%T|%r|%j'
+  squeue --noheader --all --federation --user="$1" --format='%i|%T|%r|%j'
 }
 
 list_nodes() {
   local names
-  unset "${!SINFO_@}"
   [[ -z $reservation ]] || names=$(scontrol -o show reservation "$reservation" | sed -n 's/.* Nodes=\([^ ]*\).*/\1/p')
   [[ -n $queue$reservation ]] || queue=$(sinfo --noheader --format=%P | sed -n 's/\*$//p')
   [[ -z $reservation || -n $names ]] || return

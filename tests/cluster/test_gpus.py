@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pretrain.cluster.gpus import keep_to_share
 from tests.commands import TINY, fit, pretrain, reached, refusal, result, start_fit, wait_for
 
 NVIDIA_SMI = """#!/bin/sh
@@ -33,6 +34,16 @@ def test_idle_gpus_are_taken_from_those_that_are_visible(visible, taken, server)
     output = fit("run", "--gpus", "free:2", "--dry_run", env=server | visible).output
     assert taken in output
     assert "2 ranks" in output
+
+
+@pytest.mark.parametrize(("named", "share", "seen"), [(None, 2, "GPU-a0,GPU-c2"), (None, 5, None), ("1,3", 1, "1,3")])
+def test_a_job_keeps_to_its_share_of_gpus_where_the_scheduler_names_none(named, share, seen, server, monkeypatch):
+    for name, value in (server | {"CUDA_VISIBLE_DEVICES": named or ""}).items():
+        monkeypatch.setenv(name, value)
+    if not named:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    keep_to_share(share)
+    assert os.environ.get("CUDA_VISIBLE_DEVICES") == seen
 
 
 def test_two_runs_do_not_collide_and_a_third_can_wait(server):

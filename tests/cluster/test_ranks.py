@@ -30,6 +30,21 @@ def test_srun_with_uneven_nodes():
     assert rank.port != rank_from_launcher({**SRUN, "SLURM_JOB_ID": "8"}).port
 
 
+@pytest.mark.parametrize(
+    ("env", "named"),
+    [
+        ({**SRUN, "SLURM_NODEID": "4"}, "no node 4"),
+        ({**SRUN, "SLURM_STEP_TASKS_PER_NODE": "0(x999999999)"}, "contradict"),
+        ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}, "SLURM_NODEID"),
+        ({"RANK": "2", "WORLD_SIZE": "2", "LOCAL_RANK": "0"}, "RANK=2, WORLD_SIZE=2"),
+        ({**SRUN, "MASTER_PORT": "70000"}, "MASTER_PORT"),
+    ],
+)
+def test_variables_that_make_no_sense_are_named(env, named):
+    with pytest.raises(InputError, match=named):
+        rank_from_launcher(env)
+
+
 def test_the_innermost_launcher_counts():
     torchrun = {"RANK": "9", "WORLD_SIZE": "16", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
     meeting = {"MASTER_ADDR": "first", "MASTER_PORT": "5"}

@@ -63,3 +63,15 @@ def test_only_an_agent_with_the_word_joins_and_one_that_falls_silent_is_lost(tmp
     assert (list(fleet.hellos), fleet.present) == (["a"], [])
     for each in (fleet, *clients):
         each.close()
+
+
+def test_a_node_whose_name_only_the_scheduler_knows_is_reached_by_its_own(tmp_path, monkeypatch):
+    def look_up(host, _):
+        if host != "known":
+            raise socket.gaierror
+
+    fleet = Fleet(tmp_path, ["known", "alias"], "127.0.0.1", patience_seconds=1)
+    fleet.hellos = {host: {"own_name": "own"} for host in fleet.hosts}
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    assert [fleet.address_of(host) for host in fleet.hosts] == ["known", "own"]
+    fleet.close()

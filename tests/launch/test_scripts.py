@@ -1,42 +1,26 @@
 """The scripts, with a plain install and no scheduler."""
 
 import json
-import os
 import shlex
 import shutil
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.commands import ROOT, TINY, pretrain, reached, require, result, wait_for
+from tests.commands import TINY, pretrain, reached, require, result, wait_for
+from tests.launch.shell import LAUNCH, program, script
 
-LAUNCH = ROOT / "launch"
 RUN = [*TINY, "--run_dir", "my run"]
-
-
-def script(*command, expect=0, **env):
-    path = f"{Path('bin').absolute()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = {**os.environ, "PATH": path, "PRETRAIN_IMAGE": "", **env}
-    done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=240)
-    assert done.returncode == expect, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def program(name, text):
-    Path("bin").mkdir(exist_ok=True)
-    Path("bin", name).write_text(f"#!/bin/bash\n{text}\n")
-    Path("bin", name).chmod(0o755)
 
 
 @settings(max_examples=25)
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8), min_size=1, max_size=4))
 def test_any_words_reach_another_node_whole(words):
-    code = '. "$0"; sent=("$@"); hex=$(pack sent); unset sent; unpack "$hex"; printf "%s\\0" "${sent[@]}"'
+    code = '. "$0"; sent=("$@"); word=$(pack sent); unset sent; unpack "$word"; printf "%s\\0" "${sent[@]}"'
     output = subprocess.run(
         ["bash", "-c", code, LAUNCH / "lib/base.sh", *words], capture_output=True, check=True
     ).stdout
@@ -48,7 +32,7 @@ def test_any_words_reach_another_node_whole(words):
     [
         ("slurm --gpus 4 --queue big", "--nodes=2 --time=26:00:00 --export=ALL --partition=big --cpus-per-task=16"),
         ("pbs", "-l select=2:ncpus=4:mem=16gb:ngpus=1 -l walltime=26:00:00 -l place=scatter"),
-        ("sge --gpus=2", "-pe mpi 4 -l gpu=1"),
+        ("sge --gpus=2 --memory 64", "-pe mpi 4 -l gpu=1 -l mem_free=32768M"),
         ("abci3 --account g", "-l select=2 -l walltime=26:00:00 -q rt_HF -P g"),
         ("abci3 --account g --reservation R1", "-q R1 -P g -v PRETRAIN_REQUEST,PRETRAIN_LAUNCH,RTYPE=rt_HF -k oe"),
         ("abci2 --account g --reservation 7", "-l rt_F=2 -g g -ar 7"),
@@ -78,6 +62,29 @@ def test_bad_input_is_refused_before_anything_is_submitted(flags, message):
     program("sbatch", "touch submitted")
     assert message in script(LAUNCH / "submit.sh", "--site", "slurm", "--time", "1h", *RUN, *flags, expect=2)
     assert not Path("submitted").exists()
+
+
+def save_with_crlf(*files):
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in LAUNCH.glob("[!.]*.*")))
+def test_a_script_with_crlf_says_only_that_however_it_is_started(name):
+    shutil.copytree(LAUNCH, "launch")
+    save_with_crlf(Path("launch", name))
+    for command in (["launch/" + name], ["bash", "launch/" + name], ["bash", "-c", f"bash <launch/{name}"]):
+        said = script(*command, expect=2)
+        assert said.startswith(f"error: launch/{name} has Windows line ends")
+    script("bash", "-c", said.partition("Run: ")[2])
+    assert Path("launch", name).read_bytes() == (LAUNCH / name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["base.sh", "job.sh", "node.sh"])
+def test_a_library_file_with_crlf_is_named(name):
+    shutil.copytree(LAUNCH, "launch")
+    save_with_crlf(Path("launch/lib", name))
+    assert f"{name} has Windows line ends" in script("launch/multinode.pbs", expect=2)
 
 
 def test_a_remote_image_is_pulled_once():

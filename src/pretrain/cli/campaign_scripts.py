@@ -12,7 +12,7 @@ from pretrain.campaign.reading import Site, file_bytes, read_table
 from pretrain.campaign.state import read_state
 from pretrain.errors import InputError
 from pretrain.jobs.paths import paths_to_bind
-from pretrain.jobs.records import USER_STOPPED, JobRecord, new_job_folder, newest_step
+from pretrain.jobs.records import USER_STOPPED, JobRecord, new_job_folder, newest_step, result_version, stopped_since
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -55,14 +55,10 @@ def _train_on_this_server(job_id: str, arguments: list[str]) -> int:
     folder = new_job_folder(run)
     record = JobRecord("local", job_id, job_id, [socket.gethostname()], newest_step(run), time.time())
     record.write(folder)
-    before = _result_version(run)
+    before = result_version(run)
     record.status = train.main("fit", arguments)
     record.ended, record.outcome = time.time(), f"it ended with status {record.status}"
-    if _result_version(run) != before and run.read_result().get("stopped_by") == "user":
+    if stopped_since(run, before) == "user":
         record.outcome = USER_STOPPED
     record.write(folder)
     return record.status
-
-
-def _result_version(run: RunFolder) -> int | None:
-    return run.result.stat().st_mtime_ns if run.result.exists() else None

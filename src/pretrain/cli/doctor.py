@@ -1,10 +1,7 @@
-"""`pretrain doctor`, and the helper that runs the same checks on each node of a job."""
+"""`pretrain doctor`: the checks that a job runs on each of its nodes."""
 
-import os
 import socket
-import sys
 import tempfile
-from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +9,6 @@ from pretrain.cluster.gpus import listed_gpus
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED
 from pretrain.health.node import Finding, check_readable, check_shared_memory, check_writable
 from pretrain.jobs.paths import input_paths, matches_of
-from pretrain.jobs.staging import stage
-from pretrain.jobs.wire import Channel, Message
 from pretrain.provenance import provenance
 from pretrain.scratch import scratch_folder
 from pretrain.settings.layers import layers_from
@@ -65,32 +60,3 @@ def examine(settings: Settings) -> Examination:
         existing = next(path for path in (Path(settings.run_dir), *Path(settings.run_dir).parents) if path.exists())
         findings.append(check_writable("run_dir", existing, _ROOM_BYTES, "Make room, get access, or choose another."))
     return Examination(findings, gpus)
-
-
-def serve(settings: Settings) -> None:
-    """Answers an agent on standard input. It lives apart, since a check may hang or crash, and holds GPU memory."""
-    agent = Channel(socket.socket(fileno=os.dup(sys.stdin.fileno())))
-    while agent.is_open:
-        wait([agent])  # type: ignore[list-item]
-        for order in agent.read():
-            answer: Message = {}
-            if order["do"] == "check":
-                answer = _as_answer(examine(settings), settings)
-            elif order["do"] == "meet":
-                from pretrain.health.devices import problem_with_all_reduce
-
-                answer["problem"] = problem_with_all_reduce(**order["meeting"])
-            elif scratch := scratch_folder():
-                for line in stage(settings, scratch):
-                    print(f"job: {socket.gethostname()}: {line}", flush=True)
-            agent.send(answer)
-
-
-def _as_answer(examination: Examination, settings: Settings) -> Message:
-    failed = [each for each in examination.findings if each.state == "failed"]
-    return {
-        "problem": " ".join(f"{each.topic}: {each.text}" for each in failed),
-        "warning": " ".join(each.text for each in examination.findings if each.state == "warning"),
-        "lacks_input": any(each.topic in input_paths(settings) for each in failed),
-        "gpus": examination.gpus,
-    }

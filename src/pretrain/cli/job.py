@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pretrain.cli.train import checked_folder
+from pretrain.cluster.gpus import keep_to_share
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
 from pretrain.jobs.agent import Agent
 from pretrain.jobs.decisions import why_not_continue
@@ -53,13 +54,15 @@ def main(command: str, arguments: list[str]) -> int:
             print(f"job: {outcome.why}")
             return outcome.status + WANTS_NEW_JOB * (outcome.what == "new_job")
         case "agent":
+            if options.gpus and not _chooses_devices(settings):
+                keep_to_share(options.gpus)
             if not Agent(options.folder, options.host, training, seconds_in(settings.job.join_within)).run():
                 return LEAD_IS_GONE
         case "bad_nodes":
             jobs = past_jobs(RunFolder(str(settings.run_dir)))
             return print_list(sorted({host for job in jobs for host in job.bad_nodes}))
         case "helper":
-            from pretrain.cli.doctor import serve
+            from pretrain.cli.job_helper import serve
 
             serve(settings)
     return EXIT_FINISHED
@@ -80,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     for each, name in ((lead, "address"), (agent, "host")):
         each.add_argument("folder", type=Path)
         each.add_argument(name)
+    agent.add_argument("gpus", type=int, help="how many the job asked for on each node; 0 if that is not known")
     lead.add_argument("deadline", nargs="?", type=float)
     actions.add_parser("helper", help="check and stage for an agent")
     actions.add_parser("bad_nodes", help="the nodes that have failed this run")
@@ -94,6 +98,10 @@ def _settings_of(training: list[str]) -> Settings:
         return resolve(layers_from(training)).settings
     tuning, rest = split_tune_options(training)
     return replace(resolve(layers_from(rest)).settings, run_dir=str(tuning.study))
+
+
+def _chooses_devices(settings: Settings) -> bool:
+    return bool(settings.gpus) or settings.trainer.accelerator == "cpu" or isinstance(settings.trainer.devices, list)
 
 
 def _output_folder(training: list[str]) -> list[str]:

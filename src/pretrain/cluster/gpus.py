@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ def listed_gpus() -> list[str] | None:
     return [name for name in map(str.strip, text.split(",")) if name.isdecimal() or name.startswith(("GPU-", "MIG-"))]
 
 
-def claim_idle_gpus(count: int, wait: bool) -> list[Gpu]:
+def claim_idle_gpus(count: int, wait: bool, advice: str = "Add --wait_for_gpus, or ask for fewer.") -> list[Gpu]:
     """Holds them until this process ends, and makes them the only ones that CUDA sees."""
     has_waited = False
     while True:
@@ -47,11 +48,17 @@ def claim_idle_gpus(count: int, wait: bool) -> list[Gpu]:
             os.close(lock)
         shortage = f"{len(held)} of {len(allowed)} GPUs are free, and the run needs {count}"
         if not wait:
-            raise RunError(f"{shortage}. Add --wait_for_gpus, or ask for fewer.")
+            raise RunError(f"{shortage}. {advice}")
         if not has_waited:
             print(f"waiting: {shortage}", flush=True)
         has_waited = True
         time.sleep(_POLL_SECONDS + os.getpid() % 10 / 10)
+
+
+def keep_to_share(count: int) -> None:
+    """PBS and Grid Engine may count a job's GPUs and neither name nor fence them. The rest are other jobs'."""
+    if listed_gpus() is None and shutil.which("nvidia-smi") and len(_all_gpus()) > count:
+        claim_idle_gpus(count, wait=False, advice="The scheduler counts them as free: see nvidia-smi for their users.")
 
 
 def _allowed(gpus: Sequence[Gpu], listed: list[str] | None) -> list[Gpu]:

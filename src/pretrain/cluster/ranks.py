@@ -54,9 +54,9 @@ def rank_from_launcher(env: Environment = os.environ) -> Rank | None:
             return _rank("mpirun", env, *names) if env[names[1]] != "1" else None
     # Only srun sets the step's variables. With --pty they describe a shell, not ranks.
     if env.get("SLURM_STEP_NUM_TASKS", "1") != "1" and "SLURM_PROCID" in env and "SLURM_PTY_PORT" not in env:
-        tasks = _tasks_on_each_node(env["SLURM_STEP_TASKS_PER_NODE"])[int(env["SLURM_NODEID"])]
+        tasks = _tasks_on_node(env.get("SLURM_STEP_TASKS_PER_NODE", ""), _number(env, "SLURM_NODEID"))
         names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "tasks")
-        return _rank("srun", {**env, "tasks": str(tasks)}, *names)
+        return _rank("srun", {**env, "tasks": tasks}, *names)
     return None
 
 
@@ -65,7 +65,7 @@ def ranks_of_this_node(local_size: int, nodes: int, env: Environment = os.enviro
     if nodes == 1:
         node, address, port = 0, _LOOPBACK, free_port() if local_size > 1 else 0
     elif "NODE_RANK" in env and "MASTER_ADDR" in env and "MASTER_PORT" in env:
-        node, address, port = _number(env, "NODE_RANK"), env["MASTER_ADDR"], _number(env, "MASTER_PORT")
+        node, address, port = _number(env, "NODE_RANK"), env["MASTER_ADDR"], _port(env)
         if node >= nodes:
             raise InputError(f"NODE_RANK is {node}, but trainer.num_nodes is {nodes}. Nodes count from 0.")
     else:
@@ -81,24 +81,33 @@ def ranks_of_this_node(local_size: int, nodes: int, env: Environment = os.enviro
 
 def _rank(launcher: str, env: Environment, *names: str) -> Rank:
     index, world_size, local_index, local_size = (_number(env, name) for name in names)
+    if not (index < world_size and local_index < local_size <= world_size):
+        said = ", ".join(f"{name}={env[name]}" for name in names)
+        raise InputError(f"{launcher}'s variables contradict each other: {said}. Unset those left from another job.")
     address = env.get("MASTER_ADDR") or (_LOOPBACK if local_size == world_size else _first_host(env))
     # Without a given port, all ranks must arrive at the same one, and other jobs at another.
     job = repr([*(env.get(name) for name in _JOB_NAMES), *sys.argv[1:]]).encode()
-    port = _number(env, "MASTER_PORT") if "MASTER_PORT" in env else _FIRST_PORT + zlib.crc32(job) % _PORTS
+    port = _port(env) if "MASTER_PORT" in env else _FIRST_PORT + zlib.crc32(job) % _PORTS
     return Rank(index, world_size, local_index, local_size, address, port, launcher)
 
 
 def _number(env: Environment, name: str) -> int:
-    if not env[name].isdecimal():
-        raise InputError(f"the variable {name} must be a whole number, not '{env[name]}'.")
-    return int(env[name])
+    if not re.fullmatch("[0-9]{1,9}", text := env.get(name, "")):
+        raise InputError(f"the variable {name} must be a whole number, not '{text}'.")
+    return int(text)
+
+
+def _port(env: Environment) -> int:
+    if (port := _number(env, "MASTER_PORT")) >= 1 << 16:
+        raise InputError(f"MASTER_PORT is {port}, and ports end at 65535. Choose a lower one.")
+    return port
 
 
 def _first_host(env: Environment) -> str:
     if hosts := env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST"):
         return re.sub(r"\[(\w+)[^]]*\]", r"\1", hosts).split(",")[0]
     for name in ("PBS_NODEFILE", "PE_HOSTFILE"):
-        with suppress(KeyError, OSError, IndexError):
+        with suppress(KeyError, OSError, IndexError, ValueError):
             return Path(env[name]).read_text().split()[0]
     raise InputError(
         "the ranks are on several nodes and do not know the first one. Pass its name to all of them, "
@@ -106,9 +115,14 @@ def _first_host(env: Environment) -> str:
     )
 
 
-def _tasks_on_each_node(text: str) -> list[int]:
+def _tasks_on_node(text: str, node: int) -> str:
     """Slurm writes 2, 2, 2, 1 as `2(x3),1`."""
-    return [int(tasks) for tasks, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text) for _ in range(int(times or 1))]
+    nodes = 0
+    for tasks, times in re.findall(r"([0-9]+)(?:\(x([0-9]{1,9})\))?", text):
+        nodes += int(times or 1)
+        if node < nodes:
+            return tasks
+    raise InputError(f"SLURM_STEP_TASKS_PER_NODE is '{text}', which has no node {node}. Start it with srun alone.")
 
 
 def free_port() -> int:

@@ -39,7 +39,8 @@ class Agent:
             self._lead = Channel(socket.create_connection((contact["address"], contact["port"]), patience_seconds))
         except OSError as error:
             raise RunError(f"{host} cannot reach {contact['address']}: {error}.") from None
-        self._lead.send({"host": host, "token": contact["token"], "scratch": os.environ.get("PRETRAIN_SCRATCH")})
+        about = {"scratch": os.environ.get("PRETRAIN_SCRATCH"), "own_name": socket.gethostname()}
+        self._lead.send({"host": host, "token": contact["token"], **about})
 
     def run(self) -> bool:
         """False if the lead vanished without a word."""

@@ -42,6 +42,14 @@ class Fleet:
     def present(self) -> list[str]:
         return [host for host in self.hosts if host in self._channels]
 
+    def address_of(self, host: str) -> str:
+        """Slurm's name for a node need not be one that the network knows."""
+        try:
+            socket.getaddrinfo(host, None)
+        except OSError:
+            return self.hellos[host]["own_name"]
+        return host
+
     def until(self, condition: Callable[[], object], seconds: float = math.inf) -> None:
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline:

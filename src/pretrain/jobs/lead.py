@@ -1,7 +1,6 @@
 """Leads a job: has the nodes prove themselves, trains on those that pass, and goes on without those that fail."""
 
 import math
-import os
 import signal
 import time
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from pretrain.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_STOPPED
 from pretrain.jobs import decisions
 from pretrain.jobs.decisions import Next, Pair
 from pretrain.jobs.fleet import Fleet
-from pretrain.jobs.records import USER_STOPPED, JobRecord, newest_step, past_jobs
+from pretrain.jobs.records import USER_STOPPED, JobRecord, newest_step, past_jobs, result_version, stopped_since
 from pretrain.jobs.wire import Message
 from pretrain.lifetime import STOP_SIGNALS
 from pretrain.recovery.verdicts import Verdict
@@ -104,15 +103,12 @@ class Lead:
         problems: dict[str, str] = {}
         worked: dict[Pair, bool] = {}
         for pairs in decisions.ring_rounds(hosts):
-            ports = self._ports([first for first, _ in pairs])
+            places = self._meeting_places([first for first, _ in pairs])
             orders = {
-                host: {
-                    "do": "meet",
-                    "meeting": {"rank": rank, "address": pair[0], "port": ports[pair[0]], "on_gpu": on_gpu},
-                }
+                host: {"do": "meet", "meeting": {"rank": rank, "on_gpu": on_gpu, **places[pair[0]]}}
                 for pair in pairs
                 for rank, host in enumerate(pair)
-                if pair[0] in ports
+                if pair[0] in places
             }
             answers = self._ask(orders, _PAIR_SECONDS)
             found = {host: answers.get(host, {"problem": "no answer"}).get("problem") for host in orders}
@@ -122,8 +118,8 @@ class Lead:
             self.fleet.dismiss(host, f"an all-reduce with its neighbours failed: {problems.get(host, 'on their side')}")
 
     def _train(self, hosts: list[str]) -> Next:
-        fleet, ports = self.fleet, self._ports(hosts[:1])
-        if not ports:
+        fleet, places = self.fleet, self._meeting_places(hosts[:1])
+        if not places:
             fleet.dismiss(hosts[0], "it does not answer")
             return Next("again", EXIT_STOPPED, f"{hosts[0]} went silent")
         spares = [host for host in fleet.present if host not in hosts]
@@ -133,8 +129,8 @@ class Lead:
             _say(f"warning: the nodes have different numbers of GPUs, so each uses {min(counts)}")
             flags += ["--trainer.devices", str(min(counts))]
         left = None if self.deadline is None else self.deadline - time.time()
-        order = {"do": "train", "flags": flags, "address": hosts[0], "port": ports[hosts[0]], "seconds_left": left}
-        written_before = self._result_written()
+        order = {"do": "train", "flags": flags, "seconds_left": left, **places[hosts[0]]}
+        written_before = result_version(self.run)
         number = fleet.request({host: {**order, "node": node} for node, host in enumerate(hosts)})
 
         def has_ended() -> bool:
@@ -153,7 +149,7 @@ class Lead:
         fleet.until(lambda: not fleet.awaited(number, hosts), _STRAGGLER_SECONDS)
         fleet.request({host: {"do": "abort"} for host in fleet.awaited(number, hosts)})
         statuses = {host: answer["status"] for host, answer in fleet.answers(number, hosts).items()}
-        stopped_by = None if self._result_written() == written_before else self.run.read_result().get("stopped_by")
+        stopped_by = stopped_since(self.run, written_before)
         self._is_being_ended = stopped_by == "signal"
         if (
             self._must_end()
@@ -164,13 +160,6 @@ class Lead:
             stopped_by = "time_limit"
         return decisions.after_round(statuses, lost(), stopped_by)
 
-    def _result_written(self) -> int | None:
-        # Listing and opening make NFS ask the server.
-        if self.run.result.name not in os.listdir(self.run.path):
-            return None
-        with self.run.result.open() as file:
-            return os.fstat(file.fileno()).st_mtime_ns
-
     def _ask(self, messages: Mapping[str, Message], seconds: float) -> dict[str, Message]:
         hosts, number = list(messages), self.fleet.request(messages)
         self.fleet.until(lambda: not self.fleet.awaited(number, hosts) or self._must_end(), seconds)
@@ -179,9 +168,9 @@ class Lead:
         self.fleet.request({host: {"do": "abort"} for host in self.fleet.awaited(number, hosts)})
         return self.fleet.answers(number, hosts)
 
-    def _ports(self, hosts: list[str]) -> dict[str, int]:
+    def _meeting_places(self, hosts: list[str]) -> dict[str, Message]:
         answers = self._ask({host: {"do": "port"} for host in hosts}, self.fleet.patience_seconds)
-        return {host: answer["port"] for host, answer in answers.items()}
+        return {host: {"address": self.fleet.address_of(host), "port": each["port"]} for host, each in answers.items()}
 
     def _must_end(self) -> bool:
         return bool(self._signal or (self.deadline and time.time() > self.deadline))

@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from braceexpand import braceexpand
-
+from pretrain.data.braces import expand_braces
 from pretrain.paths import glob_matches
 from pretrain.settings.schema import Settings
 from pretrain.settings.weight_names import HUB
 
-_MOST_FILES = 1_000_000
 _HUB_CACHE_VARIABLES = ("HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")
 
 
@@ -45,11 +43,7 @@ def matches_of(path: str) -> list[str]:
     """What a source's path or pattern names. Empty if any part of it is missing."""
     if os.path.exists(path):
         return [path]
-    try:
-        names = list(islice(braceexpand(path), _MOST_FILES))
-    except ValueError:
-        return []
-    found = [glob_matches(name) for name in names]
+    found = [glob_matches(name) for name in expand_braces(path)]
     return [each for matches in found for each in matches] if all(found) else []
 
 

@@ -1,6 +1,7 @@
 """What a run folder remembers of the jobs that ran it: `jobs/N/job.json`."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -65,6 +66,19 @@ def new_job_folder(run: RunFolder) -> Path:
 
 def newest_step(run: RunFolder) -> int:
     return max(run.checkpoint_steps(), default=0)
+
+
+def result_version(run: RunFolder) -> int | None:
+    # Listing and opening make NFS ask the server.
+    if run.result.name not in os.listdir(run.path):
+        return None
+    with run.result.open() as file:
+        return os.fstat(file.fileno()).st_mtime_ns
+
+
+def stopped_since(run: RunFolder, version: int | None) -> str | None:
+    """What stopped the run, unless its result is still that of an earlier start."""
+    return None if result_version(run) == version else run.read_result().get("stopped_by")
 
 
 def _numbers(run: RunFolder) -> list[int]:
