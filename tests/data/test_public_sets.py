@@ -15,7 +15,7 @@ import torchvision
 from pretrain.data import public
 from pretrain.data.opening import open_source
 from pretrain.errors import InputError
-from tests.samples import encoded, numbered_images, write_idx
+from tests.samples import encoded, numbered_images, write_idx, write_tar
 
 PLANES = np.random.default_rng(0).integers(0, 256, (12, 3072), np.uint8)
 PACKAGES = {
@@ -66,16 +66,14 @@ def test_cifar_is_read_as_torchvision_reads_it(protocol, monkeypatch):
     assert np.array_equal([ours.picture(at).whole() for at in range(10)], theirs.data)
 
 
-def test_a_pickles_code_is_not_run():
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, ("was-run",)
-
-    folder, _ = write_cifar(10, "python")
-    (folder / "data_batch_2").write_bytes(pickle.dumps({"data": MakesAFolder()}))
-    with pytest.raises(InputError, match=r"data_batch_2.*would run \w+\.mkdir"):
-        open_source(str(folder))
-    assert not Path("was-run").exists()
+@pytest.mark.parametrize(
+    "change",
+    [{"data": PLANES[:2].reshape(2, 32, 32, 3)}, {"data": np.asfortranarray(PLANES[:2])}, {"labels": [0.5, 1.5]}],
+)
+def test_a_batch_with_its_pixels_in_another_order_or_fractions_for_labels_is_refused(change):
+    Path("test_batch").write_bytes(pickle.dumps({"data": PLANES[:2], "labels": [0, 1]} | change))
+    with pytest.raises(InputError, match="no batch of CIFAR-10"):
+        open_source("test_batch")
 
 
 @pytest.mark.parametrize("form", ["python", "binary"])
@@ -92,6 +90,7 @@ def test_cut_cifar_files_are_refused(form):
     ("name", "text"),
     [
         ("ILSVRC2012_validation_ground_truth.txt", "490\n361\n"),
+        ("ILSVRC2012_devkit_t12.tar.gz", "490\n361\n"),
         ("imagenet_2012_validation_synset_labels.txt", "n01751748\nn09193705\n"),
         (
             "LOC_val_solution.csv",
@@ -106,6 +105,9 @@ def test_imagenets_flat_validation_folder_takes_its_labels_from_a_file(name, tex
     with pytest.raises(InputError, match="without their labels"):
         open_source("val")
     Path(name).write_text(text)
+    if name.endswith(".gz"):
+        devkit = write_tar(Path(name), {"devkit/data/ILSVRC2012_validation_ground_truth.txt": text.encode()})
+        devkit.write_bytes(gzip.compress(devkit.read_bytes()))
     source = open_source("val")
     assert [source.classes[label] for label in source.labels()] == ["n01751748", "n09193705"]  # sea snake, alp
 

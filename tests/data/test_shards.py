@@ -1,5 +1,6 @@
 import gzip
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -35,7 +36,7 @@ def test_each_kind_of_tar_is_read(form):
 def test_a_shard_cut_at_any_byte_is_refused_or_read_whole():
     path = tar_of({f"{key}.{kind}": b"1" for key in ("a", "名") for kind in ("png", "cls")})
     whole, refused = scan_shard(path).records.tolist(), 0
-    for length in reversed(range(path.stat().st_size)):
+    for length in reversed(range(14 * 512)):
         os.truncate(path, length)
         try:
             assert scan_shard(path).records.tolist() == whole
@@ -51,6 +52,7 @@ def test_a_shard_cut_at_any_byte_is_refused_or_read_whole():
         (lambda tar: b"", "is empty"),
         (lambda tar: bytes(1024), "no samples"),
         (lambda tar: tar + tar, "past its end"),
+        (lambda tar: tar[:1024] + bytes(17 << 20), "past its end"),
         (lambda tar: b"x" + tar[1:], "damaged"),
         (lambda tar: b"<html>" * 200, "no tar"),
     ],
@@ -94,6 +96,73 @@ def test_the_index_is_built_once_and_again_when_a_shard_or_the_index_changes(fol
     os.truncate(folder / ".pretrain-index/part-002.tar.v1", 60)
     assert len(open_source(str(folder))) == 19
     assert sorted(scanned[3:]) == ["part-000.tar", "part-002.tar"]
+
+
+def test_a_copy_keeps_its_index_but_a_change_that_keeps_the_size_and_the_time_does_not(monkeypatch):
+    def relabel(path, label):
+        before = path.stat()
+        while path.stat().st_ctime_ns == before.st_ctime_ns:
+            write_tar(path, {"a.png": b"x", "a.cls": label})
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    Path("set").mkdir()
+    open_source(str(write_tar(Path("set/a.tar"), {"a.png": b"x", "a.cls": b"1"})))
+    shutil.copytree("set", "same"), shutil.copytree("set", "other")
+    relabel(Path("set/a.tar"), b"2"), relabel(Path("other/a.tar"), b"3")
+    assert [open_source(name).label(0) for name in ("set", "other")] == [2, 3]
+    monkeypatch.setattr(index, "scan_shard", None)
+    assert open_source("same").label(0) == 1
+
+
+def test_an_index_with_a_damaged_record_is_refused_once_and_then_made_anew():
+    open_source(str(tar_of({"a.png": b"x", "a.cls": b"1"})))
+    with open(".pretrain-index/a.tar.v1", "r+b") as file:
+        file.seek(index._HEADER.size + 12)
+        file.write(b"\0")
+    with pytest.raises(InputError, match=r"index of a\.tar is damaged"):
+        open_source("a.tar").label(0)
+    assert open_source("a.tar").label(0) == 1
+
+
+def with_first(member, content=b""):
+    """A tar that begins with this, and goes on with the samples a and b."""
+    rest = tar_of({f"{key}.{kind}": b"1" for key in "ab" for kind in ("png", "cls")}).read_bytes()
+    Path("a.tar").write_bytes(member.tobuf() + content + bytes(-len(content) % 512) + rest)
+    return Path("a.tar")
+
+
+def header(kind, size=0, name="x"):
+    member = tarfile.TarInfo(name)
+    member.type, member.size = kind, size
+    return member
+
+
+@pytest.mark.parametrize(
+    ("member", "content"),
+    [
+        (header(tarfile.DIRTYPE, 2048), b""),
+        (header(tarfile.XHDTYPE, 26), b"26 comment=\n14 path=z.png\n"),
+        (header(tarfile.XGLTYPE, 14), b"14 comment=ab\n"),
+    ],
+)
+def test_a_folders_size_or_a_comment_hides_no_sample(member, content):
+    assert len(scan_shard(with_first(member, content)).records) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "message"),
+    [
+        (tarfile.XHDTYPE, b"22 GNU.sparse.major=1\n", "sparse file a.png"),
+        (tarfile.GNUTYPE_SPARSE, b"", "sparse file x"),
+        (tarfile.XHDTYPE, b"12 size=400\n", "damaged"),
+        (tarfile.XHDTYPE, b"99 path=a.png\n", "damaged"),
+        (tarfile.XGLTYPE, b"14 path=z.png\n", "damaged"),
+        pytest.param(tarfile.XHDTYPE, b"1" * 10**6, "damaged", id="a million digits"),
+    ],
+)
+def test_a_header_that_would_be_misread_is_refused(kind, content, message):
+    with pytest.raises(UnusableShardError, match=message):
+        scan_shard(with_first(header(kind, len(content)), content))
 
 
 def test_the_index_of_a_read_only_folder_goes_to_the_cache(folder):

@@ -103,9 +103,11 @@ def test_nothing_is_dropped_or_doubled_in_silence(tmp_path):
     with pytest.raises(InputError, match="named twice"):
         opened(shards / "{part-000,part-*}.tar")
     folders = write_folders(tmp_path / "images", *numbered_images(6))
-    (folders / "gone").symlink_to("nowhere")
+    (folders / "gone").symlink_to(tmp_path / "mounted later")
     with pytest.raises(InputError, match="lead nowhere"):
         opened(folders)
+    write_folders(tmp_path / "mounted later", *numbered_images(1))
+    assert len(opened(folders)) == 7
     with pytest.raises(InputError, match="only the class a"):
         training_classes(opened(write_folders(tmp_path / "one", numbered_images(2)[0], ["a", "a"])), None)
 

@@ -69,6 +69,8 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
         ('path,label,note\nimg/a 1.png,cat,"big\nimg/が.png,cat,\n', "quote is left open"),
         (CLEAN + "img/x.png,#N/A\n", r"csv:5 has no label"),
         (CLEAN.replace("img/", "gone/"), "are not there"),
+        ('"img/a 1.png","cat"\n"\n"img/が.png","cat"\n', "quote is left open"),
+        ('"path","label","\n"img/a 1.png","cat"\n"img/が.png","cat"\n', "quote is left open"),
         (b"PK\3\4\0\0", "not text"),
     ],
 )
@@ -80,6 +82,13 @@ def test_a_table_that_would_be_misread_is_refused(content, message):
 @pytest.mark.parametrize(("label", "encoding"), [("A型", "cp932"), ("Möbel", "cp1252"), ("1,000", "utf-8")])
 def test_a_label_stays_as_it_was_typed(label, encoding):
     assert read(f'img/a 1.png,"{label}"\n'.encode(encoding)) == {0: label}
+
+
+@pytest.mark.parametrize("rows", [["img/a 1.png,cat", "img/x.heic,dog"], ["img/x.heic,dog", "img/a 1.png,cat"]])
+def test_a_first_row_is_not_taken_for_headings_because_of_an_unknown_ending(rows):
+    Path("set/img/x.heic").touch()
+    Path("set/labels.csv").write_text("\n".join(rows))
+    assert open_source("set/labels.csv").classes == ["cat", "dog"]
 
 
 def test_labels_that_may_be_slips_are_pointed_out():

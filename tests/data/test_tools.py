@@ -15,6 +15,8 @@ from PIL import Image
 
 from pretrain.data.opening import open_source
 from pretrain.data.shards import index
+from pretrain.data.tools.output import Output
+from pretrain.data.tools.shard import shard
 from pretrain.errors import InputError
 from tests.commands import Command, pretrain, refusal
 from tests.samples import encoded, numbered_images, photo, write_folders, write_shards
@@ -150,6 +152,9 @@ def test_folders_named_by_number_keep_the_numbers_of_the_training_shards():
     for source in ("old", "val2017"):
         pretrain("data", "shard", source, "out")
     assert sorted(open_source("out", "data.val").labels()) == [0, 2]
+    write_folders(Path("test"), numbered_images(2)[0], [0, 10**12])
+    with pytest.raises(InputError, match="class 1000000000000 is out of range"):
+        shard(open_source("test"), Output(Path("out")), "test")
 
 
 def test_check_reports_counts_sizes_and_each_bad_file(folders):
@@ -159,8 +164,10 @@ def test_check_reports_counts_sizes_and_each_bad_file(folders):
         assert fact in output
     bad = [folders / "2" / name for name in ("empty.png", "gone.png", os.fsdecode(b"\xff\x1b.png"))]
     bad[0].touch(), bad[1].symlink_to("nowhere"), bad[2].write_text("text")
+    (folders / "3").symlink_to("unmounted")
     output = refusal("data", "check", folders)
-    for fact in ("empty.png: it is empty", "gone.png: No such file", r"\udcff\x1b.png: it is in no", "3 bad files"):
+    assert "images/3: the link leads nowhere" in output
+    for fact in ("empty.png: it is empty", "gone.png: No such file", r"\udcff\x1b.png: it is in no", "4 bad files"):
         assert fact in output
 
 

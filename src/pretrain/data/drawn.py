@@ -8,7 +8,7 @@ from pretrain.augment.views import Picture
 from pretrain.data.source import Source, checksum
 from pretrain.draws import draw_whole
 from pretrain.errors import InputError
-from pretrain.formulas import Formula
+from pretrain.formulas.formula import MOST_INSTANCES, Formula
 
 
 class DrawnSource(Source):
@@ -24,6 +24,8 @@ class DrawnSource(Source):
 
     def held_out(self, instances: int) -> "DrawnSource":
         """The same classes, with instances that this source never shows."""
+        if instances > MOST_INSTANCES:
+            raise InputError(f"data.held_out_instances is {instances:,}, but the most is {MOST_INSTANCES:,}. Lower it.")
         first = max(self.instances.stop, self._fresh_instances)
         return DrawnSource(self.formula, range(first, first + instances))
 

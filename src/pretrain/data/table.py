@@ -79,11 +79,11 @@ def _headings_and_body(table: Path, rows: list[Row], roots: list[Path]) -> tuple
     if not rows:
         raise InputError(f"{table} is empty. Give it one row for each image: its path, then its label.")
     first, last = rows[0].cells, rows[-1].cells
-    if any(map(is_image_name, last)):
-        is_data = any(map(is_image_name, first))
-    else:  # names without their endings
-        places = product(roots, _ENDINGS[1:])
-        is_data = any(map(str.isdecimal, first)) or any(_found(first, *place) for place in places)
+    is_data = (
+        any(map(is_image_name, first))
+        or any(_found(first, *place) for place in product(roots, _ENDINGS))
+        or (any(map(str.isdecimal, first)) and not any(map(is_image_name, last)))  # names without their endings
+    )
     if is_data:
         return [], rows
     # Tables that were joined repeat their headings.

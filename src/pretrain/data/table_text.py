@@ -4,11 +4,13 @@ import codecs
 import csv
 import io
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.data.contents import chunks_of
+from pretrain.data.decode import IMAGE_EXTENSIONS
 from pretrain.data.limits import MOST_LINE_BYTES, MOST_TABLE_BYTES, MOST_TABLE_LINES
 from pretrain.errors import InputError
 
@@ -32,18 +34,21 @@ def read_rows(path: Path, encoding: str | None = None) -> tuple[list[Row], list[
     if delimiter is None:  # Caffe's lists: a path, a space and the label
         rows = [Row(number, line.strip().rsplit(maxsplit=1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [Row(reader.line_num + skipped, [cell.strip() for cell in cells]) for cells in reader if cells]
-        except csv.Error as error:
-            raise InputError(f"{path}:{reader.line_num}: {error}. Is a quote left open above?") from None
-        # A note may have several lines. One that goes on like a row has swallowed it.
-        like_a_row = re.compile(rf"\n.*({re.escape(delimiter)}\S|\.(jpe?g|png)\b)", re.IGNORECASE)
-        if broken := next(
-            (row for row in rows for cell in row.cells if "\n" in cell and like_a_row.search(cell)), None
-        ):
-            raise InputError(f"{path}: a quote is left open up to line {broken.line}. Close it.")
+        rows = list(_separated(path, lines, delimiter, skipped))
     return [row for row in rows if any(row.cells)], notes
+
+
+def _separated(path: Path, lines: list[str], delimiter: str, skipped: int) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    # A note may have several lines. One that goes on like a row has swallowed it.
+    like_a_row = re.compile(rf"\n.*({re.escape(delimiter)}\S|\.({'|'.join(IMAGE_EXTENSIONS)})\b)", re.IGNORECASE)
+    try:
+        for cells in filter(None, reader):
+            if any("\n" in cell and like_a_row.search(cell) for cell in cells):
+                raise InputError(f"{path}: a quote is left open up to line {reader.line_num + skipped}. Close it.")
+            yield Row(reader.line_num + skipped, [cell.strip() for cell in cells])
+    except csv.Error as error:
+        raise InputError(f"{path}:{reader.line_num + skipped}: {error}. Is a quote left open above?") from None
 
 
 def _check_size(path: Path) -> None:

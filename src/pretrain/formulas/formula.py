@@ -13,6 +13,9 @@ import numpy as np
 from pretrain.draws import draws_for
 from pretrain.errors import InputError
 
+MOST_CLASSES = 10**6
+MOST_INSTANCES = 10**12
+
 
 @dataclass(kw_only=True)
 class Formula:
@@ -44,8 +47,8 @@ class Formula:
         kind = type(self)
         if kind.draw is Formula.draw and kind.draw_window is Formula.draw_window:
             raise InputError(f"{kind.__name__} draws nothing. Give it the method draw(self, class_index, instance).")
-        self.check("classes", 1, 10**6)
-        self.check("instances", 1, 10**12)
+        self.check("classes", 1, MOST_CLASSES)
+        self.check("instances", 1, MOST_INSTANCES)
         self.check("first_class", 0, 10**12)
 
     def draw(self, class_index: int, instance: int) -> np.ndarray:

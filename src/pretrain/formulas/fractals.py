@@ -14,6 +14,9 @@ from pretrain.formulas.formula import Formula
 from pretrain.formulas.ranges import Wholes, bounds_of
 from pretrain.formulas.search import Search
 
+MOST_POINTS = 10**7
+LARGEST_SIZE = 4096
+
 
 @dataclass(kw_only=True)
 class Fractals(Formula):
@@ -32,8 +35,8 @@ class Fractals(Formula):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check("points", 1, 10**7)
-        self.check("size", 16, 4096)
+        self.check("points", 1, MOST_POINTS)
+        self.check("size", 16, LARGEST_SIZE)
         self._maps = bounds_of(self, "maps", 2, MOST_MAPS)
         if not all(abs(weight) <= 100 for weight in self.weights):
             raise InputError(f"{type(self).__name__}'s weights must be from -100 to 100, not {list(self.weights)}.")
