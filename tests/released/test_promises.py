@@ -86,6 +86,8 @@ def test_a_campaign_ends_without_submitting_anything_again(capsys):
     pretrain("campaign", "run", "table.yaml", "--quick")
     state = json.loads(STATE.read_text())
     assert (state["serial"], [each["verdict"] for each in state["entries"].values()]) == (serial, ["finished"] * 2)
+    (job,) = past_jobs(RunFolder("runs/campaigns/table/first"))
+    assert (job.scheduler, job.status) == ("local", 0)
     assert main(["status", "runs", "--json"]) == 0
     states = [json.loads(line)["state"] for line in capsys.readouterr().out.splitlines()]
     assert sorted(states) == ["finished"] * 4 + ["stopped"] * 2

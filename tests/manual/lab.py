@@ -1,0 +1,37 @@
+"""A reader's folder, with all that the manual's commands name. Its configs/ has each recipe, cut down to two steps."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
+from tests.samples import fashion, write_folders
+
+_SMALL = {
+    "model": {"warmup_steps": 1},
+    "data": {"image_size": 32, "global_batch_size": 8, "num_workers": 0},
+    "trainer": {"accelerator": "cpu", "max_steps": 2, "limit_val_batches": 1},
+    "job": {"check_nodes": False},
+}
+_NETWORK = {"arch": "vit_tiny_patch16_224", "arch_kwargs": {"depth": 1, "embed_dim": 16, "num_heads": 2}}
+
+
+def write_small_recipes(folder):
+    for name in names_in(SHIPPED_CONFIGS):
+        shipped, own = SHIPPED_CONFIGS / f"{name}.yaml", Path(folder, "configs", f"{name}.yaml")
+        own.parent.mkdir(parents=True, exist_ok=True)
+        if name.startswith(("parts/", "campaigns/")):
+            own.write_bytes(shipped.read_bytes())
+        else:
+            model = _SMALL["model"] | ({} if "finetune/" in name else _NETWORK)
+            # A recipe may extend the shipped one of its own name.
+            own.write_text(json.dumps({"extends": name, **_SMALL, "model": model}))
+
+
+def write_images(folder):
+    images, labels = fashion("t10k", 40)
+    for name in ("photos/train", "photos/val", "data/imagenet/train", "data/imagenet/val", "cifar10", "cifar100"):
+        write_folders(Path(folder, name), images, labels % 2)
+    write_folders(Path(folder, "new-photos"), images[:3], labels[:3])
+    np.savez(Path(folder, "scans.npz"), images=images, labels=labels)
