@@ -10,7 +10,7 @@ start_on() {
 
 start_by_srun() (
   # One task takes all that the job has on the node, however the job counted its tasks and GPUs.
-  [[ -z $SLURM_GPUS$SLURM_GPUS_PER_TASK ]] || count=$(gpus_on "$1")
+  if [[ -n $SLURM_GPUS$SLURM_GPUS_PER_TASK ]] || has_gpus_unasked; then count=$(gpus_on "$1"); fi
   unset SLURM_{NTASKS,NPROCS,NTASKS_PER_{NODE,GPU,TRES},{CPUS,TRES,GPUS}_PER_TASK,GPUS,{GPU,TRES}_BIND,DISTRIBUTION}
   unset SRUN_CPUS_PER_TASK SLURM_EXACT
   unset SLURM_MEM_PER_{CPU,GPU,NODE} # a job submitted from another may have two of them, which srun refuses
@@ -18,6 +18,12 @@ start_by_srun() (
   exec srun --nodes=1 --ntasks=1 --nodelist="$1" ${count:+"--gpus=$count"} \
     --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
 )
+
+# As with --exclusive. A step inherits only those that its job asked for.
+has_gpus_unasked() {
+  local job
+  [[ -n $SLURM_GPUS_ON_NODE ]] && job=$(scontrol show job "$job_id" 2>/dev/null) && ! grep -q 'TresPer.*gpu' <<<"$job"
+}
 
 gpus_on() {
   local names count

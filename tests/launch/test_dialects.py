@@ -17,10 +17,11 @@ def test_a_task_of_a_slurm_array_requeues_only_itself(own_id, requeued):
     assert f"asked for {requeued}." in in_library("load_site slurm; describe_job; continue_job", **job)
 
 
-def test_a_slurm_step_gets_all_of_its_node_however_the_job_counted():
-    program("srun", 'echo "$*"; env | grep ^SLURM_ | sort')
+@pytest.mark.parametrize("gpus", ["GPUS_PER_TASK", "GPUS_ON_NODE"], ids=["for each task", "exclusive"])
+def test_a_slurm_step_gets_all_of_its_node_however_the_job_counted(gpus):
+    program("srun", 'echo "$*"; env | grep ^SLURM_ | grep -v ON_NODE')
     program("scontrol", '[[ $1 == -d ]] && echo "  Nodes=a CPU_IDs=0-7 Mem=8 GRES=gpu:a100:4(IDX:0-3)" || echo "$3"')
-    counts = ("GPUS_PER_TASK", "TRES_BIND", "NTASKS_PER_GPU", "CPUS_PER_TASK", "MEM_PER_CPU", "MEM_PER_NODE")
+    counts = (gpus, "TRES_BIND", "NTASKS_PER_GPU", "CPUS_PER_TASK", "MEM_PER_CPU", "MEM_PER_NODE")
     words, *variables = in_library("start_by_srun a true", **{f"SLURM_{name}": "1" for name in counts}).splitlines()
     assert ("--gpus=4" in words, variables) == (True, ["SLURM_OVERLAP=1"])
 
