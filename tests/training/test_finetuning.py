@@ -8,6 +8,7 @@ import torch
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
+from pretrain.models import opening
 from pretrain.models.stored import StoredWeights
 from pretrain.settings.layers import layers_from
 from pretrain.training.inheritance import FOR_INFERENCE, FOR_TRAINING, inherit
@@ -47,6 +48,13 @@ def test_stored_settings_cannot_name_code():
     code = {"class_path": "some.Code"}
     stored = STORED | {"model.class_path": "some.Code", "data.val": code, "trainer.callbacks": [code]}
     assert "some.Code" not in repr(inherited(keys=FOR_INFERENCE, stored=stored).settings)
+
+
+def test_fit_opens_its_first_weights_once(tiny_run, monkeypatch):
+    opened, real = [], opening.open_weights
+    monkeypatch.setattr(opening, "open_weights", lambda *arguments: opened.append(arguments) or real(*arguments))
+    assert main(["fit", *map(str, TINY), "--model.init_from", str(tiny_run), "--dry_run"]) == 0
+    assert len(opened) == 1
 
 
 def test_weights_that_name_no_model_ask_for_one():

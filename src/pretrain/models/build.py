@@ -11,12 +11,13 @@ from torch import nn
 
 from pretrain.errors import InputError, suggest
 
-_FROM_ELSEWHERE = {
+FROM_ELSEWHERE = {
     "num_classes": "It comes from the data; see data.num_classes.",
     "img_size": "It comes from data.image_size.",
     "in_chans": "It is the number of values in data.mean.",
     "drop_path_rate": "It is model.drop_path.",
 }
+_NOT_A_CLASSIFIERS = ("device", "features_only")
 LAYER_NORM_EPS = "layer_norm_eps"
 """Our one addition to a ViT's arguments, since timm has none for it that a config file could hold."""
 TIMM_VIT_EPS = 1e-6
@@ -41,11 +42,13 @@ def build_network(
         "in_chans": channels,
         "drop_path_rate": drop_path,
     }
-    for name, source in _FROM_ELSEWHERE.items():
+    for name, source in FROM_ELSEWHERE.items():
         if arch_kwargs.get(name, derived[name]) != derived[name]:
             raise InputError(f"model.arch_kwargs.{name} is {arch_kwargs[name]}, not {derived[name]}. {source}")
     if arch_kwargs.get("pretrained") or arch_kwargs.get("checkpoint_path"):
         raise InputError("model.arch_kwargs cannot load weights. Use model.init_from.")
+    for name in filter(arch_kwargs.get, _NOT_A_CLASSIFIERS):
+        raise InputError(f"model.arch_kwargs.{name} cannot be honoured: a run places and builds a whole classifier.")
     arguments = {name: value for name, value in {**derived, **arch_kwargs}.items() if value is not None}
     if window := window_for(arch, arch_kwargs, image_size):
         arguments["window_size"] = window

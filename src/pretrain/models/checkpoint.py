@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.stored import StoredWeights, under
+from pretrain.models.stored import StoredWeights, is_state_dict, under
 from pretrain.models.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
@@ -14,6 +14,14 @@ __all__ = ["CHECKPOINT_FORMAT", "RECORD", "Checkpoint", "DamagedCheckpointError"
 CHECKPOINT_FORMAT = 1
 RECORD = "pretrain"
 """The key, beside Lightning's, of what says how the weights came about."""
+_RECORD_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("settings", "scores", "vitals", "remedies"), dict),
+    "format": int,
+    "classes": list,
+    "total_steps": int,
+    "owes_validation": bool,
+    "train_fingerprint": str,
+}
 
 
 def is_ours(content: Any) -> bool:
@@ -31,8 +39,10 @@ class Checkpoint:
                 "Other weights go in model.init_from."
             )
         self.record: dict[str, Any] = self.content[RECORD]
-        if self.record["format"] > CHECKPOINT_FORMAT:
+        if isinstance(self.record["format"], int) and self.record["format"] > CHECKPOINT_FORMAT:
             raise InputError(f"{path} was written by a newer pretrain (format {self.record['format']}). Upgrade.")
+        if part := _misshapen_part(self.content):
+            raise DamagedCheckpointError(f"{path} is damaged: its {part} is not as pretrain writes it.")
         self.step: int = self.content["global_step"]
 
     @classmethod
@@ -57,6 +67,14 @@ class Checkpoint:
             train_fingerprint=self.record["train_fingerprint"],
             record=self.record,
         )
+
+
+def _misshapen_part(content: dict[str, Any]) -> str | None:
+    if not isinstance(content.get("global_step"), int):
+        return "global_step"
+    if not is_state_dict(content.get("state_dict")):
+        return "state_dict"
+    return next((name for name, kind in _RECORD_TYPES.items() if not isinstance(content[RECORD].get(name), kind)), None)
 
 
 def _checkpoint_in(run: RunFolder, key: str, step: str | int) -> Path:

@@ -16,6 +16,7 @@ from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS, build_network
 from pretrain.models.class_names import descriptions_of
 from pretrain.models.model_folder import CONFIG, EXPORT_FORMAT, EXPORT_RECORD, WEIGHT_FILES
+from pretrain.models.outline import outline_of
 from pretrain.models.stored import StoredWeights
 from pretrain.models.weights import load_weights
 from pretrain.runs.files import make_folder, share_file
@@ -29,6 +30,7 @@ _OF_THE_ARCHITECTURE = ("architecture", "input_size", "fixed_input_size", "pool_
 
 def network_of(weights: StoredWeights) -> nn.Module:
     settings, classes = weights.settings, len(weights.classes or ())
+    outline_of(weights, settings)
     arch, kwargs, qk_norm = (settings[f"model.{name}"] for name in ("arch", "arch_kwargs", "qk_norm"))
     channels = len(settings["data.mean"])
     network = build_network(arch, kwargs, classes, settings["data.image_size"], channels, qk_norm=qk_norm)

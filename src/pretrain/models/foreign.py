@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pretrain.errors import InputError, some_of
 from pretrain.models.model_folder import timm_settings
-from pretrain.models.stored import StoredWeights, Tensors, under
+from pretrain.models.stored import MISREADINGS, StoredWeights, Tensors, under
 
 _LIVE = ("current_model_state", "state_dict", "model", "model_state_dict", "model_state", "net", "module")
 _AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
@@ -43,7 +43,10 @@ def foreign_weights(path: Path, content: Any) -> StoredWeights:
     if beside := {name: live.pop(name) for name in list(live) if _EMA_PREFIX.match(name)}:
         live, average = live or beside, average or beside
     prefix = likeliest_prefix(live, _LANDMARKS)
-    settings, notes = _described_model(content, under(prefix, live))
+    try:
+        settings, notes = _described_model(content, under(prefix, live))
+    except MISREADINGS as error:
+        raise InputError(f"{path} does not describe its weights ({error!r}). Save the state_dict() alone.") from None
     return StoredWeights(str(path), live, average, settings, notes=notes)
 
 

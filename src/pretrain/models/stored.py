@@ -9,6 +9,19 @@ from pretrain.errors import InputError
 
 Tensors = dict[str, Tensor]
 UNCROPPED = "the weights' own library fits the whole image into a square; here evaluation crops its centre"
+MISREADINGS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+"""What comes of reading a description of weights that is not as its library writes it."""
+_MOST_CHANNELS = 1024
+
+
+def channel_count(stored: int) -> int:
+    if not 0 < stored <= _MOST_CHANNELS:
+        raise ValueError(f"{stored:,} channels")
+    return stored
+
+
+def is_state_dict(content: Any) -> bool:
+    return isinstance(content, dict) and all(isinstance(name, str) for name in content)
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:

@@ -57,6 +57,9 @@ _ALLOWED: list[Any] = [
     *((OrderedDict, name) for name in _MAPPINGS),
 ]
 _ZIP, _LFS_POINTER = b"PK\x03\x04", b"version https://git-lfs"
+# A pickle can name one value many times, and a tensor can repeat one number without end.
+_MOST_VALUES, _MOST_DEPTH = 2_000_000, 64
+_MOST_GROWTH, _SPARE_BYTES = 16, 64 << 20
 
 
 def read_tensor_file(path: Path, verify: bool = False) -> Any:
@@ -69,8 +72,13 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
     try:
         if start[8:10] == b'{"':
             return safetensors.torch.load_file(path)
+        most_bytes, can_map = _MOST_GROWTH * path.stat().st_size + _SPARE_BYTES, False
         if start.startswith(_ZIP):
             with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > most_bytes:
+                    raise ValueError(f"it unpacks to over {_MOST_GROWTH} times its size")
+                # torch would map a compressed member's bytes as they are.
+                can_map = all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
                 if verify and (member := archive.testzip()):
                     raise zipfile.BadZipFile(f"wrong checksum in {member}")
         elif start.startswith(_LFS_POINTER):
@@ -78,7 +86,9 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
         elif not start.startswith(pickle.PROTO):  # how torch's files began before version 1.6
             raise ValueError("it is neither torch's format nor safetensors")
         with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=start.startswith(_ZIP))
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=can_map)
+        _require_bounded(content, most_bytes)
+        return content
     except (OSError, MemoryError):  # not the file's fault
         raise
     except Exception as error:  # damage shows as anything from an IndexError to a struct.error
@@ -89,3 +99,28 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
             ) from None
         cause = str(error).partition(". ")[0].partition("\n")[0] or type(error).__name__
         raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint: {cause}.") from None
+
+
+def _require_bounded(content: Any, most_bytes: int) -> None:
+    """Counts each value as often as it is named, which is what a copy of the content would take."""
+    level, values, size = [content], 0, 0
+    for _ in range(_MOST_DEPTH):
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, (list, tuple, set)):
+                inner += value
+            elif isinstance(value, (str, bytes, bytearray)):
+                size += len(value)
+            elif isinstance(value, (dict, argparse.Namespace)):
+                mapping = value if isinstance(value, dict) else vars(value)
+                inner += [*mapping, *mapping.values()]
+            elif isinstance(value, torch.Tensor):
+                size += value.numel() * value.element_size()
+            if values + len(inner) > _MOST_VALUES:
+                raise ValueError(f"it holds over {_MOST_VALUES:,} values beside its tensors")
+        if size > most_bytes:
+            raise ValueError(f"its content is over {_MOST_GROWTH} times its size")
+        if not inner:
+            return
+        level, values = inner, values + len(inner)
+    raise ValueError(f"it is nested over {_MOST_DEPTH} deep")

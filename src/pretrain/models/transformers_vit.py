@@ -9,7 +9,7 @@ import torch
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS, TIMM_VIT_EPS
 from pretrain.models.class_names import as_synsets
-from pretrain.models.stored import UNCROPPED, StoredWeights, Tensors
+from pretrain.models.stored import UNCROPPED, StoredWeights, Tensors, channel_count
 
 _RENAMES = (
     (r"^vit\.", ""),
@@ -91,7 +91,8 @@ def _mlp_ratio(hidden: int, width: int) -> float:
 def _input_settings(config: dict[str, Any], preprocessor: dict[str, Any]) -> dict[str, Any]:
     def for_each_channel(name: str, unnormalised: float) -> list[float]:
         value = preprocessor.get(name, 0.5) if preprocessor.get("do_normalize", True) else unnormalised
-        return value[: config["num_channels"]] if isinstance(value, list) else [value] * config["num_channels"]
+        channels = channel_count(config["num_channels"])
+        return value[:channels] if isinstance(value, list) else [value] * channels
 
     def side(name: str) -> int:
         size = preprocessor[name]

@@ -12,8 +12,8 @@ from timm.models.vision_transformer import checkpoint_filter_fn as vit_filter
 from torch import nn
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.build import build_network
 from pretrain.models.foreign import head_size, likeliest_prefix
+from pretrain.models.outline import outline_of
 from pretrain.models.stored import StoredWeights, Tensors, under
 
 # A model computes these for itself, but older versions of timm stored them.
@@ -108,9 +108,9 @@ def _refuse_other_heads(weights: StoredWeights, network: nn.Module) -> None:
     settings, own = weights.settings, _attention_heads(network)
     if not (own and "model.arch_kwargs" in settings):  # then their model is unknown, or only guessed
         return
-    arch, kwargs, stored = settings["model.arch"], settings["model.arch_kwargs"], {}
-    with suppress(InputError), torch.device("meta"):  # a few models cannot be built without values
-        stored = _attention_heads(build_network(arch, kwargs, 1, settings["data.image_size"], 3))
+    stored = {}
+    with suppress(InputError):  # the tensors fit the model at hand, whatever they say they are
+        stored = _attention_heads(outline_of(weights, settings) or nn.Module())
     for name in sorted(own.keys() & stored.keys()):
         (heads, size), (stored_heads, stored_size) = own[name], stored[name]
         # With another size the description is at fault, since the tensors fit: a script may change timm's model.

@@ -49,6 +49,10 @@ class Parts:
         cost = measure_cost(module.network, settings.data.channels, settings.data.image_size)
         return cls(module, cost, TrainerAssembly(settings, run.job))
 
+    def initialise(self, run: Run) -> str:
+        """For an attempt without a checkpoint. Returns where its weights come from."""
+        return self.module.initialise(run.first_weights, run.classes, run.recipe.train_fingerprint)
+
 
 def run_attempt(
     journal: Journal,

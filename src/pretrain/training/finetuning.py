@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pretrain.models.heads import choose_head
-from pretrain.models.opening import open_weights
+from pretrain.models.opening import FirstWeights
 from pretrain.models.weights import load_weights
 from pretrain.training.modules import Pretraining
 
@@ -11,10 +11,9 @@ from pretrain.training.modules import Pretraining
 class Finetuning(Pretraining):
     """Starts from the weights in `model.init_from`, under a new head unless their classes are the same."""
 
-    def initialise(self, classes: Sequence[str], fingerprint: str) -> str:
-        model = self.settings.model
-        weights = open_weights(str(model.init_from), model.init_from_step, model.init_from_ema)
-        head = choose_head(weights, classes, fingerprint, model.keep_head)
+    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str) -> str:
+        weights = first.take()
+        head = choose_head(weights, classes, fingerprint, self.settings.model.keep_head)
         adaptations = load_weights(self.network, weights, head.rows)
         if self.ema:
             self.ema.load_state_dict(self.network.state_dict())

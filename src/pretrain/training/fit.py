@@ -35,7 +35,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
     hardware = run.fitted_to(device, parts.cost, Remedies())
     has_checkpoint = settings.ckpt_path or (run.folder and run.folder.checkpoints_newest_first())
-    weights = "" if has_checkpoint else parts.module.initialise(run.classes, run.recipe.train_fingerprint)
+    weights = "" if has_checkpoint else parts.initialise(run)
     if settings.dry_run:
         if is_first:
             attempt = decide_attempt(run, History.of(run.folder.read_events() if run.folder else []))
@@ -63,7 +63,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
         while True:
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             if not (attempt.checkpoint or weights):
-                weights = parts.module.initialise(run.classes, run.recipe.train_fingerprint)
+                weights = parts.initialise(run)
             if is_first:
                 plan = training_plan(run, attempt, hardware, parts.cost, weights)
                 print_plan([plan[0], *remedy_lines(attempt)] if outcome else plan)

@@ -10,7 +10,8 @@ from pretrain.data.opening import anchored
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS
 from pretrain.models.checkpoint import Checkpoint
-from pretrain.models.opening import open_weights
+from pretrain.models.opening import FirstWeights
+from pretrain.models.outline import outline_of
 from pretrain.models.stored import StoredWeights
 from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
@@ -32,14 +33,19 @@ FOR_INFERENCE = (
 )
 
 
-def with_inherited(job: Job, given: Settings, folder: RunFolder | None) -> Resolved:
+def with_inherited(job: Job, given: Settings, folder: RunFolder | None, first: FirstWeights) -> Resolved:
     """Fine-tuning takes the model and the input of its weights. A run under way no longer needs them."""
     model = given.model
     if model.init_from is None:
         return _resolve_over({}, "", job.layers)
-    if stored := _settings_so_far(given, folder):
+    if folder and (stored := _settings_so_far(folder)):
         return _resolve_over(_beneath(stored, FOR_TRAINING, given), "the run so far", job.layers)
-    weights = open_weights(model.init_from, model.init_from_step, verify=False)
+    if given.ckpt_path:
+        origin = Checkpoint.find(given.ckpt_path, "ckpt_path", verify=False).weights()
+        resolved = _resolve_over(_beneath(origin.settings, FOR_TRAINING, given), origin.origin, job.layers)
+        outline_of(origin, flat_values(resolved.settings))
+        return resolved
+    weights = first.look()
     return inherit(weights if LAYER_NORM_EPS in model.arch_kwargs else _as_timms(weights), FOR_TRAINING, job.layers)
 
 
@@ -49,6 +55,7 @@ def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) ->
     if settings.model.arch is None:
         raise InputError(f"{weights.origin} does not say what model it is. Set model.arch to its name in timm.")
     before, after, theirs = flat_values(given), flat_values(settings), weights.settings
+    outline_of(weights, after)
     if taken := [f"{key} {json.dumps(after[key])}" for key in keys if after[key] != before[key]]:
         notes.append(f"from the weights: {', '.join(taken)}")
     for key in ("data.mean", "data.std"):
@@ -66,13 +73,13 @@ def _as_timms(weights: StoredWeights) -> StoredWeights:
     return replace(weights, settings=weights.settings | {"model.arch_kwargs": kwargs}, notes=(*weights.notes, note))
 
 
-def _settings_so_far(given: Settings, folder: RunFolder | None) -> dict[str, Any] | None:
-    """Of a run that goes on from a checkpoint: its own, or the one that it forks."""
-    if folder and (folder.checkpoints_newest_first() or folder.origin.exists()):
-        if past := History.of(folder.read_events()).attempts:
-            return past[-1].recipe.settings
-        return Checkpoint([*folder.checkpoints_newest_first(), folder.origin][0]).record["settings"]
-    return Checkpoint.find(given.ckpt_path, "ckpt_path", verify=False).record["settings"] if given.ckpt_path else None
+def _settings_so_far(folder: RunFolder) -> dict[str, Any] | None:
+    """Of a run that goes on from a checkpoint in its own folder."""
+    if not (folder.checkpoints_newest_first() or folder.origin.exists()):
+        return None
+    if past := History.of(folder.read_events()).attempts:
+        return past[-1].recipe.settings
+    return Checkpoint([*folder.checkpoints_newest_first(), folder.origin][0]).record["settings"]
 
 
 def _beneath(stored: dict[str, Any], keys: Sequence[str], given: Settings) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pretrain.draws import seed_for
 from pretrain.models.build import build_network
 from pretrain.models.fp32 import attention_modules, matching_modules, promote
+from pretrain.models.opening import FirstWeights
 from pretrain.optim.ema import MovingAverage
 from pretrain.optim.freezing import Frozen
 from pretrain.optim.optimizers import build_optimizer, set_rate
@@ -64,7 +65,7 @@ class Pretraining(pl.LightningModule):
         self.lr_factor = 1.0
         self.compile_mode: bool | str = False
 
-    def initialise(self, classes: Sequence[str], fingerprint: str) -> str:
+    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str) -> str:
         """Set the weights of a run that starts on this training data. Returns where they come from."""
         return "random"
 

@@ -17,6 +17,7 @@ from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, validation_
 from pretrain.data.subset import Subset
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
+from pretrain.models.opening import FirstWeights
 from pretrain.optim.steps import Steps, count_steps
 from pretrain.recovery.history import Recipe
 from pretrain.recovery.remedies import Remedies
@@ -43,12 +44,14 @@ class Run:
     recipe: Recipe
     milestones: frozenset[int]
     notes: list[str]
+    first_weights: FirstWeights
 
     @classmethod
     def open(cls, job: Job) -> "Run":
         given = resolve(job.layers).settings
         folder = RunFolder(given.run_dir) if given.run_dir and not given.trainer.fast_dev_run else None
-        settings, notes = with_inherited(job, given, folder)
+        first_weights = FirstWeights(given.model)
+        settings, notes = with_inherited(job, given, folder, first_weights)
         data, trainer = settings.data, settings.trainer
         views = Views(data)
         assert data.train is not None
@@ -72,7 +75,7 @@ class Run:
         epochs = settings.checkpoint.milestone_epochs
         milestones = frozenset([*settings.checkpoint.milestone_steps, *(each * steps.per_epoch for each in epochs)])
         notes += [f"the run ends before its milestone at step {each:,}" for each in milestones if each > steps.total]
-        return cls(job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes)
+        return cls(job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes, first_weights)
 
     def fitted_to(self, device: Device, cost: Cost, remedies: Remedies) -> Hardware:
         return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
