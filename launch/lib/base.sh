@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2028,SC2034,SC2154  # variables are shared with the other files
 # What every script needs: errors, durations, and passing variables on. All of launch/ runs on bash 4.2.
-crlf=$(grep -l $'\r' "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these two comments take a CR
+crlf=$(grep -l $'\r' "${BASH_SOURCE[@]}" "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these two comments take a CR
 [[ -z $crlf ]] || { echo "error: $crlf has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } #
 
 launch=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

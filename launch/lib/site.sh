@@ -42,10 +42,10 @@ load_site() {
   . "$launch/lib/$scheduler.sh"
 }
 
-# Without a BOM, CRs, and the wide or no-break spaces that get typed before a comment or at a line's ends.
+# Without a BOM, CRs, no-break spaces, and the wide spaces that get typed before a comment or at a line's ends.
 site_text() {
-  local blanks='(\xE3\x80\x80|\xC2\xA0|[[:blank:]])+'
-  LC_ALL=C sed -E '1s/^\xEF\xBB\xBF//; s/\r$//; s/\r/\n/g' "$site" | LC_ALL=C sed -E "s/^$blanks/ /; s/$blanks(#|\$)/ \2/"
+  local blanks='(\xE3\x80\x80|[[:blank:]])+'
+  LC_ALL=C sed -E '1s/^\xEF\xBB\xBF//; s/\xC2\xA0/ /g; s/\r$//; s/\r/\n/g' "$site" | LC_ALL=C sed -E "s/^$blanks/ /; s/$blanks(#|\$)/ \2/"
 }
 
 # The shell takes any function, and the last of two.

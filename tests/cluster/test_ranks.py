@@ -37,6 +37,7 @@ def test_srun_with_uneven_nodes():
         ({**SRUN, "SLURM_STEP_TASKS_PER_NODE": "0(x999999999)"}, "contradict"),
         ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}, "SLURM_NODEID"),
         ({"RANK": "2", "WORLD_SIZE": "2", "LOCAL_RANK": "0"}, "RANK=2, WORLD_SIZE=2"),
+        ({**SRUN, "SLURM_STEP_NODELIST": ","}, "do not know the first"),
         ({**SRUN, "MASTER_PORT": "70000"}, "MASTER_PORT"),
     ],
 )

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from pretrain.data.opening import open_source
+from pretrain.errors import InputError
 from pretrain.health.devices import check_arithmetic
 from pretrain.jobs.fleet import CONTACT, Fleet
+from pretrain.jobs.records import JobRecord
 from pretrain.jobs.staging import stage
 from pretrain.settings.data import DataSettings
 from pretrain.settings.schema import Settings
@@ -59,6 +61,8 @@ def test_only_an_agent_with_the_word_joins_and_one_that_falls_silent_is_lost(tmp
     clients = [socket.create_connection(("127.0.0.1", contact["port"])) for _ in lines]
     for client, line in zip(clients, lines, strict=True):
         client.sendall(json.dumps(line).encode() + b"\n")
+    clients.append(socket.create_connection(("127.0.0.1", contact["port"])))
+    clients[-1].sendall(b"[" * 20_000 + b"\n")
     fleet.until(lambda: len(fleet.lost) == 2, 60)
     assert (list(fleet.hellos), fleet.present) == (["a"], [])
     for each in (fleet, *clients):
@@ -75,3 +79,10 @@ def test_a_node_whose_name_only_the_scheduler_knows_is_reached_by_its_own(tmp_pa
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     assert [fleet.address_of(host) for host in fleet.hosts] == ["known", "own"]
     fleet.close()
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"format": 2}'])
+def test_a_damaged_job_record_is_named(text, tmp_path):
+    (tmp_path / "job.json").write_text(text)
+    with pytest.raises(InputError, match=r"job\.json is no job record"):
+        JobRecord.read(tmp_path)

@@ -19,6 +19,7 @@ TYPED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "japanese": "# 研究室の設定\n" + CLEAN.replace("pbs\n", "pbs\u3000# 表\n\u3000\n"),
+    "no_break_spaces": CLEAN.replace("4 ", "4\xa0"),
     "tabs": "\t" + CLEAN.replace("4 ", "4\t").replace("  echo", "\techo"),
     "unquoted_time": CLEAN.replace('"24:00:00"', "24:00:00"),
     "tilde": CLEAN.replace('"$HOME/my data"', '~/"my data"'),

@@ -85,7 +85,7 @@ def _pbs_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
         is_ours = in_reservation or not any("resv" in vnode or "queue" in vnode for vnode in vnodes)
         is_used = any("jobs" in vnode for vnode in vnodes) or re.search("busy|provisioning", states)
         counts = [vnode.get("resources_available.ngpus", "0") for vnode in vnodes]
-        gpus = sum(int(count) for count in counts if not count.startswith("@"))  # those are another vnode's
+        gpus = sum(int(count) for count in counts if count.isdecimal())  # @NAME points to another vnode's
         yield _node(name, is_ours and not is_used, bool(_PBS_DOWN.search(states)), gpus)
 
 

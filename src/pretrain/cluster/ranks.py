@@ -104,8 +104,9 @@ def _port(env: Environment) -> int:
 
 
 def _first_host(env: Environment) -> str:
-    if hosts := env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST"):
-        return re.sub(r"\[(\w+)[^]]*\]", r"\1", hosts).split(",")[0]
+    hosts = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST", "")
+    if first := re.sub(r"\[(\w++)[^][]*\]", r"\1", hosts).partition(",")[0]:
+        return first
     for name in ("PBS_NODEFILE", "PE_HOSTFILE"):
         with suppress(KeyError, OSError, IndexError, ValueError):
             return Path(env[name]).read_text().split()[0]

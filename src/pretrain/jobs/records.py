@@ -16,6 +16,10 @@ USER_STOPPED = "a user stopped the run"
 _FILE = "job.json"
 
 
+class DamagedRecordError(InputError, ValueError):
+    """A job stops at it, and a report goes on without the records."""
+
+
 @dataclass
 class JobRecord:
     scheduler: str
@@ -36,10 +40,13 @@ class JobRecord:
 
     @classmethod
     def read(cls, job_folder: Path) -> "JobRecord":
-        stored = json.loads((job_folder / _FILE).read_bytes())
-        if stored.pop("format") > JOB_FORMAT:
-            raise InputError(f"{job_folder} was written by a newer pretrain. Upgrade.")
-        return cls(**stored)
+        try:
+            stored = dict(json.loads((job_folder / _FILE).read_bytes()))
+            if stored.pop("format") > JOB_FORMAT:
+                raise InputError(f"{job_folder} was written by a newer pretrain. Upgrade.")
+            return cls(**stored)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise DamagedRecordError(f"{job_folder / _FILE} is no job record. Remove it.") from None
 
     def write(self, job_folder: Path) -> None:
         with safe_write(job_folder / _FILE) as file:

@@ -32,7 +32,7 @@ class Channel:
             received = self._socket.recv(1 << 16)
             *lines, self._unread = (self._unread + received).split(b"\n")
             messages = [dict(json.loads(line)) for line in lines]
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError, RecursionError):
             received, messages = b"", []
         self.is_open = bool(received) and len(self._unread) < _LONGEST_BYTES
         return messages
