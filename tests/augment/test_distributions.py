@@ -90,7 +90,9 @@ def test_flips(draws):
     assert stats.chisquare(counts, DRAWS * np.array([0.4, 0.4, 0.1, 0.1])).pvalue > LEVEL
 
 
-@pytest.mark.parametrize("recipe", ["augmix-m5", "rand-m9-mstd", "rand-x3", "rand-m9.5", "rand-tother", "m9"])
+@pytest.mark.parametrize(
+    "recipe", ["augmix-m5", "rand-m9-mstd", "rand-x3", "rand-m9.5", "rand-tother", "m9", "rand-n999"]
+)
 def test_a_string_that_we_cannot_honour_is_refused(recipe):
     with pytest.raises(InputError, match="rand_augment"):
         RandAugment(recipe, (0,), "random")

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import shutil
 import struct
 import tarfile
 from pathlib import Path
@@ -24,6 +25,12 @@ from tests.data.mutations import bounded
 from tests.samples import write_tar
 
 IMAGES = "a-images-idx3-ubyte"
+
+
+@pytest.fixture(autouse=True)
+def _no_holes_left_for_a_backup_to_fill(tmp_path):
+    yield
+    shutil.rmtree(tmp_path)
 
 
 def file(name, content=b"", size=None):

@@ -11,6 +11,7 @@ from pretrain.data.classes import map_labels, training_classes
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
 from pretrain.data.subset import Subset
+from pretrain.data.unlabelled import open_images
 from pretrain.errors import InputError
 from tests.samples import encoded, numbered_images, photo, write_folders, write_idx, write_shards
 
@@ -154,6 +155,18 @@ def test_names_links_and_litter_as_they_really_are(tmp_path):
     source = opened(tmp_path / "set")
     assert (source.classes, source.notes) == (["1", "2", "10", "linked"], [])
     assert contents(source) == [(0, 0), (1, 1), (2, 2), (3, 0), (3, 3)]
+
+
+def test_unlabelled_images_are_found_as_those_of_classes_are(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("10.png", "2.png", "a/1.png", "a/._1.png", "@eaDir/2.png", "Thumbs.db"):
+        (tmp_path / "new" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "new" / name).touch()
+    source = open_images("~/new", "predict.images")
+    assert (source.files, source.notes) == ([f"{tmp_path}/new/{name}.png" for name in ("2", "10", "a/1")], ())
+    (tmp_path / "new/b").symlink_to("nowhere")
+    with pytest.raises(InputError, match="lead nowhere"):
+        open_images("new", "predict.images")
 
 
 def test_an_empty_class_is_refused_for_training_and_noted_for_validation(tmp_path):

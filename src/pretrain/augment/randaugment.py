@@ -48,6 +48,7 @@ OPERATIONS = {
     "TranslateYRel": Operation(geometry.translate_y, lambda s, sign: sign * 0.45 * s, geometric=True),
 }
 
+MOST_OPERATIONS = 100
 _NUMBER = r"\d+(?:\.\d*)?"
 _PART = re.compile(rf"(mstd|p)({_NUMBER})|(mmax|m|n)(\d+)|(inc)([01])|(t)(weights|3aw|3a)")
 
@@ -68,6 +69,8 @@ class RandAugment:
         self.weights: list[float] | None = list(choices.values()) if isinstance(choices, dict) else None
         if self.weights and self.layers > len(self.names):
             raise InputError(f"{recipe} has only {len(self.names)} operations to choose from: lower n.")
+        if self.layers > MOST_OPERATIONS:
+            raise InputError(f"data.augment.rand_augment: n is {self.layers}, but at most {MOST_OPERATIONS}. Lower it.")
         self.interpolation = interpolation
         self.colour_fill = np.resize(np.array(fill, np.uint8), 3)
         self.grey_fill = colour.to_grey(self.colour_fill.reshape(1, 1, 3)).ravel()

@@ -50,26 +50,29 @@ def chunks_of(path: Path, decompress: bool = True) -> Iterator[bytes]:
 def content_of(path: Path, most_bytes: int, what: str, decompress: bool = False) -> bytes:
     """`what` is what the file should be, such as "a manifest"."""
     if path.stat().st_size <= most_bytes:
-        content = joined(chunks_of(path, decompress), most_bytes)
+        content = joined(path, chunks_of(path, decompress), most_bytes)
         if len(content) <= most_bytes:
             return content
     raise InputError(f"{path} holds over {most_bytes:,} bytes, too many for {what}. Copy it again.")
 
 
-def joined(chunks: Iterable[bytes], most_bytes: int) -> bytes:
+def joined(path: Path, chunks: Iterable[bytes], most_bytes: int) -> bytes:
     """It stops with the chunk that passes `most_bytes`."""
     content = io.BytesIO()  # unlike bytes.join, it never holds them twice
-    for chunk in chunks:
-        content.write(chunk)
-        if content.tell() > most_bytes:
-            break
+    try:
+        for chunk in chunks:
+            content.write(chunk)
+            if content.tell() > most_bytes:
+                break
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Copy it again, or allow the job more.") from None
     return content.getvalue()
 
 
 def _next_chunk(stream: io.BufferedIOBase, path: Path) -> bytes:
     try:
         return stream.read(_CHUNK_BYTES)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, MemoryError) as error:  # xz states the memory that it wants
         if getattr(error, "errno", None):  # of the disk, not of the content
             raise
-        raise InputError(f"{path} is damaged: {error}. Copy it again.") from None
+        raise InputError(f"{path} is damaged: {str(error) or 'it asks for too much memory'}. Copy it again.") from None

@@ -75,7 +75,7 @@ def _read(path: Path, dimensions: int) -> np.ndarray:
             f"{path} announces {' x '.join(map(str, shape))} values, but the most is {MOST_IDX_BYTES:,}, in "
             f"{MOST_IDX_IMAGES:,} images of {MOST_PIXELS:,} pixels. Copy it again, or store the images as shards."
         )
-    content = joined(chain([start], chunks), header + values)
+    content = joined(path, chain([start], chunks), header + values)
     if not values or len(content) - header != values:
         held = "more" if len(content) - header > values else f"{len(content) - header:,}"
         raise InputError(f"{path} announces {values:,} values, but holds {held}. Copy it again.")

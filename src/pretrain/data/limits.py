@@ -18,13 +18,13 @@ MOST_LIST_BYTES = 64 << 20
 """Of a manifest, the class names in an index, and ImageNet's label files."""
 
 MOST_EXPANSION = 100
-FREELY_EXPANDED_BYTES = 256 << 20
+FREELY_EXPANDED_BYTES = 64 << 20
 """Up to here a compressed file may expand by any factor."""
 
 MOST_IDX_BYTES = 2 << 30
 MOST_IDX_IMAGES = 100_000_000
 MOST_CIFAR_BYTES = 512 << 20
-MOST_PICKLE_STEPS = 2_000_000
+MOST_PICKLE_STEPS = 1_000_000
 MOST_IMAGENET_LABELS = 500_000
 MOST_DOWNLOAD_BYTES = 512 << 20
 

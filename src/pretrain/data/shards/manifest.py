@@ -36,7 +36,7 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry]:
         if (version := content.get(_OURS, {}).get("format", 1)) > MANIFEST_FORMAT:
             raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade.")
         return {name: _entry(split) for name, split in content.get("splits", {}).items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, MemoryError) as error:
         raise InputError(f"{path} is damaged ({error!r:.200}). Copy it again, or remove it.") from None
 
 
