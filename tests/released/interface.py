@@ -46,7 +46,7 @@ def _commands(parser, words):
 
 
 def _scripts():
-    for path in (*ROOT.glob("launch/*.*"), *ROOT.glob("launch/sites/*")):
+    for path in (*ROOT.glob("launch/[a-z]*.*"), *ROOT.glob("launch/sites/*")):
         yield str(path.relative_to(ROOT))
     for flag in re.findall(r"[ |]--[a-z_]+(?=[ )])", (ROOT / "launch/submit.sh").read_text().partition("\nEND")[0]):
         yield f"launch/submit.sh {flag.strip()}"

@@ -101,10 +101,13 @@ class RunFolder:
             for path in (self.config, self.result):
                 if path.exists():
                     raise InputError(f"a run would overwrite {path}. Move that file, or choose another run_dir.")
+        with suppress(OSError):
+            self.read_result()  # refuses the run of a newer release
 
-    def _refuse_newer(self, record: dict[str, Any]) -> None:
-        if record.get("format", RUN_FORMAT) > RUN_FORMAT:
-            raise InputError(f"{self.path} was written by a newer pretrain (format {record['format']}). Upgrade.")
+    def _refuse_newer(self, record: object) -> None:
+        version = record.get("format") if isinstance(record, dict) else None
+        if isinstance(version, int) and version > RUN_FORMAT:
+            raise InputError(f"{self.path} was written by a newer pretrain (format {version}). Upgrade.")
 
 
 class RunWriter(RunFolder):
