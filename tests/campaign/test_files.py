@@ -154,6 +154,7 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
         (TOP + "runs: {name: a}", "t.yaml:4: runs must be a list of runs"),
         (TOP + "runs: [{name: a}]\nend: 08:00:00", "t.yaml:5: end must be a date and a time"),
         (TOP + "runs: [{name: a}]\nend: 2020-01-01 08:00", "has passed"),
+        (TOP + f"runs: [{{name: a}}]\nfolder: {'a' * 300}", "File name too long"),
         (TOP + "runs: [{name: a}]\nhook: ./tell", "the hook ./tell is missing"),
         (TOP.replace("local", "slurn") + "runs: [{name: a}]", "t.yaml:1: there is no site slurn"),
         (TOP.replace("local", "slurm") + "runs: [{name: a}]", "it has no walltime"),

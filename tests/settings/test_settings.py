@@ -63,6 +63,7 @@ def test_written_settings_read_back_the_same():
         ("data: {augment: null}", "data.augment.enabled"),
         ("trainer: {accumulate_grad_batches: 4}", "data.micro_batch_size"),
         ("time_limit: 10:00", "24:00:00"),
+        (f"run_dir: {'a' * 300}", "too long"),
         ("- a", "holds no settings"),
     ],
 )

@@ -63,6 +63,8 @@ class Checker:
             RunFolder(self.table.run_dir(run.name)).check_usable()
         except InputError as error:
             yield str(error).replace(self.table.run_dir(run.name), self.table.run_dir("NAME"), 1)
+        except OSError as error:
+            yield f"cannot use the folder {self.table.folder:.100}: {error.strerror}. Choose another."
         try:
             yield from self._of_settings(run, resolve(self.layers(run)).settings)
         except InputError as error:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pretrain.campaign.fields import ROW_KEYS, RUN_KEYS, Complain, line_of, overrides_in, read_keys
 from pretrain.campaign.limits import (
-    LONGEST_NAME_BYTES,
+    LONGEST_RUN_NAME_BYTES,
     MOST_ARGUMENT_CHARACTERS,
     MOST_AXES,
     MOST_GENERATIONS,
@@ -147,7 +147,7 @@ def _run(row: _Row, parent: Run | None, point: tuple[tuple[str, Values], ...], b
 
 
 def _is_new(run: Run, runs: dict[str, Run], complain: Complain) -> bool:
-    if len(run.name.encode()) > LONGEST_NAME_BYTES:
+    if len(run.name.encode()) > LONGEST_RUN_NAME_BYTES:
         complain(run.line, "its runs' names are too long for a folder. Name the grid's values: {short: value, ...}.")
     elif not (twin := runs.get(run.name)):
         return True

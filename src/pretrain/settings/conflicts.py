@@ -1,13 +1,18 @@
 """What is wrong with settings whose values each have the right type."""
 
+import os
 import re
 from collections.abc import Iterator
 
+from pretrain.settings.limits import LONGEST_NAME_BYTES, LONGEST_PATH_BYTES
 from pretrain.settings.schema import Settings
 
 
 def conflicts_in(settings: Settings) -> Iterator[str]:
     model, data, trainer = settings.model, settings.data, settings.trainer
+    run_dir = os.fsencode(settings.run_dir or "")
+    if len(run_dir) > LONGEST_PATH_BYTES or max(map(len, run_dir.split(b"/"))) > LONGEST_NAME_BYTES:
+        yield "run_dir is too long for a file system. Shorten it."
     if len(data.mean) != len(data.std) or data.channels not in (1, 3):
         yield "data.mean and data.std need three values each, or one each for a one-channel model."
     if not all(0 <= mean <= 1 for mean in data.mean):

@@ -8,6 +8,9 @@ MOST_VALUES = 100_000
 """Keys, values, lists and mappings, counted likewise."""
 DEEPEST_NESTING = 32
 LONGEST_TEXT = 10_000
+LONGEST_NAME_BYTES = 255
+LONGEST_PATH_BYTES = 3800
+"""Of a run_dir. Linux allows 4,096, and the run's own files need some."""
 LARGEST_WHOLE_NUMBER = 2**64 - 1
 LARGEST_COUNT = 10**15
 """For a setting that has no bound of its own. It is exact as a float, and sums of it fit into 64 bits."""
