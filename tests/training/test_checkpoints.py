@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, ref
 from tests.faults import fault
 
 EVERY_4 = ["--checkpoint.every_steps", 4, "--trainer.limit_val_batches", 0]
+SIXTEEN_STEPS = [*EVERY_4, "--trainer.max_steps", 16]
 STOP_AT_10 = fault("Crash", how="SIGTERM", step=10, times=1)
 
 
@@ -39,18 +41,32 @@ def test_a_saver_leaves_no_thread_to_crowd_those_that_train():
 
 
 def test_the_newest_the_best_and_the_milestones_stay():
-    milestones = ["--checkpoint.milestone_steps", "[5]", "--checkpoint.milestone_epochs", "[2]"]
-    fit("run", "--trainer.max_steps", 60, "--checkpoint.every_steps", 2, *milestones)
-    fit("run", "--trainer.max_steps", 64, "--checkpoint.every_steps", 2)
+    milestones = ["--checkpoint.milestone_steps", "[5]", "--checkpoint.milestone_epochs", "[1]"]
+    fit("run", "--trainer.max_steps", 26, "--checkpoint.every_steps", 2, *milestones)
+    fit("run", "--trainer.max_steps", 30, "--checkpoint.every_steps", 2)
     best = result("run")["best_step"]
-    assert RunFolder("run").checkpoint_steps() == sorted({best, 62, 64})
+    assert RunFolder("run").checkpoint_steps() == sorted({best, 28, 30})
     assert checkpoint("run", "best.ckpt")["global_step"] == best
-    assert [checkpoint("run", name)["global_step"] for name in names("run") if "milestone" in name] == [5, 24, 60]
+    assert [checkpoint("run", name)["global_step"] for name in names("run") if "milestone" in name] == [5, 12, 26]
 
 
 def test_saves_by_the_minute():
     fit("run", "--trainer.devices", 2, "--checkpoint.every_minutes", 0.005, *fault("Slow", step_seconds=0.2))
     assert len(events("run", "checkpoint")) >= 3
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("unbroken")
+    fit(run_dir, *SIXTEEN_STEPS)
+    return run_dir
+
+
+def copy_of(run_dir):
+    """With last.ckpt a link to the newest, as in the original."""
+    folder = RunFolder(shutil.copytree(run_dir, "run"))
+    folder.last.unlink()
+    folder.last.hardlink_to(folder.checkpoint_at(16))
 
 
 def cut(path):
@@ -64,24 +80,22 @@ def flip(path):
 
 
 @pytest.mark.parametrize(("damage", "trouble"), [(cut, STOP_AT_10), (flip, [])], ids=["stopped", "finished"])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_says_so(damage, trouble):
-    recipe = [*EVERY_4, "--trainer.max_steps", 16]
-    fit("unbroken", *recipe)
-    fit("run", *recipe, *trouble, expect=75 if trouble else 0)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_says_so(damage, trouble, unbroken):
+    fit("run", *SIXTEEN_STEPS, *trouble, expect=75) if trouble else copy_of(unbroken)
     before = RunFolder("run").checkpoint_steps()[-2]
     damage(Path("run/checkpoints/last.ckpt"))
-    output = fit("run", *recipe).output
+    output = fit("run", *SIXTEEN_STEPS).output
     assert "is damaged" in output
     assert f"continues from step {before}" in output
     assert actions("run") == ["fallback"]
-    assert weight_gap("run", "unbroken") == 0
+    assert weight_gap("run", unbroken) == 0
 
 
-def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_over_unasked():
-    fit("run", *EVERY_4)
-    for step in (8, 12):
+def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_over_unasked(unbroken):
+    copy_of(unbroken)
+    for step in (12, 16):
         cut(RunFolder("run").checkpoint_at(step))
-    assert "No checkpoint is whole" in refusal("fit", *TINY, "--run_dir", "run", *EVERY_4)
+    assert "No checkpoint is whole" in refusal("fit", *TINY, "--run_dir", "run", *SIXTEEN_STEPS)
 
 
 def test_a_disk_that_is_full_for_a_while_is_loud_and_loses_nothing():
@@ -91,14 +105,14 @@ def test_a_disk_that_is_full_for_a_while_is_loud_and_loses_nothing():
     assert names("run") == ["last.ckpt", "step-00000004.ckpt", "step-00000012.ckpt"]
 
 
-@pytest.mark.parametrize("steps", [8, 1000])
-def test_a_disk_that_stays_full_ends_the_run_and_harms_no_older_file(steps):
-    recipe = [*EVERY_4, "--trainer.devices", 2, "--trainer.max_steps", steps]
+@pytest.mark.parametrize(("steps", "ranks"), [(8, 2), (1000, 1)], ids=["at the end", "three in a row"])
+def test_a_disk_that_stays_full_ends_the_run_and_harms_no_older_file(steps, ranks):
+    recipe = [*EVERY_4, "--trainer.devices", ranks, "--trainer.max_steps", steps]
     output = fit("run", *recipe, *fault("SmallDisk", since=6, until=1000), expect=1).output
     assert "error: cannot write" in output
     assert "Traceback" not in output
     assert (result("run")["status"], names("run")) == ("failed", ["last.ckpt", "step-00000004.ckpt"])
-    assert "continues from step 4" in fit("run", *recipe, "--trainer.max_steps", 8).output
+    assert "continues from step 4" in fit("run", *EVERY_4, "--trainer.max_steps", 8).output
 
 
 def test_ckpt_path_forks_a_run_and_leaves_the_first_alone():

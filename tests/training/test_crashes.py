@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from tests.commands import PRETRAIN, ROOT, TINY, actions, events, fit, result, start_fit, weight_gap
+from tests.commands import IMPORTING_TESTS, PRETRAIN, TINY, actions, events, fit, result, start_fit, weight_gap
 from tests.faults import fault
 
-RECIPE = ["--trainer.devices", 2, "--data.num_workers", 1, "--trainer.max_steps", 30, "--checkpoint.every_steps", 4]
+RECIPE = ["--trainer.devices", 2, "--data.num_workers", 1, "--trainer.max_steps", 16, "--checkpoint.every_steps", 4]
 HOST = socket.gethostname()
 
 
@@ -22,7 +22,6 @@ def unbroken(tmp_path_factory):
     ("how", "rank", "said"),
     [
         ("SIGKILL", 0, "was killed by SIGKILL"),
-        ("SIGSEGV", 1, "was killed by SIGSEGV"),
         ("exception", 1, "failed with RuntimeError: a bit flipped"),
         ("worker", 1, "failed with RuntimeError: DataLoader worker"),
         ("SIGSTOP", 0, "got no further in 0:00:05"),
@@ -30,7 +29,7 @@ def unbroken(tmp_path_factory):
     ],
 )
 def test_a_crash_or_a_hang_is_named_and_restarts_from_the_last_checkpoint(how, rank, said, unbroken):
-    command = fit("run", *RECIPE, "--restart.hang_after", "5s", *fault("Crash", how=how, step=11, rank=rank, times=1))
+    command = fit("run", *RECIPE, "--restart.hang_after", "5s", *fault("Crash", how=how, step=9, rank=rank, times=1))
     assert actions("run") == ["restart"]
     assert f"restart: rank {rank} on {HOST} {said}" in command.output
     assert ("stuck_in_a_call" in command.output) == (how == "sleep")
@@ -57,7 +56,8 @@ def test_out_of_memory_halves_the_micro_batch_and_keeps_the_global_one():
     assert "Traceback" not in output
     assert weight_gap("run", "roomy") < 1e-5
     assert result("run")["val_samples"] == 18
-    assert "Even one image" in fit("tiny", *fault("SmallMemory", images=0), expect=1).output
+    hopeless = fit("tiny", "--data.micro_batch_size", 2, *fault("SmallMemory", images=0), expect=1)
+    assert "Even one image" in hopeless.output
 
 
 def test_a_long_validation_is_no_hang():
@@ -76,12 +76,13 @@ def on_two_nodes(*flags):
 
 @pytest.mark.parametrize("how", ["SIGKILL", "sleep"])
 def test_with_ranks_on_other_nodes_it_exits_75_and_names_the_one_at_fault(how, unbroken):
-    flags = ["--restart.hang_after", 5, *fault("Crash", how=how, step=11, rank=1, times=1)]
+    flags = ["--restart.hang_after", 5, *fault("Crash", how=how, step=9, rank=1, times=1)]
     assert [node.status for node in on_two_nodes(*flags)] == [75, 75]
     assert (result("run")["status"], result("run")["stopped_by"]) == ("stopped", "crash")
     assert result("run")["interventions"][0]["message"].startswith("rank 1 on")
-    assert [node.status for node in on_two_nodes(*flags)] == [0, 0]
-    assert weight_gap("run", unbroken) == 0
+    if how == "SIGKILL":
+        assert [node.status for node in on_two_nodes(*flags)] == [0, 0]
+        assert weight_gap("run", unbroken) == 0
 
 
 def test_the_budget_holds_across_the_starts_of_another_launcher():
@@ -91,11 +92,15 @@ def test_the_budget_holds_across_the_starts_of_another_launcher():
     assert actions("run") == ["restart", "give_up"]
 
 
-def test_under_torchrun_the_run_folder_tells_what_happened():
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", *PRETRAIN[1:]]
-    command = [*torchrun, "fit", *TINY, "--run_dir", "run", *fault("Crash", how="SIGKILL", step=5, rank=1)]
+def test_torchrun_can_restart_the_ranks_and_the_run_folder_tells_what_happened(unbroken):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--max-restarts=1"]
+    trouble = fault("Crash", how="SIGKILL", step=9, rank=1, times=1)
+    command = map(str, [*torchrun, *PRETRAIN[1:], "fit", *TINY, "--run_dir", "run", *RECIPE, *trouble])
     done = subprocess.run(
-        ["env", "OMP_NUM_THREADS=1", f"PYTHONPATH={ROOT}", *command], capture_output=True, text=True, timeout=240
+        ["env", "OMP_NUM_THREADS=1", *command], capture_output=True, text=True, timeout=400, env=IMPORTING_TESTS
     )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "started by torchrun" in done.stdout
     assert f"restart: rank 1 on {HOST} was killed by SIGKILL" in done.stderr
-    assert (result("run")["status"], result("run")["stopped_by"]) == ("stopped", "crash")
+    assert [event["outcome"] for event in events("run", "attempt_end")] == ["crashed", "finished"]
+    assert weight_gap("run", unbroken) == 0

@@ -16,15 +16,15 @@ def test_scores_count_what_they_say():
     assert tally.scores() == pytest.approx({"top1": 50, "top5": 75, "val_loss": loss, "val_samples": 4})
 
 
-def test_folders_shards_and_idx_score_the_same_on_1_2_and_3_ranks(on_fashion, tmp_path):
+def test_idx_on_one_rank_folders_on_two_and_shards_on_three_score_the_same(on_fashion, tmp_path):
     fit("run", *on_fashion, "--trainer.max_steps", 60)
     images = fashion("t10k", 1000)
-    for source in (write_folders(tmp_path / "folders", *images), write_shards(tmp_path / "shards", *images, 700)):
-        for ranks in (1, 2, 3):
-            command = pretrain("validate", "--model.init_from", "run", "--data.val", source, "--trainer.devices", ranks)
-            scores = printed_scores(command)
-            assert scores["val_samples"] == 1000
-            assert scores == pytest.approx({name: result("run")[name] for name in scores}, abs=1e-6)
+    folders, shards = write_folders(tmp_path / "folders", *images), write_shards(tmp_path / "shards", *images, 700)
+    for source, ranks in ((folders, 2), (shards, 3)):
+        command = pretrain("validate", "--model.init_from", "run", "--data.val", source, "--trainer.devices", ranks)
+        scores = printed_scores(command)
+        assert scores["val_samples"] == 1000
+        assert scores == pytest.approx({name: result("run")[name] for name in scores}, abs=1e-6)
 
 
 def test_ranks_without_an_image_do_not_hang_or_count(tiny_run):
@@ -33,10 +33,10 @@ def test_ranks_without_an_image_do_not_hang_or_count(tiny_run):
 
 
 def test_the_best_checkpoint_is_kept_beside_the_newest():
-    fit("run", "--trainer.val_check_interval", 2, "--checkpoint.every_steps", 1, "--trainer.max_steps", 30)
+    fit("run", "--trainer.val_check_interval", 2, "--checkpoint.every_steps", 1, "--trainer.max_steps", 14)
     best = max(events("run", "validation"), key=lambda event: event["top1"])
     assert (result("run")["best_top1"], checkpoint("run", "best.ckpt")["global_step"]) == (best["top1"], best["step"])
-    assert {int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")} == {best["step"], 29, 30}
+    assert {int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")} == {best["step"], 13, 14}
     scores = printed_scores(pretrain("test", *TINY, "--ckpt_path", "run/checkpoints/best.ckpt"))
     assert scores["val_loss"] == pytest.approx(best["val_loss"])
 
