@@ -10,6 +10,7 @@ from timm.models import VisionTransformer
 from torch import nn
 
 from pretrain.errors import InputError, suggest
+from pretrain.settings.origins import UnknownNameError
 
 FROM_ELSEWHERE = {
     "num_classes": "It comes from the data; see data.num_classes.",
@@ -139,4 +140,5 @@ def _no_qk_norm(arch: str) -> InputError:
 
 
 def _unknown_argument(arch: str, name: str, known: set[str]) -> InputError:
-    return InputError(f"model.arch_kwargs: {arch} has no argument {name}.{suggest(name, known)}")
+    message = f"model.arch_kwargs: {arch} has no argument {name}.{suggest(name, known)}"
+    return UnknownNameError(message, "model.arch_kwargs", name)

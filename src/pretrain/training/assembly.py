@@ -1,5 +1,6 @@
 """Makes the module and the Trainer from the settings."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from pretrain.cluster.job import Job
 from pretrain.errors import InputError, suggest
 from pretrain.optim.schedule import WarmupCosine
 from pretrain.settings.class_paths import allow_local_imports, import_class, instantiate
+from pretrain.settings.origins import UnknownNameError
 from pretrain.settings.schema import Settings
 from pretrain.training.finetuning import Finetuning
 from pretrain.training.hardware import Hardware
@@ -37,6 +39,8 @@ PASSED_ON = (
     "sync_batchnorm",
 )
 _PROFILERS = ("simple", "advanced", "pytorch")
+# jsonargparse buries it among the failures of every member of a union.
+_STRAY_ARGUMENT = re.compile(r'key "(trainer\.\w+)".*?(\w+)\':\s+Option \'(\w+)\' is not accepted', re.DOTALL)
 
 
 def build_module(settings: Settings, classes: int, learning_rate: WarmupCosine | None = None) -> Pretraining:
@@ -74,6 +78,9 @@ class TrainerAssembly(LightningCLI):
                 parser_kwargs={"exit_on_error": False},
             )
         except (ArgumentError, MisconfigurationException, ValueError, TypeError) as error:
+            if stray := _STRAY_ARGUMENT.search(str(error)):
+                message = f"{stray[1]}: {stray[2]} has no argument {stray[3]}. Check its init_args."
+                raise UnknownNameError(message, stray[1], stray[3]) from None
             raise InputError(f"cannot make what trainer.* names: {error}") from None
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:

@@ -7,6 +7,7 @@ import warnings
 from pretrain.cluster.job import Job
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.recovery.signals import StopSignals
+from pretrain.settings.origins import naming_origins
 from pretrain.training.evaluate import evaluate
 from pretrain.training.fit import fit
 from pretrain.training.peers import disconnect
@@ -38,9 +39,10 @@ def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     quiet_libraries()
     if hasattr(sys.stdout, "reconfigure"):  # a batch log should be live
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    if job.command == "fit":
-        status = fit(job, signals, heart)
-    else:
-        status = predict(job) if job.command == "predict" else evaluate(job)
+    with naming_origins(job.layers):
+        if job.command == "fit":
+            status = fit(job, signals, heart)
+        else:
+            status = predict(job) if job.command == "predict" else evaluate(job)
     disconnect()
     return status
