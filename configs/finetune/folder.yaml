@@ -1,6 +1,5 @@
 # Fine-tunes on your own images, one folder a class. It suits some hundreds to some ten thousands of them.
-#   pretrain fit --config finetune/folder --model.init_from runs/visualatom-21k \
-#     --data.train photos/train --data.val photos/val
+#   pretrain fit --config finetune/folder --model.init_from runs/visualatom-21k --data.train photos
 # No result was published. These are usual values, not tuned ones: try model.lr first.
 extends: parts/deit
 run_dir: runs/folder
@@ -11,6 +10,7 @@ model:
   warmup_epochs: 3
 
 data:
+  held_out_share: 0.1  # unless data.val is set
   global_batch_size: 64
   augment:
     crop_area: [0.35, 1.0]

@@ -9,6 +9,11 @@ from pathlib import Path
 from pretrain.errors import InputError, nearest, suggest
 
 
+def user_path(given: str | Path) -> Path:
+    """With `~` spelt out. Path.expanduser would raise on a misspelt `~name`, which here just does not exist."""
+    return Path(os.path.expanduser(given))
+
+
 def missing_path(what: str, path: Path, other_names: Iterable[str] = ()) -> InputError:
     """The error for a path that does not exist, with the nearest one that does."""
     absent = path

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from pretrain.data import braces, contents, plain_pickle, table_text
 from pretrain.data.opening import open_source
 from pretrain.data.shards import BadShardsError
-from pretrain.data.subset import Subset
+from pretrain.data.subset import subset
 from pretrain.data.tools.unpack import unpacked
 from pretrain.errors import InputError, UnreadableImageError
 from tests.data.mutations import bounded
@@ -155,7 +155,7 @@ def test_a_huge_index_is_made_anew():
 def test_a_formula_may_have_more_images_than_can_be_listed():
     source = open_source(formula("RCDB", classes=2, instances=10**12))
     with pytest.raises(InputError, match="too many to pack"), bounded():
-        Subset(source, 1)
+        subset(source, 1)
     with pytest.raises(InputError, match="held_out_instances"):
         source.held_out(10**19)
 

@@ -10,7 +10,7 @@ from pretrain.data import folder_listing
 from pretrain.data.classes import map_labels, training_classes
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
-from pretrain.data.subset import Subset
+from pretrain.data.subset import split_off, subset
 from pretrain.data.unlabelled import open_images
 from pretrain.errors import InputError
 from tests.samples import encoded, numbered_images, photo, write_folders, write_idx, write_shards
@@ -206,7 +206,7 @@ class Labelled(Source):
 
 @given(st.lists(st.integers(0, 3), min_size=1), st.integers(1, 5), st.none() | st.integers(0, 9))
 def test_a_subset_has_k_images_of_each_class_and_lies_within_a_larger_one(labels, k, seed):
-    small, large = (Subset(Labelled(labels), each, seed) for each in (k, k + 1))
+    small, large = (subset(Labelled(labels), each, seed) for each in (k, k + 1))
     taken = [small.picture(index) for index in range(len(small))]
     assert len(set(taken)) == len(taken)
     assert set(taken) <= {large.picture(index) for index in range(len(large))}
@@ -215,7 +215,7 @@ def test_a_subset_has_k_images_of_each_class_and_lies_within_a_larger_one(labels
 
 
 def test_a_subset_is_the_first_images_or_follows_its_seed():
-    chosen = [Subset(Labelled([0] * 1000), 1, seed).picture(0) for seed in (None, 1, 1, 2)]
+    chosen = [subset(Labelled([0] * 1000), 1, seed).picture(0) for seed in (None, 1, 1, 2)]
     assert chosen[0] == 0
     assert chosen[1] == chosen[2] != chosen[3]
 
@@ -223,3 +223,16 @@ def test_a_subset_is_the_first_images_or_follows_its_seed():
 def test_an_argument_of_the_wrong_type_is_named_with_those_that_it_takes():
     with pytest.raises(InputError, match=r"rings cannot be 2\.5\. It takes one of: int, tuple\[int, int\]"):
         open_source({"class_path": "pretrain.formulas.VisualAtom", "init_args": {"rings": 2.5}})
+
+
+@given(st.lists(st.integers(0, 3), min_size=5, max_size=60), st.floats(0.01, 0.99))
+def test_a_held_out_share_parts_every_class_and_loses_no_image(labels, share):
+    rest, held = split_off(Labelled(labels), share)
+    numbers = [part.picture(index) for part in (rest, held) for index in range(len(part))]
+    assert sorted(numbers) == list(range(len(labels)))
+    assert [labels[number] for number in numbers] == [*rest.labels(), *held.labels()]
+    assert rest.used_labels() == set(labels)
+    for label in set(labels):
+        count, taken = labels.count(label), list(held.labels()).count(label)
+        assert abs(taken - share * count) <= 1
+        assert bool(taken) == (count > 1)

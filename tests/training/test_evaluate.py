@@ -6,7 +6,7 @@ import torch
 
 from pretrain.training.scores import Tally
 from tests.commands import TINY, checkpoint, events, fit, pretrain, printed_scores, refusal, result
-from tests.samples import fashion, write_folders, write_shards
+from tests.samples import fashion, numbered_images, write_folders, write_shards
 
 
 def test_scores_count_what_they_say():
@@ -54,3 +54,12 @@ def test_validate_needs_weights_and_images(tiny_run):
     assert "needs weights" in refusal("validate", "--data.val", "visualatom-1k")
     assert "--model.init_from runs/a" in refusal("validate", "runs/a")
     assert "Set data.val" in refusal("validate", "--model.init_from", tiny_run)
+
+
+def test_a_folder_without_a_split_is_scored_on_a_held_out_share(tmp_path):
+    write_folders(tmp_path / "photos", *numbered_images(30))
+    flags = ["--data.train", "photos", "--trainer.max_steps", 2]
+    assert "there will be no accuracy" in fit("run", *flags, "--dry_run").output
+    assert "without those held out): 24 images" in fit("run", *flags, "--data.held_out_share", 0.2).output
+    scores = printed_scores(pretrain("validate", "--config", "run/config.yaml"))
+    assert (scores["val_samples"], scores["val_loss"]) == (6, pytest.approx(result("run")["val_loss"]))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from pretrain.errors import InputError
-from pretrain.paths import missing_path
+from pretrain.paths import missing_path, user_path
 
 
 class Places:
@@ -21,7 +21,7 @@ class Places:
         if os.path.isdir(self.file):
             raise InputError(f"{file} is a folder. Name a campaign file, such as configs/campaigns/demo.yaml.")
         if not (os.path.exists(self.file) or os.path.exists(self.state)):
-            raise missing_path("the campaign file", Path(os.path.expanduser(file)))
+            raise missing_path("the campaign file", user_path(file))
 
     def refuse_namesake(self, of_the_state: str) -> None:
         """Two files, such as configs/a/t.yaml and configs/b/t.yaml, must not pass for one campaign."""

@@ -5,7 +5,6 @@ import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Iterable
-from pathlib import Path
 
 from pretrain.cli.data_request import Request, is_config, requests_of
 from pretrain.data.classes import refuse_empty_classes
@@ -19,6 +18,7 @@ from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
 from pretrain.data.tools.unpack import unpacked
 from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
+from pretrain.paths import user_path
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -34,7 +34,7 @@ def run(options: Namespace, settings: list[str]) -> int:
             (_check if options.action == "check" else _index)(options, requests)
             return EXIT_FINISHED
         request, *others = requests
-        options.out, origin = options.out.expanduser(), Path(request.name).expanduser()
+        options.out, origin = user_path(options.out), user_path(request.name)
         if origin.is_dir() and options.out.resolve().is_relative_to(origin.resolve()):
             raise InputError(
                 f"{options.out} is within the source, and would become a part of it. Choose another place."

@@ -10,7 +10,7 @@ from pretrain.data.opening import open_source, splits_of
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in, split_named
 from pretrain.data.splits import name_of
-from pretrain.data.subset import Subset
+from pretrain.data.subset import subset
 from pretrain.errors import InputError
 from pretrain.formulas import NAMED_FORMULAS
 from pretrain.settings.data import SourceSetting
@@ -47,7 +47,7 @@ class Request:
     def part_of(self, source: Source) -> Source:
         if not (self.classes or self.instances):
             return source
-        if not len(part := Subset(source, self.instances, self.seed, self.classes)):
+        if not len(part := subset(source, self.instances, self.seed, self.classes)):
             raise InputError(f"the first {self.classes:,} classes have no images. Raise --classes.")
         return part
 

@@ -4,17 +4,20 @@ import argparse
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, some_of
+from pretrain.paths import user_path
 from pretrain.settings.configs import SHIPPED_ROOT
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description="Write out the shipped configs and job scripts.")
+    parser = argparse.ArgumentParser(
+        prog=f"pretrain {command}", description="Write out the shipped configs and job scripts."
+    )
     parser.add_argument("folder", metavar="DIR", type=Path, help="gets configs/ and launch/; nothing is overwritten")
     return parser
 
 
 def main(command: str, arguments: list[str]) -> int:
-    folder = parser_of(command).parse_args(arguments).folder.expanduser()
+    folder = user_path(parser_of(command).parse_args(arguments).folder)
     files = sorted(
         path for name in ("configs", "launch") for path in (SHIPPED_ROOT / name).rglob("*") if path.is_file()
     )

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, printable, some_of
+from pretrain.paths import user_path
 from pretrain.report.page import as_page
 from pretrain.report.recorded import read_runs
 from pretrain.report.results import Results
@@ -27,12 +28,12 @@ def parser_of(command: str) -> argparse.ArgumentParser:
 
 def main(command: str, arguments: list[str]) -> int:
     options = parser_of(command).parse_intermixed_args(arguments)
-    output = options.output and Path(os.path.expanduser(options.output))
+    output = options.output and user_path(options.output)
     if output and os.path.exists(output) and not os.path.isfile(output):
         raise InputError(f"--output {output} is not a file. Name one, such as report.html.")
     chosen = options.format or _format_of(output)
 
-    runs, root = read_runs([Path(os.path.expanduser(path)) for path in options.paths])
+    runs, root = read_runs([user_path(path) for path in options.paths])
     if all(run.state == "unreadable" for run in runs):
         raise InputError(f"there is nothing to report. {printable(some_of(run.notes[0] for run in runs))}")
     results = Results.of(runs, root)

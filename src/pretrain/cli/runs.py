@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import os
 import time
 from dataclasses import asdict
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
+from pretrain.paths import user_path
 from pretrain.report.status import find_runs, status_of
 from pretrain.report.status_table import status_table
 from pretrain.runs.folder import RunFolder
@@ -20,10 +20,10 @@ _WAIT_SECONDS = 120
 def main(command: str, arguments: list[str]) -> int:
     options = parser_of(command).parse_args(arguments)
     if command == "status":
-        statuses = [status_of(run) for path in options.paths for run in find_runs(Path(os.path.expanduser(path)))]
+        statuses = [status_of(run) for path in options.paths for run in find_runs(user_path(path))]
         print("\n".join(json.dumps(asdict(each)) for each in statuses) if options.json else status_table(statuses))
     else:
-        _stop(Path(os.path.expanduser(options.run_dir)), wait=not options.no_wait)
+        _stop(user_path(options.run_dir), wait=not options.no_wait)
     return EXIT_FINISHED
 
 

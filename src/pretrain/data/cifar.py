@@ -14,6 +14,7 @@ from pretrain.data.plain_pickle import array_of, load_mapping, text_of
 from pretrain.data.source import ListedSource, are_class_names, checksum, numbered_classes
 from pretrain.data.tar import files_in
 from pretrain.errors import InputError, some_of
+from pretrain.paths import user_path
 from pretrain.scratch import original_of
 
 PACKAGE_NAME = re.compile(r"cifar-100?-(batches-py|batches-bin|python|binary)(\.tar\.gz|\.tgz|\.tar)?")
@@ -45,7 +46,7 @@ class CifarSource(ListedSource):
             path: The archive, its unpacked folder, or one file of that.
             split: Which images of an archive or a folder.
         """
-        self.path = path = Path(path).expanduser()
+        self.path = path = user_path(path)
         is_one_file = path.name in FILE_NAMES and path.is_file()
         wanted = {path.name} if is_one_file else {name for form in _FORMS for name in getattr(form, split)}
         folder = original_of(path).parent if is_one_file else path

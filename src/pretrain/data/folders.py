@@ -10,12 +10,13 @@ from pretrain.data.table import TABLE_ENDINGS
 from pretrain.data.tree import BrokenLinksError, is_folder, may_be_a_lost_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, some_of
+from pretrain.paths import user_path
 
 
 class FolderSource(FileSource):
     def __init__(self, root: str | Path, split: Split = "train") -> None:
         """`split` only says which folder to suggest, should the root hold splits instead of classes."""
-        root = Path(root).expanduser()
+        root = user_path(root)
         refuse_unfinished(root)
         _refuse_wrong_level(root, split)
         files, others, self.empty_classes, broken_links = listing_of(root)

@@ -13,6 +13,7 @@ from pretrain.data.contents import chunks_of, joined
 from pretrain.data.limits import MOST_IDX_BYTES, MOST_IDX_IMAGES, MOST_PIXELS
 from pretrain.data.source import ListedSource, checksum, numbered_classes
 from pretrain.errors import InputError
+from pretrain.paths import user_path
 
 IMAGES_NAME = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 
@@ -26,8 +27,8 @@ class IdxSource(ListedSource):
             images: The file of images.
             labels: The file of labels; by default the one beside it.
         """
-        self.path = Path(images).expanduser()
-        labels = Path(labels).expanduser() if labels else _labels_beside(self.path)
+        self.path = user_path(images)
+        labels = user_path(labels) if labels else _labels_beside(self.path)
         self._images, self._labels = _read(self.path, dimensions=3), _read(labels, dimensions=1)
         if len(self._images) != len(self._labels):
             raise InputError(

@@ -11,6 +11,7 @@ from pretrain.data.limits import MOST_IMAGENET_LABELS, MOST_LIST_BYTES
 from pretrain.data.tar import files_in
 from pretrain.data.tree import visible_entries
 from pretrain.errors import InputError, some_of
+from pretrain.paths import user_path
 from pretrain.scratch import original_of
 
 SYNSET = re.compile(r"n\d{8}")
@@ -41,10 +42,10 @@ class ImageNetValidation(FileSource):
             folder: Holds ILSVRC2012_val_00000001.JPEG and the others.
             labels: Their label file; by default a known one in the folder or above it.
         """
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         found = [entry.name for entry in visible_entries(folder)]
         names = [name for name in found if VALIDATION_IMAGE.match(name)]
-        classes, self.notes = validation_classes(names, folder, Path(labels).expanduser() if labels else None)
+        classes, self.notes = validation_classes(names, folder, user_path(labels) if labels else None)
         if others := sorted(set(found) - {*names, *_LABEL_FILES, DEVKIT}):
             self.notes = [*self.notes, f"{folder}: left out, as no validation images: {some_of(others)}"]
         super().__init__(folder, FileList.of(names, classes), "ImageNet's validation images")

@@ -20,7 +20,7 @@ from pretrain.data.tree import is_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula
-from pretrain.paths import missing_path, natural_order
+from pretrain.paths import missing_path, natural_order, user_path
 from pretrain.runs.folder import RunFolder
 from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
@@ -63,7 +63,7 @@ def splits_of(setting: SourceSetting) -> list[Split]:
         return []
     if _is_public(setting):
         return [] if PUBLIC_SETS[setting][1] else ["train", "test"]
-    path = Path(setting).expanduser()
+    path = user_path(setting)
     names = [entry.name for entry in visible_entries(path)] if path.is_dir() else []
     if any(map(cifar.PACKAGE_NAME.fullmatch, [path.name, *names])) or cifar.holds_cifar(path, names):
         return ["train", "test"]
@@ -79,7 +79,7 @@ def _is_public(name: str) -> bool:
 
 
 def _open_path(text: str, key: str, split: Split | None) -> Source:
-    path = Path(text).expanduser()
+    path = user_path(text)
     if path.is_dir():
         return _open_folder(path, split)
     if path.exists():

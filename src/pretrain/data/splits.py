@@ -10,6 +10,7 @@ from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.drawn import DrawnSource
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
+from pretrain.data.subset import split_off
 from pretrain.optim.steps import limited
 from pretrain.settings.data import DataSettings, SourceSetting
 
@@ -53,13 +54,22 @@ class ScoredSplit:
         return describe_source(self.name, self.source) + part
 
 
+def hold_out(data: DataSettings, whole: Source) -> tuple[Source, Source | None]:
+    """What of the training set is trained on, and what stands in for a `data.val` that is not set."""
+    if data.val is None and data.held_out_instances and isinstance(whole, DrawnSource):
+        return whole, whole.held_out(data.held_out_instances)
+    if data.val is None and data.held_out_share:
+        return split_off(whole, data.held_out_share)
+    return whole, None
+
+
 def validation_split(
-    data: DataSettings, train: Source | None, classes: Sequence[str], limit: float | None
+    data: DataSettings, held_out: Source | None, classes: Sequence[str], limit: float | None
 ) -> ScoredSplit | None:
     if data.val is not None:
         name, source = name_of(data.val), open_source(data.val, "data.val")
-    elif data.held_out_instances and isinstance(train, DrawnSource):
-        name, source = "held-out instances", train.held_out(data.held_out_instances)
+    elif held_out is not None:
+        name, source = "held out of data.train", held_out
     else:
         return None
     split = ScoredSplit.of("data.val", name, source, data, classes, limit)

@@ -14,6 +14,7 @@ from pretrain.data.limits import LONGEST_CLASS_NAME
 from pretrain.data.table_columns import find_columns
 from pretrain.data.table_text import Row, read_rows
 from pretrain.errors import InputError, some_of
+from pretrain.paths import user_path
 from pretrain.scratch import original_of
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
@@ -40,10 +41,10 @@ class TableSource(FileSource):
             label_column: The heading of the labels.
             encoding: As Python names it; by default detected.
         """
-        table = Path(table).expanduser()
+        table = user_path(table)
         rows, notes = read_rows(table, encoding)
         beside = original_of(table).parent
-        roots = [Path(root).expanduser()] if root else [beside, beside / table.stem, beside / "images"]
+        roots = [user_path(root)] if root else [beside, beside / table.stem, beside / "images"]
         titles = _title_rows(rows)
         headings, body = _headings_and_body(table, rows[titles:], roots)
         columns = find_columns(table, headings, body, path_column, label_column)

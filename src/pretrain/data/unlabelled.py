@@ -16,7 +16,7 @@ from pretrain.data.shards.naming import is_shard_name
 from pretrain.data.source import Source
 from pretrain.data.tree import BrokenLinksError, files_below, may_be_a_lost_folder, visible_entries
 from pretrain.errors import InputError, UnreadableImageError, some_of
-from pretrain.paths import natural_order
+from pretrain.paths import natural_order, user_path
 from pretrain.settings.data import SourceSetting
 
 
@@ -51,7 +51,7 @@ def open_images(setting: SourceSetting, key: str) -> Source:
     """A folder with images directly in it is taken as unlabelled, with all the folders below it."""
     if isinstance(setting, str):
         try:
-            path = Path(os.path.expanduser(setting))
+            path = user_path(setting)
             if os.path.isfile(path) and is_image_name(path.name):
                 return LooseImages([os.path.expanduser(setting)])
             names = [entry.name for entry in visible_entries(path)] if os.path.isdir(path) else []

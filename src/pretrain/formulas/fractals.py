@@ -13,6 +13,7 @@ from pretrain.formulas.csv_classes import MOST_MAPS, class_files, read_maps
 from pretrain.formulas.formula import Formula
 from pretrain.formulas.ranges import Wholes, bounds_of
 from pretrain.formulas.search import Search
+from pretrain.paths import user_path
 
 MOST_POINTS = 10**7
 LARGEST_SIZE = 4096
@@ -60,7 +61,7 @@ class Fractals(Formula):
 
     @cached_property
     def _files(self) -> list[Path]:
-        return [] if self.csv_folder is None else class_files(Path(self.csv_folder).expanduser())
+        return [] if self.csv_folder is None else class_files(user_path(self.csv_folder))
 
     def maps_of(self, class_index: int, instance: int = 0) -> np.ndarray:
         """Instances take the weights in turn, starting with none. The probabilities stay as they are."""

@@ -11,7 +11,7 @@ from pretrain.report.recipes import differences, differing_keys, frozen, short_n
 from pretrain.report.rows import ARCHITECTURE, FineTune, Row
 
 # Scores on other data never share a column.
-_DATA = ("data.train", "data.val", "data.held_out_instances", "trainer.limit_val_batches")
+_DATA = ("data.train", "data.val", "data.held_out_", "trainer.limit_val_batches")
 
 
 @dataclass

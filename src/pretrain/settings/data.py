@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from pretrain.settings.limits import MOST_PROCESSES
-from pretrain.settings.ranges import Count, NonNegative, Positive, Probability, Range, Share, Whole
+from pretrain.settings.ranges import BelowOne, Count, NonNegative, Positive, Probability, Range, Share, Whole
 
 SourceSetting = str | dict
 """The name of a formula or a public set, a path, or a `class_path` with its `init_args`."""
@@ -61,6 +61,8 @@ class DataSettings:
     """The source that `test` scores; by default val."""
     held_out_instances: Whole = 0
     """With a formula as train and no val: validate on this many unseen images of each class."""
+    held_out_share: BelowOne = 0.0
+    """With no val: keep this share of each class out of training, and validate on it. Every run takes the same."""
     images_per_class: Count | None = None
     """Train on only this many images of each class."""
     images_per_class_seed: Whole | None = None

@@ -7,7 +7,7 @@ from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
-from pretrain.data.splits import ScoredSplit, name_of, validation_split
+from pretrain.data.splits import ScoredSplit, hold_out, name_of, validation_split
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import TrainerAssembly
@@ -49,9 +49,9 @@ def _chosen_split(command: str, settings: Settings, classes: list[str]) -> Score
         source = open_source(data.test, "data.test")
         split: ScoredSplit | None = ScoredSplit.of("data.test", name_of(data.test), source, data, classes, limit)
     else:
-        holds_out = data.train and data.held_out_instances and not data.val
-        train = open_source(data.train, "data.train") if data.train and holds_out else None
-        split = validation_split(data, train, classes, limit)
+        holds_out = not data.val and (data.held_out_instances or data.held_out_share)
+        held_out = hold_out(data, open_source(data.train, "data.train"))[1] if data.train and holds_out else None
+        split = validation_split(data, held_out, classes, limit)
     if not (split and split.samples):
         raise InputError(
             f"{command} has no images to score. Set data.{'test' if command == 'test' else 'val'}, "

@@ -13,8 +13,8 @@ from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
-from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, validation_split
-from pretrain.data.subset import Subset
+from pretrain.data.splits import ScoredSplit, hold_out, mixing_notes, name_of, validation_split
+from pretrain.data.subset import subset
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
 from pretrain.models.opening import FirstWeights
@@ -57,12 +57,14 @@ class Run:
         assert data.train is not None
         whole = open_source(data.train, "data.train")
         classes = training_classes(whole, data.num_classes)
-        train = Subset(whole, data.images_per_class, data.images_per_class_seed) if data.images_per_class else whole
-        val = validation_split(data, whole, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
+        train, held_out = hold_out(data, whole)
+        if data.images_per_class:
+            train = subset(train, data.images_per_class, data.images_per_class_seed)
+        val = validation_split(data, held_out, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
         if data.test and settings.dry_run:
             map_labels(open_source(data.test, "data.test"), "data.test", classes)
-        if data.held_out_instances and not (data.val or isinstance(whole, DrawnSource)):
-            notes.append("data.held_out_instances is for formulas; set data.val to validate")
+        if data.val is None and held_out is None and not isinstance(whole, DrawnSource):
+            notes.append("there will be no accuracy. Set data.val, or data.held_out_share to 0.1")
         steps = count_steps(settings, len(train))
         if views.augment.mixes and data.global_batch_size == 1:
             raise InputError("a batch of 1 has nothing to mix with. Set data.augment.mix_prob to 0.")

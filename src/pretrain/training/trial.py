@@ -47,6 +47,7 @@ _WRITES_NOTHING = {
     "run_dir": None,
     "data.val": None,
     "data.held_out_instances": 0,
+    "data.held_out_share": 0,
     "guard.enabled": False,  # a trial outruns its schedule, and what it learns does not count
     "trainer.fast_dev_run": False,
     "trainer.logger": False,

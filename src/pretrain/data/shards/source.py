@@ -20,7 +20,7 @@ from pretrain.data.shards.reader import ShardReader
 from pretrain.data.source import Source, checksum, numbered_classes
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
-from pretrain.paths import natural_order
+from pretrain.paths import natural_order, user_path
 
 _CHEAP_TO_COUNT = 2_000_000
 _LISTED_PROBLEMS = 5
@@ -35,7 +35,7 @@ class BadShardsError(InputError):
 
 class ShardSource(Source):
     def __init__(self, shards: Sequence[str | Path]) -> None:
-        paths = [Path(shard).expanduser() for shard in shards]
+        paths = [user_path(shard) for shard in shards]
         if not paths:
             raise InputError("the list of shards is empty.")
         if twice := [name for name, count in Counter(map(os.path.abspath, paths)).items() if count > 1]:
