@@ -40,7 +40,9 @@ def listing_of(root: Path) -> Listing:
 def _scan(root: Path) -> bytes:
     """One line of JSON, then the arrays of a FileList."""
     times: dict[str, int] = {}
-    names, class_names, others, broken_links = [], [], [], []
+    others: list[str] = []
+    broken_links: list[str] = []
+    names, class_names = [], []
     for name, entry in files_below(root, lambda folder: times.update({folder: _settled_time(root / folder)})):
         class_name, slash, _ = name.partition("/")
         if slash and is_image_name(name):
