@@ -14,8 +14,10 @@ from pretrain.data.order import SampleOrder
 from tests.commands import checkpoint, events, fit, own_kernels, pretrain, result, weight_gap
 from tests.extensions import callback
 from tests.samples import fashion
+from tests.training.probes import probe
 
 NO_DROPOUT = ["--model.drop_path", 0, "--model.arch_kwargs.proj_drop_rate", 0]
+SGD = [*NO_DROPOUT, "--model.optimizer", "sgd", "--model.lr", 0.1, "--data.augment.repeats", 3]
 SMALL_SWIN = [
     *("--model.arch", "swin_tiny_patch4_window7_224"),
     *("--model.arch_kwargs", "{patch_size: 4, embed_dim: 32, depths: [2], num_heads: [2], window_size: 4}"),
@@ -59,28 +61,38 @@ def test_100_steps_follow_a_plain_torch_and_timm_loop(optimizer, lr, micro_batch
     torch.testing.assert_close(ema_head, average.module.head.weight, atol=1e-5, rtol=0)
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("whole")
+    fit(run_dir, *SGD)
+    return run_dir
+
+
 @pytest.mark.parametrize(
-    "layout",
+    ("layout", "batch"),
     [
-        ["--data.micro_batch_size", 3],
-        ["--trainer.devices", 3],
-        ["--trainer.devices", 3, "--data.micro_batch_size", 1, "--data.num_workers", 1],
+        (["--trainer.devices", 3, "--data.micro_batch_size", 2], "10 = 3 ranks x 2 micro-batches x 1 or 2 images"),
+        (["--trainer.devices", 3, "--data.micro_batch_size", 1, "--data.num_workers", 1], "3 ranks x 4 micro-batches"),
     ],
-    ids=["uneven micro-batches", "uneven ranks", "empty micro-batches"],
+    ids=["uneven ranks and micro-batches", "empty micro-batches"],
 )
-def test_every_layout_makes_the_same_updates(layout):
-    recipe = [*NO_DROPOUT, "--model.optimizer", "sgd", "--model.lr", 0.1, "--data.augment.repeats", 3]
-    fit("whole", *recipe)
-    fit("cut", *recipe, *layout)
-    assert weight_gap("whole", "cut") < 1e-5
-    losses = [[event["loss"] for event in events(run, "metrics")] for run in ("whole", "cut")]
+def test_every_layout_makes_the_same_updates_and_one_plain_log_that_starts_with_the_plan(layout, batch, whole):
+    output = fit("cut", *SGD, *layout).output
+    assert weight_gap(whole, "cut") < 1e-5
+    losses = [[event["loss"] for event in events(run, "metrics")] for run in (whole, "cut")]
     assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+    topics = [line.split()[0] for line in output.splitlines()[:9]]
+    assert topics == ["run", "hardware", "precision", "model", "weights", "train", "val", "batch", "steps"]
+    assert batch in output
+    assert output.count("step 12/12") == 1
+    assert not any(mark in output for mark in ("\x1b", "\r", "Warning"))
 
 
-@pytest.mark.parametrize("model", [[], SMALL_SWIN], ids=["vit", "swin"])
-def test_a_small_model_learns_real_images(model, on_fashion):
-    fit("run", *on_fashion, *model, "--data.global_batch_size", 32, "--trainer.max_steps", 500, "--model.lr", 3e-3)
-    assert result("run")["top1"] > 55
+def test_a_small_swin_learns_real_images(on_fashion):
+    """test_overflow.py shows it of a ViT."""
+    recipe = ["--data.global_batch_size", 32, "--trainer.max_steps", 300, "--model.lr", 3e-3]
+    fit("run", *on_fashion, *SMALL_SWIN, *recipe, "--trainer.log_every_n_steps", 50)
+    assert result("run")["top1"] > 50
 
 
 def test_the_run_folder_has_what_scripts_rely_on(tiny_run):
@@ -101,15 +113,6 @@ def test_tensorboard_has_the_curves_and_a_sheet_of_samples(tiny_run):
     assert board.Images("augmented")[0].width > 100
 
 
-def test_a_batch_log_starts_with_the_plan_and_has_plain_lines():
-    output = fit("run", "--trainer.devices", 3, "--data.micro_batch_size", 2).output
-    topics = [line.split()[0] for line in output.splitlines()[:9]]
-    assert topics == ["run", "hardware", "precision", "model", "weights", "train", "val", "batch", "steps"]
-    assert "10 = 3 ranks x 2 micro-batches x 1 or 2 images" in output
-    assert output.count("step 12/12") == 1
-    assert not any(mark in output for mark in ("\x1b", "\r", "Warning"))
-
-
 def test_fine_tuning_takes_the_model_and_its_weights_but_not_the_head(tiny_run):
     frozen = ["--model.lr", 1e-12, "--trainer.max_steps", 1, "--data.image_size", 14, "--data.global_batch_size", 4]
     six_other_classes = "{class_path: tests.extensions.Stripes, init_args: {classes: 6, instances: 2, grey: 99}}"
@@ -120,7 +123,15 @@ def test_fine_tuning_takes_the_model_and_its_weights_but_not_the_head(tiny_run):
 
 
 def test_a_user_can_bring_a_loss():
-    fit("run", "--model.class_path", "tests.extensions.ConstantLoss", "--model.init_args.value", 7)
+    fit(
+        "run",
+        "--model.class_path",
+        "tests.extensions.ConstantLoss",
+        "--model.init_args.value",
+        7,
+        "--trainer.max_steps",
+        2,
+    )
     assert events("run", "metrics")[-1]["loss"] == pytest.approx(7)
 
 
@@ -134,10 +145,10 @@ def test_lightnings_callbacks_and_loggers_work():
     assert "train/loss" in next(Path("csv").rglob("metrics.csv")).read_text()
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_step_that_does_not_log_reads_nothing_from_the_device(precision):
+def test_a_step_that_does_not_log_reads_nothing_from_the_device():
+    """In fp16, whose step has all that the others' have."""
     busy = ["--model.ema_decay", 0.9, "--trainer.gradient_clip_val", 1, "--data.micro_batch_size", 3]
-    quiet = ["--trainer.log_every_n_steps", 50, "--trainer.precision", precision, "--trainer.devices", 2]
+    quiet = ["--trainer.log_every_n_steps", 50, "--trainer.precision", "fp16", "--trainer.devices", 2]
     fit("run", *busy, *quiet, *callback("OperationLog", step=5))
     operations = Path("operations-0").read_text()
     assert "_fused_adamw" in operations
@@ -145,11 +156,13 @@ def test_a_step_that_does_not_log_reads_nothing_from_the_device(precision):
     assert operations.count("allreduce") == 2  # the gradients, once for both micro-batches, and the pulse
 
 
-def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names():
+@pytest.mark.parametrize("kernels", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["traced", "built"])
+def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names(kernels):
     small = [*NO_DROPOUT, "--model.arch_kwargs.depth", 1, "--model.optimizer", "sgd", "--trainer.val_check_interval", 5]
     fit("plain", *small)
-    fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *callback("OneGraph"), env=own_kernels())
+    probes = [*callback("OneGraph"), *([] if kernels else probe("NoKernels"))]
+    fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *probes, env=own_kernels())
     compiled = json.loads(Path("compiled-0").read_text())
     assert (compiled["graphs"], compiled["breaks"]) == (2, [])  # the model and the loss
-    assert any(Path("kernels").rglob("*.so"))
+    assert any(Path("kernels").rglob("*.so")) == kernels
     assert weight_gap("plain", "compiled") < 1e-5

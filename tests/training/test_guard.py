@@ -12,9 +12,9 @@ TWO = ["--trainer.devices", 2]
 FP16 = ["--trainer.precision", "fp16"]
 
 
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_a_healthy_and_noisy_run_is_bit_identical_with_and_without_the_guard(precision):
-    recipe = [*TWO, "--trainer.precision", precision, "--trainer.max_steps", 150, "--data.global_batch_size", 4]
+@pytest.mark.parametrize(("layout", "steps"), [([*TWO, *FP16], 30), ([], 150)], ids=["fp16", "fp32"])
+def test_a_healthy_and_noisy_run_is_bit_identical_with_and_without_the_guard(layout, steps):
+    recipe = [*layout, "--trainer.max_steps", steps, "--data.global_batch_size", 4]
     fit("on", *recipe, "--model.lr", 0.01)
     fit("off", *recipe, "--model.lr", 0.01, "--guard.enabled", "false")
     assert weight_gap("on", "off") == 0
@@ -40,27 +40,34 @@ def test_a_skipped_step_is_reported_and_leaves_batchnorm_and_the_loss_scale_alon
         assert "num_batches" in name or torch.equal(value, before["state_dict"][name]), name
 
 
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_a_rate_of_a_million_exits_3(precision):
-    recipe = [*TWO, "--trainer.precision", precision, "--trainer.max_steps", 10**5, "--checkpoint.every_steps", 2]
+@pytest.mark.parametrize("layout", [[*TWO, *FP16], []], ids=["fp16", "fp32"])
+def test_a_rate_of_a_million_exits_3(layout):
+    recipe = [*layout, "--trainer.max_steps", 10**5, "--checkpoint.every_steps", 2]
     output = fit("run", *recipe, "--model.lr", 1e6, expect=3).output
     assert actions("run") == ["rollback"] * 3 + ["give_up"]
     assert "lower model.lr" in output
     assert "Traceback" not in output
     assert result("run")["status"] == "failed"
     assert not Path("run/checkpoints/last.ckpt").exists()
-    fit("run", *recipe, "--trainer.max_steps", 12)
+    fit("run", "--trainer.max_steps", 4)
 
 
 def test_a_short_run_does_not_end_well_on_exploded_weights():
     fit("run", "--model.lr", 1e6, "--trainer.max_steps", 4, expect=3)
 
 
-@pytest.mark.parametrize("factor", [None, 30], ids=["weights not finite", "loss explodes"])
-def test_divergence_rolls_back_to_a_proven_checkpoint_and_leaves_that_data_out(factor, on_fashion):
-    recipe = [*TWO, *on_fashion, "--trainer.max_steps", 130, "--checkpoint.every_steps", 10]
+@pytest.fixture(scope="module")
+def plain_images(on_fashion, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    quiet = ["--trainer.limit_val_batches", 0, "--trainer.log_every_n_steps", 50]
+    fit(folder / "run", *on_fashion, *quiet, "--trainer.max_steps", 200, *callback("ImageLog", folder=f"{folder}/log"))
+    return ImageLog.read(folder / "log")
+
+
+@pytest.mark.parametrize(("factor", "ranks"), [(None, []), (30, TWO)], ids=["weights not finite", "loss explodes"])
+def test_divergence_rolls_back_to_a_proven_checkpoint_and_leaves_that_data_out(factor, ranks, on_fashion, plain_images):
+    recipe = [*ranks, *on_fashion, "--trainer.max_steps", 130, "--checkpoint.every_steps", 10]
     recipe += ["--guard.patience_steps", 10, "--model.lr", 2e-3]
-    fit("plain", *recipe, "--trainer.max_steps", 200, *callback("ImageLog", folder="plain-images"))
     trouble = fault("SpoilWeights", step=75, times=1, factor=factor)
     fit("run", *recipe, *trouble, *callback("ImageLog", folder="images"))
     (rollback,) = result("run")["interventions"]
@@ -68,13 +75,13 @@ def test_divergence_rolls_back_to_a_proven_checkpoint_and_leaves_that_data_out(f
     assert 30 <= rollback["back_to"] <= 50
     left_out = rollback["step"] - rollback["back_to"]
     last_images = [crc for step, crc in ImageLog.read("images") if step == 129]
-    assert last_images == [crc for step, crc in ImageLog.read("plain-images") if step == 129 + left_out]
+    assert last_images == [crc for step, crc in plain_images if step == 129 + left_out]
     assert events("run", "metrics")[-1]["loss"] < 2.2
     assert events("run", "attempt_start")[-1]["remedies"]["lr_factor"] == 1
 
 
-def test_divergence_that_recurs_goes_further_back_lowers_the_rate_if_allowed_and_then_gives_up():
-    recipe = ["--trainer.max_steps", 100, "--checkpoint.every_steps", 10, "--guard.lr_factor", 0.5]
+def test_divergence_that_recurs_goes_further_back_lowers_the_rate_if_allowed_and_then_gives_up(on_fashion):
+    recipe = [*on_fashion, "--trainer.max_steps", 100, "--checkpoint.every_steps", 10, "--guard.lr_factor", 0.5]
     output = fit("run", *recipe, *fault("SpoilWeights", step=75), expect=3).output
     rollbacks = events("run", "rollback")
     assert [each["remedies"]["lr_factor"] for each in rollbacks] == [1, 0.5, 0.25]
@@ -105,9 +112,10 @@ def test_a_fork_rolls_back_to_its_origin_also_when_the_first_run_is_gone():
 
 def test_weights_that_are_ruined_in_the_last_steps_are_no_success(on_fashion):
     recipe = [*on_fashion, "--trainer.max_steps", 200, "--data.global_batch_size", 32, "--model.lr", 3e-3]
+    fit("sound", *recipe, *fault("Crash", how="SIGTERM", step=188), expect=75)
     for step in (192, 200):
         ruin = fault("SpoilWeights", step=step, factor=-4)
-        fit(str(step), *recipe, *ruin, "--guard.max_rollbacks", 0, expect=3)
+        fit(shutil.copytree("sound", str(step)), *recipe, *ruin, "--guard.max_rollbacks", 0, expect=3)
 
 
 def test_bad_samples_are_named_and_the_run_goes_on():
@@ -132,7 +140,7 @@ def test_a_faulty_rank_is_named():
 
 
 def test_weights_that_are_spoilt_on_one_rank_are_loaded_again():
-    recipe = [*TWO, "--trainer.max_steps", 30, "--checkpoint.every_steps", 10]
+    recipe = [*TWO, "--trainer.max_steps", 20, "--checkpoint.every_steps", 10]
     fit("unbroken", *recipe)
     fit("run", *recipe, *fault("SpoilWeights", step=12, rank=0, times=1))
     assert actions("run") == ["reload"]

@@ -1,13 +1,12 @@
-"""The same two ranks, however they are started."""
+"""The same two ranks, however they are started. test_crashes.py has torchrun, and one command on each node."""
 
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.commands import PRETRAIN, TINY, fit, require, start_fit, weight_gap
+from tests.commands import PRETRAIN, TINY, fit, require, weight_gap
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +23,7 @@ def launch(*launcher):
     return done.stdout
 
 
-def test_torchrun(reference):
-    output = launch(
-        sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m", "pretrain"
-    )
-    assert "started by torchrun" in output
-    assert weight_gap(reference, "run") == 0
-
-
+@pytest.mark.cluster
 def test_mpirun(reference):
     require(shutil.which("mpirun.openmpi"), "Debian's openmpi-bin")
     assert "started by mpirun" in launch(
@@ -40,23 +32,15 @@ def test_mpirun(reference):
     assert weight_gap(reference, "run") == 0
 
 
+@pytest.mark.cluster
 def test_srun_on_two_nodes(reference, slurm):
     assert "2 ranks on 2 nodes, gloo, started by srun" in launch(*slurm, "srun", "-N2", "-n2", *PRETRAIN)
     assert weight_gap(reference, "run") == 0
 
 
-def test_one_command_on_each_node(reference):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    for node in [start_fit("run", "--trainer.num_nodes", 2, env={**meeting, "NODE_RANK": rank}) for rank in "01"]:
-        node.wait(expect=0)
-    assert weight_gap(reference, "run") == 0
-
-
 def test_the_variables_of_a_batch_shell_do_not_make_it_wait_for_ranks():
     stray = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "a", "SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_NNODES": "2"}
-    assert "1 rank on 1 node" in fit("run", env=stray).output
+    assert "1 rank on 1 node" in fit("run", "--trainer.max_steps", 1, env=stray).output
 
 
 def test_ranks_can_be_started_as_fresh_interpreters_as_on_a_gpu(reference):
@@ -65,6 +49,7 @@ def test_ranks_can_be_started_as_fresh_interpreters_as_on_a_gpu(reference):
         from pretrain.cli import main, train
         supervisor = train.Supervisor
         train.Supervisor = lambda work, _, *rest: supervisor(work, "spawn", *rest)
+        train._import_training = lambda: None
         sys.exit(main.main([*sys.argv[1:], "--trainer.devices=2"]))
     """
     launch(sys.executable, "-c", code)
