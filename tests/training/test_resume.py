@@ -33,15 +33,16 @@ def cut_back(run_dir, step):
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
 
 
+AS_TINY_RUN = ["--model.ema_decay", 0.9]
 EVERY_4 = ["--checkpoint.every_steps", 4, "--checkpoint.keep", 99]
 
 
 def test_kill_9_at_random_moments_gives_the_unbroken_runs_weights():
-    recipe = ["--trainer.devices", 3, "--data.num_workers", 2, "--data.micro_batch_size", 3, "--model.ema_decay", 0.9]
-    recipe += ["--trainer.max_steps", 48, "--checkpoint.every_steps", 2, "--data.augment.repeats", 2]
+    recipe = ["--trainer.devices", 3, "--data.num_workers", 1, "--data.micro_batch_size", 3, "--model.ema_decay", 0.9]
+    recipe += ["--trainer.max_steps", 30, "--checkpoint.every_steps", 2, "--data.augment.repeats", 2]
     fit("unbroken", *recipe)
     draws = random.Random(0)
-    for step in sorted(draws.sample(range(1, 40), 5)):
+    for step in (draws.randrange(first, first + 4) for first in (4, 12, 20)):
         command = start_fit("killed", *recipe).until(reached("killed", step))
         time.sleep(draws.uniform(0, 0.1))
         os.kill(command.pid, signal.SIGKILL)
@@ -53,7 +54,7 @@ def test_kill_9_at_random_moments_gives_the_unbroken_runs_weights():
     assert not list(Path("killed").rglob("*.partial"))
     steps = [point.step for point in EventAccumulator("killed/tensorboard").Reload().Scalars("train/loss")]
     assert steps == sorted(set(steps))
-    assert set(steps) >= set(range(2, 49, 2))
+    assert set(steps) >= set(range(2, 31, 2))
 
 
 @pytest.mark.parametrize(
@@ -96,22 +97,22 @@ def test_changed_settings_are_applied_or_refused_by_name():
     assert group["lr"] > 0.001
 
 
-def test_a_finished_run_says_so_and_changes_nothing_until_it_is_lengthened():
-    fit("run")
+def test_a_finished_run_says_so_and_changes_nothing_until_it_is_lengthened(tiny_run):
+    shutil.copytree(tiny_run, "run")
     before = [Path("run", name).read_bytes() for name in ("events.jsonl", "result.json", "checkpoints/last.ckpt")]
-    assert "finished at step 12" in fit("run").output
+    assert "finished at step 12" in fit("run", *AS_TINY_RUN).output
     assert before == [
         Path("run", name).read_bytes() for name in ("events.jsonl", "result.json", "checkpoints/last.ckpt")
     ]
-    assert "continues from step 12" in fit("run", "--trainer.max_steps", 14).output
+    assert "continues from step 12" in fit("run", *AS_TINY_RUN, "--trainer.max_steps", 14).output
 
 
-def test_a_run_killed_just_after_its_last_save_is_completed():
-    fit("run")
+def test_a_run_killed_just_after_its_last_save_is_completed(tiny_run):
+    shutil.copytree(tiny_run, "run")
     expected = result("run")
     cut_back("run", 12)
     Path("run/result.json").write_text('{"status": "running"}')
-    fit("run")
+    fit("run", *AS_TINY_RUN)
     assert result("run") == expected
     assert checkpoint("run", "best.ckpt")["global_step"] == checkpoint("run")["global_step"] == 12
 

@@ -17,6 +17,7 @@ from pretrain.training.modules import TrainingBatch
 from pretrain.training.starvation import DataWatch
 from tests.commands import fit, require, weight_gap
 from tests.extensions import callback
+from tests.training.probes import probe
 
 SGD = ["--model.optimizer", "sgd", "--model.lr", 0.05, "--trainer.devices", 2]
 
@@ -89,6 +90,6 @@ def test_waiting_for_data_is_said_once_with_the_remedy(workers, remedy):
 
 
 def test_a_real_run_says_that_it_waits():
-    slow = "{class_path: tests.extensions.Stripes, init_args: {classes: 4, instances: 9, seconds: 0.1}}"
-    flags = ["--data.train", slow, "--data.held_out_instances", 0, "--trainer.max_steps", 12]
+    slow = "{class_path: tests.extensions.Stripes, init_args: {classes: 4, instances: 9, seconds: 0.02}}"
+    flags = ["--data.train", slow, "--data.held_out_instances", 0, "--trainer.max_steps", 8, *probe("Impatient")]
     assert fit("run", *flags).output.count("waiting for data") == 1
