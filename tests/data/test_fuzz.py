@@ -50,7 +50,7 @@ def fuzz(case):
         except Exception as error:
             failures[seed] = f"{error!s:.300} ({type(error).__name__})"
     print(f"{seed:,} cases, {len(failures):,} failures: {dict(outcomes)}")
-    assert not failures, list(failures.items())[:10]
+    assert not failures, "\n".join(f"seed {seed}: {why!r}" for seed, why in list(failures.items())[:10])
     assert outcomes["read"]
     assert outcomes["refused"]
 

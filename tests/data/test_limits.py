@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from pretrain.data import braces, contents, plain_pickle, table_text
 from pretrain.data.opening import open_source
-from pretrain.data.shards import BadShardsError
+from pretrain.data.shards import BadShardsError, index
 from pretrain.data.subset import subset
 from pretrain.data.tools.unpack import unpacked
 from pretrain.errors import InputError, UnreadableImageError
@@ -150,6 +150,12 @@ def test_a_huge_index_is_made_anew():
     os.truncate(".pretrain-index/a.tar.v1", 1 << 40)
     with bounded():
         assert open_source("a.tar").label(0) == 1
+
+
+def test_an_index_with_sound_checksums_cannot_claim_more_than_its_shard_holds(monkeypatch):
+    monkeypatch.setattr(index, "scan_shard", lambda _: (np.array([(512, 1 << 30, 1)], index.SAMPLE), []))
+    with pytest.raises(InputError, match=r"index of a\.tar is damaged"), bounded():
+        open_source(shard(cls=b"1")).stored(0)
 
 
 def test_a_formula_may_have_more_images_than_can_be_listed():

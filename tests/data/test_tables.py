@@ -43,6 +43,7 @@ def read(content):
         CLEAN.replace("label", "label,note").replace("cat", 'cat,"one,\ntwo, and\nthree"'),
         "Pets of 2026,\n,\n" + CLEAN,
         CLEAN + "img/a 1.png,cat\n",
+        pytest.param("\n" * 300 + CLEAN, id="below many blank lines"),
     ],
 )
 def test_a_table_is_read_however_it_was_saved(content):

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ def _is_misread_as_japanese(text: str) -> bool:
 
 def _delimiter(lines: list[str]) -> str | None:
     """The one that the most lines have. Names may hold the others."""
-    sample = [re.sub(r'"[^"]*"', "", line) for line in lines[:_SAMPLE_LINES] if line.strip()]
+    sample = [re.sub(r'"[^"]*"', "", line) for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
     counts = {delimiter: sum(delimiter in line for line in sample) for delimiter in _DELIMITERS}
     best = max(counts, key=lambda delimiter: counts[delimiter])
     return best if 2 * counts[best] >= max(1, len(sample)) else None

@@ -75,6 +75,7 @@ class ShardIndex(NamedTuple):
         offsets, sizes, labels = (records[field] for field in ("offset", "size", "label"))
         return bool(
             BLOCK <= offsets.min() <= offsets.max() <= self.shard_bytes
+            and (offsets + sizes).max() <= self.shard_bytes
             and sizes.max() <= MOST_IMAGE_BYTES
             and 0 <= labels.min() <= labels.max() <= self.highest_label
             and (offsets[1:] > offsets[:-1]).all()
