@@ -4,6 +4,7 @@ import argparse
 import inspect
 import pkgutil
 import re
+import subprocess
 
 from pretrain.campaign.fields import CAMPAIGN_KEYS, ROW_KEYS
 from pretrain.cli.completion import whole_parser
@@ -50,6 +51,9 @@ def _scripts():
         yield str(path.relative_to(ROOT))
     for flag in re.findall(r"[ |]--[a-z_]+(?=[ )])", (ROOT / "launch/submit.sh").read_text().partition("\nEND")[0]):
         yield f"launch/submit.sh {flag.strip()}"
+    settings = ". launch/lib/site.sh; echo ${SITE_SETTINGS[@]}"
+    for name in subprocess.check_output(["bash", "-c", settings], cwd=ROOT, text=True).split():
+        yield f"site {name}"
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
     code = "".join(path.read_text() for path in (*ROOT.glob("launch/**/*.*"), *ROOT.glob("src/**/*.py")))
     yield from (f"variable {name}" for name in re.findall(r"PRETRAIN_[A-Z_]+", manual) if name in code)

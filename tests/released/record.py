@@ -67,7 +67,7 @@ def _store_one_of_each():
         _pretrain("fit", *recipe, "--run_dir", f"runs/{name}-stopped", *stop, expect=75)
     Path("Crash-4-0").unlink()
     _pretrain("export", "runs/on-formula", "model")
-    _pretrain("tune", "--config", "small.yaml", "--search", "speed.prefetch", "--budget", "10m")
+    _pretrain("tune", "--config", "small.yaml", "--search", "speed.memory_format", "--budget", "10m")
     # The campaign is left with one finished run, and one whose job ended after its last look.
     Path("table.yaml").write_text(_TABLE)
     _pretrain("campaign", "run", "table.yaml", "--quick")

@@ -1,5 +1,6 @@
 """Runs batch makers in worker processes. The loader has no state: it is told which numbers to make."""
 
+import gc
 import os
 import resource
 import shutil
@@ -112,6 +113,7 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _prepare_worker(parent_pid: int, cores: Sequence[int] | None, _: int) -> None:
+    gc.freeze()  # collecting a GPU tensor that the fork inherited would abort it
     die_with_parent(parent_pid)
     if cores:
         os.sched_setaffinity(0, cores)
