@@ -25,13 +25,14 @@ def write_small_recipes(folder):
             own.write_bytes(shipped.read_bytes())
         else:
             model = _SMALL["model"] | ({} if "finetune/" in name else _NETWORK)
+            data = _SMALL["data"] | ({"train": "photos", "val": "photos"} if "cifar" in name else {})
             # A recipe may extend the shipped one of its own name.
-            own.write_text(json.dumps({"extends": name, **_SMALL, "model": model}))
+            own.write_text(json.dumps({"extends": name, **_SMALL, "model": model, "data": data}))
 
 
 def write_images(folder):
     images, labels = fashion("t10k", 40)
-    for name in ("photos/train", "photos/val", "data/imagenet/train", "data/imagenet/val", "cifar10", "cifar100"):
+    for name in ("photos", "data/imagenet/train", "data/imagenet/val"):
         write_folders(Path(folder, name), images, labels % 2)
     write_folders(Path(folder, "new-photos"), images[:3], labels[:3])
     np.savez(Path(folder, "scans.npz"), images=images, labels=labels)

@@ -24,7 +24,9 @@ STAND_INS = {
     r"hf-hub:\S+|WEIGHTS|RUN_DIR": "runs/earlier",
     r"runs/a\b": "runs/earlier",
     r"milestone-00010000": "last",
-    r"SOURCE": "photos/val",
+    r"--run_dir runs/b": r"\g<0> --trainer.max_steps 3",
+    r"SOURCE": "photos",
+    r"photos/(train|val)": r"data/imagenet/\1",
     r"OUT_DIR.*": "out",
     r"\bFILE\b": "smoke",
     r" /data/": " data/",
@@ -32,7 +34,7 @@ STAND_INS = {
     r"--budget 10m": "--budget 60s --search speed.prefetch",
     r"--run_dir runs/deit": r"\g<0> --dry_run --data.global_batch_size 8",
     r"^launch/submit.sh .*": r"\g<0> --dry_run --quick",
-    r"^launch/campaign.sh check .*": r"\g<0> --quick",
+    r"^(launch/campaign.sh|pretrain campaign) (check|run) .*": r"\g<0> --quick",
 }
 NOT_HERE = {
     r"--gpus free:|^docker run |make gpu-check": "needs a GPU",
@@ -49,11 +51,13 @@ def prepared(tmp_path_factory):
     write_small_recipes(folder)
     write_images(folder)
     shutil.copytree(ROOT / "launch", folder / "launch")
-    (folder / "mine.yaml").write_text("trainer: {max_steps: 1}")
+    (folder / "lab").mkdir()
+    for name in ("mine.yaml", "lab/wandb.yaml"):
+        (folder / name).write_text("trainer: {max_steps: 1}")
     (folder / "configs/campaigns/demo.yaml").write_text(
         "{site: local, gpu_budget: 1, poll_every: 0.2s, runs: [{name: a, gpus: 0, config: smoke}]}"
     )
-    photos = ["--data.train", folder / "photos/train", "--data.val", folder / "photos/val"]
+    photos = ["--data.train", folder / "photos", "--data.val", folder / "data/imagenet/val"]
     pretrain("fit", "--config", folder / "configs/imagenet-1k.yaml", *photos, "--run_dir", folder / "runs/earlier")
     return folder
 

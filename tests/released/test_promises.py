@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shutil
 import socket
 import tarfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,11 @@ def _stored(request, tmp_path, monkeypatch):
     with tarfile.open(RECORDS / f"{request.param}.tar.gz") as tar:
         tar.extractall(filter="data")
     for path, time in json.loads(Path("times.json").read_text()).items():
+        index = Path("shards/.pretrain-index", f"{Path(path).name}.v1").read_bytes()
+        # A shard that has its old inode, by chance, would pass for one that was changed in place.
+        while os.stat(path).st_ino.to_bytes(8, "little") in index:
+            os.rename(path, spare := tmp_path / uuid.uuid4().hex)
+            shutil.copy(spare, path)
         os.utime(path, ns=(time, time))
     for path in (STATE, *Path().rglob("*.yaml")):
         text = path.read_text().replace(str(MADE_IN), str(tmp_path))

@@ -69,7 +69,7 @@ class DataSettings:
     """Chooses them at random; null takes the first ones."""
     max_unreadable: Probability = 0.05
     """The share of the training images that may be unreadable, and be replaced, before the run stops."""
-    num_classes: Annotated[int, Range(least=1, most=10**7)] | None = None
+    num_classes: Annotated[int, Range(least=1, most=10**6)] | None = None
     """For a training set with numbered classes whose highest numbers have no images."""
     image_size: Annotated[int, Range(least=1, most=8192)] = 224
     """The side of the model's square input."""
