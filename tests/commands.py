@@ -11,7 +11,9 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -24,13 +26,14 @@ IMPORTING_TESTS = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str
 """The variables for a fresh interpreter that is to find the callbacks in tests/."""
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pretrain.training.commands", "pretrain.cli.data_actions", "tests.commands"])
+_context.set_forkserver_preload(["tests.preloaded"])
 started = []
 
 
 def _enter(arguments, log, env, cwd, user, script):
     from pretrain.cli.main import main
 
+    assert "tests.preloaded" in sys.modules  # the server passes over a failed import in silence
     os.setsid()
     os.chdir(cwd)
     os.environ.update(env)
@@ -64,6 +67,8 @@ class Command:
         self._process = _context.Process(
             target=_enter, args=([str(each) for each in arguments], self._log.name, env, os.getcwd(), user, script)
         )
+        with patch.dict(os.environ, IMPORTING_TESTS, clear=True):  # the server ignores our sys.path
+            forkserver.ensure_running()
         self._process.start()
         self.pid = self._process.pid
         started.append(self)

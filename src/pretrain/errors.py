@@ -33,7 +33,8 @@ class DivergedError(RunError):
 
 
 def nearest(wrong: str, valid: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(wrong, list(valid), n=1)), None)
+    folded = {each.casefold(): each for each in valid}
+    return next((folded[each] for each in difflib.get_close_matches(wrong.casefold(), folded, n=1)), None)
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

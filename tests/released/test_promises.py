@@ -28,9 +28,8 @@ STATE = Path("runs/campaigns/table/_campaign/state.json")
 
 
 @pytest.fixture(params=RELEASES)
-def _stored(request, tmp_path, monkeypatch):
+def _stored(request, tmp_path):
     """The release's files, as if it had made them here."""
-    monkeypatch.setenv("PRETRAIN_IMAGE", "")
     with tarfile.open(RECORDS / f"{request.param}.tar.gz") as tar:
         tar.extractall(filter="data")
     for path, time in json.loads(Path("times.json").read_text()).items():

@@ -23,11 +23,38 @@ from pretrain.training.peers import unused_prefix
 from tests.models.networks import gap, images, shaken
 
 
-@pytest.mark.filterwarnings("ignore:LightningCLI's args")
-def test_sync_batchnorm_keeps_the_activations_that_lightnings_own_drops():
+def trainer_with(**settings):
     job = Job("fit", [], Layout((0, 1), 2, 1), Rank(world_size=2, local_size=2), None, 0.0)
     cpu = Hardware(Device(torch.device("cpu"), "CPU", 1, False, False), "fp32", 1, 0, 1, 1, False, False)
-    trainer = TrainerAssembly(Settings(trainer=TrainerSettings(sync_batchnorm=True)), job).trainer_for(cpu, [], [])
+    return TrainerAssembly(Settings(trainer=TrainerSettings(**settings)), job).trainer_for(cpu, [], [])
+
+
+def test_class_paths_are_written_as_for_lightningcli():
+    logger = {"class_path": "TensorBoardLogger", "init_args": {"save_dir": "logs"}, "dict_kwargs": {"flush_secs": 7}}
+    profiler = {"class_path": "lightning.pytorch.profilers.SimpleProfiler", "init_args": {"filename": "times"}}
+    trainer = trainer_with(logger=[logger], profiler=profiler, callbacks={"class_path": "LearningRateMonitor"})
+    assert (trainer.logger.save_dir, trainer.logger._kwargs) == ("logs", {"flush_secs": 7})
+    assert trainer.profiler.filename == "times"
+    assert [type(each).__name__ for each in trainer.callbacks] == ["LearningRateMonitor"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"logger": {"class_path": "CsvLogger"}}, "Did you mean CSVLogger"),
+        ({"logger": {"class_path": "CSVLogger"}}, "save_dir"),
+        ({"logger": {"save_dir": "logs"}}, "class_path"),
+        ({"callbacks": [{"class_path": "EarlyStopping", "init_args": {"monitor": "top1", "mode": "up"}}]}, "got up"),
+        ({"callbacks": [{"class_path": "EarlyStopping", "init_args": {"moniter": "top1"}}]}, "Did you mean monitor"),
+    ],
+)
+def test_what_cannot_be_made_is_bad_input(settings, message):
+    with pytest.raises(InputError, match=message):
+        trainer_with(**settings)
+
+
+def test_sync_batchnorm_keeps_the_activations_that_lightnings_own_drops():
+    trainer = trainer_with(sync_batchnorm=True)
     network = shaken(timm.create_model("test_efficientnet"))
     promote(network, ["bn1"])
     ours = trainer.strategy._layer_sync.apply(copy.deepcopy(network))

@@ -10,15 +10,12 @@ from typing import Any
 from pretrain.errors import InputError, suggest
 from pretrain.settings.origins import UnknownNameError
 
-
-def allow_local_imports() -> None:
-    """A class_path may name a file in the current folder."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+_PARTS = {"class_path", "init_args", "dict_kwargs"}
 
 
 def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
-    allow_local_imports()
+    if os.getcwd() not in sys.path:  # a class_path may name a file in the current folder
+        sys.path.append(os.getcwd())
     module_name, _, name = str(class_path).rpartition(".")
     try:
         module = importlib.import_module(module_name)
@@ -48,11 +45,12 @@ def _in_short(message: str, kind: type, arguments: dict[str, Any]) -> str:
 
 
 def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given: Any) -> Any:
-    """`given` are the arguments that do not come from the user."""
+    """`given` are the arguments that do not come from the user. `dict_kwargs` go unchecked, as in LightningCLI."""
     from jsonargparse import ArgumentError, ArgumentParser
 
-    arguments = spec.get("init_args") or {}
-    if "class_path" not in spec or set(spec) - {"class_path", "init_args"} or not isinstance(arguments, dict):
+    arguments, unchecked = spec.get("init_args") or {}, spec.get("dict_kwargs") or {}
+    is_sound = isinstance(arguments, dict) and isinstance(unchecked, dict) and set(spec) <= _PARTS
+    if "class_path" not in spec or not is_sound:
         raise InputError(f"{key} needs a class_path, and its settings under init_args, but has: {', '.join(spec)}.")
     found = import_class(spec["class_path"], bases, key)
     arguments = {name: value for name, value in arguments.items() if value is not None or _takes_none(found, name)}
@@ -66,4 +64,4 @@ def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given
         parsed = parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {}))
     except ArgumentError as error:
         raise InputError(f"{key}: {_in_short(' '.join(str(error).split()), found, arguments)}") from None
-    return found(**given, **{name: parsed["init_args"][name] for name in arguments})
+    return found(**given, **unchecked, **{name: parsed["init_args"][name] for name in arguments})

@@ -1,19 +1,16 @@
 """Makes the module and the Trainer from the settings."""
 
-import re
-from dataclasses import asdict
+from types import ModuleType
 from typing import Any
 
 import lightning.pytorch as pl
-from jsonargparse import ArgumentError
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch import loggers, profilers
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pretrain.cluster.job import Job
 from pretrain.errors import InputError, suggest
 from pretrain.optim.schedule import WarmupCosine
-from pretrain.settings.class_paths import allow_local_imports, import_class, instantiate
-from pretrain.settings.origins import UnknownNameError
+from pretrain.settings.class_paths import import_class, instantiate
 from pretrain.settings.schema import Settings
 from pretrain.training.finetuning import Finetuning
 from pretrain.training.hardware import Hardware
@@ -23,9 +20,7 @@ from pretrain.training.precision import SkippingPrecision
 from pretrain.training.strategy import KnownRank, SharedBatchNorm, strategy_for
 
 # These go to Lightning as they are. The others are translated.
-PASSED_ON = (
-    "benchmark",
-    "callbacks",
+_PASSED_ON = (
     "detect_anomaly",
     "deterministic",
     "enable_model_summary",
@@ -33,14 +28,16 @@ PASSED_ON = (
     "gradient_clip_val",
     "inference_mode",
     "log_every_n_steps",
-    "logger",
     "num_sanity_val_steps",
-    "profiler",
     "sync_batchnorm",
 )
 _PROFILERS = ("simple", "advanced", "pytorch")
-# jsonargparse buries it among the failures of every member of a union.
-_STRAY_ARGUMENT = re.compile(r'key "(trainer\.\w+)".*?(\w+)\':\s+Option \'(\w+)\' is not accepted', re.DOTALL)
+_KINDS: dict[str, tuple[type, ModuleType]] = {
+    "callbacks": (pl.Callback, pl.callbacks),
+    "logger": (loggers.Logger, loggers),
+    "profiler": (profilers.Profiler, profilers),
+}
+"""For each setting that takes a class_path: the base class, and the module with Lightning's own."""
 
 
 def build_module(settings: Settings, classes: int, learning_rate: WarmupCosine | None = None) -> Pretraining:
@@ -54,63 +51,42 @@ def build_module(settings: Settings, classes: int, learning_rate: WarmupCosine |
     return instantiate(spec, bases, "model.class_path", settings=settings, classes=classes, learning_rate=learning_rate)
 
 
-class TrainerAssembly(LightningCLI):
-    """LightningCLI makes the user's callbacks, loggers and profiler at once, and the Trainer on request."""
+class TrainerAssembly:
+    """Makes the user's callbacks, loggers and profiler at once, so that a dry run checks them. The Trainer follows."""
 
     def __init__(self, settings: Settings, job: Job) -> None:
         self.settings, self.job = settings, job
-        given = asdict(settings.trainer)
-        if isinstance(given["profiler"], str) and given["profiler"] not in _PROFILERS:
-            raise InputError(f"trainer.profiler must be one of {_PROFILERS}.{suggest(given['profiler'], _PROFILERS)}")
-        if given["sync_batchnorm"] and not job.layout.gpus:
+        given = settings.trainer
+        if isinstance(given.profiler, str) and given.profiler not in _PROFILERS:
+            raise InputError(f"trainer.profiler must be one of {_PROFILERS}.{suggest(given.profiler, _PROFILERS)}")
+        if given.sync_batchnorm and not job.layout.gpus:
             raise InputError("trainer.sync_batchnorm needs GPUs. Turn it off.")
-        allow_local_imports()
-        for callback in _listed(given["callbacks"]):
-            class_of(callback)
-        try:
-            super().__init__(
-                args={"trainer": {name: given[name] for name in PASSED_ON}},
-                run=False,
-                seed_everything_default=False,
-                save_config_callback=None,
-                auto_configure_optimizers=False,
-                load_from_checkpoint_support=False,
-                parser_kwargs={"exit_on_error": False},
-            )
-        except (ArgumentError, MisconfigurationException, ValueError, TypeError) as error:
-            if stray := _STRAY_ARGUMENT.search(str(error)):
-                message = f"{stray[1]}: {stray[2]} has no argument {stray[3]}. Check its init_args."
-                raise UnknownNameError(message, stray[1], stray[3]) from None
-            raise InputError(f"cannot make what trainer.* names: {error}") from None
-
-    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_lightning_class_args(pl.Trainer, "trainer")
-
-    def instantiate_classes(self) -> None:
-        self.config_init = self.parser.instantiate(self.config)
+        self._callbacks = [_make("callbacks", each) for each in _listed(given.callbacks)]
+        self._loggers = [_make("logger", each) for each in _listed(given.logger)]
+        self._profiler = _make("profiler", given.profiler) if isinstance(given.profiler, dict) else given.profiler
 
     def trainer_for(
-        self, hardware: Hardware, callbacks: list[pl.Callback], loggers: list[Any], **loop: Any
+        self, hardware: Hardware, callbacks: list[pl.Callback], own_loggers: list[Any], **loop: Any
     ) -> pl.Trainer:
-        made, settings, device = (
-            self.config_init["trainer"],
-            self.settings.trainer,
-            hardware.device.torch_device,
-        )
-        theirs = _listed(made["callbacks"])
-        plugins = [SkippingPrecision(hardware.precision, self.settings.guard.enabled), KnownRank(self.job.rank)]
-        trainer = self.instantiate_trainer(
+        settings, device = self.settings.trainer, hardware.device.torch_device
+        plugins: list[Any] = [
+            SkippingPrecision(hardware.precision, self.settings.guard.enabled),
+            KnownRank(self.job.rank),
+        ]
+        trainer = pl.Trainer(
+            **{name: getattr(settings, name) for name in _PASSED_ON},
             accelerator=device.type,
             devices=[device.index] if hardware.device.is_gpu else 1,
             num_nodes=self.job.layout.nodes,
             strategy=strategy_for(device, self.job.rank, settings.strategy, self.settings.speed),
             plugins=[*plugins, SharedBatchNorm()] if settings.sync_batchnorm else plugins,
-            callbacks=callbacks + theirs,
-            logger=loggers + _listed(made["logger"]) or False,
+            callbacks=callbacks + self._callbacks,
+            logger=own_loggers + self._loggers or False,
+            profiler=self._profiler,
             benchmark=not settings.deterministic if settings.benchmark is None else settings.benchmark,
             default_root_dir=self.settings.run_dir,
-            enable_checkpointing=any(isinstance(each, pl.callbacks.Checkpoint) for each in theirs),
-            enable_progress_bar=any(isinstance(each, pl.callbacks.ProgressBar) for each in theirs),
+            enable_checkpointing=any(isinstance(each, pl.callbacks.Checkpoint) for each in self._callbacks),
+            enable_progress_bar=any(isinstance(each, pl.callbacks.ProgressBar) for each in self._callbacks),
             enable_autolog_hparams=False,
             use_distributed_sampler=False,
             **loop,
@@ -119,15 +95,27 @@ class TrainerAssembly(LightningCLI):
         return trainer
 
 
-def class_of(callback: dict[str, Any]) -> type:
-    name = str(callback.get("class_path"))
-    if "." in name:
-        return import_class(name, (pl.Callback,), "trainer.callbacks")
-    if name not in (known := pl.callbacks.__all__):
-        hint = suggest(name, known) or " Write class_path: module.Class."
-        raise InputError(f"trainer.callbacks: Lightning has no callback {name}.{hint}")
-    return getattr(pl.callbacks, name)
+def class_of(setting: str, spec: dict[str, Any]) -> type:
+    base, _ = _KINDS[setting]
+    return import_class(_class_path(setting, spec), (base,), f"trainer.{setting}")
 
 
-def _listed(made: Any) -> list[Any]:
-    return [] if made is None or isinstance(made, bool) else made if isinstance(made, list) else [made]
+def _make(setting: str, spec: dict[str, Any]) -> Any:
+    base, _ = _KINDS[setting]
+    try:
+        return instantiate(spec | {"class_path": _class_path(setting, spec)}, (base,), f"trainer.{setting}")
+    except (MisconfigurationException, ModuleNotFoundError, ValueError, TypeError) as error:
+        raise InputError(f"trainer.{setting}: cannot make {spec['class_path']}: {error}") from None
+
+
+def _class_path(setting: str, spec: dict[str, Any]) -> str:
+    """Lightning's own classes need no module."""
+    name, (_, module) = str(spec.get("class_path", "without a class_path")), _KINDS[setting]
+    if "." not in name and name not in module.__all__:
+        hint = suggest(name, module.__all__) or " Write class_path: module.Class."
+        raise InputError(f"trainer.{setting}: Lightning has no class {name}.{hint}")
+    return name if "." in name else f"{module.__name__}.{name}"
+
+
+def _listed(given: Any) -> list[dict[str, Any]]:
+    return given if isinstance(given, list) else [given] if isinstance(given, dict) and given else []

@@ -15,7 +15,6 @@ from pretrain.training.predict import predict
 
 # Advice that does not hold here: the plan states the hardware, and the loader is ours.
 _MUTED = (
-    "LightningCLI's args parameter",
     "GPU available but not used",
     "The number of training batches",
     "Total length of .* across ranks is zero",

@@ -27,7 +27,6 @@ from pretrain.recovery.policy import Attempt
 from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.signals import StopSignals
 from pretrain.settings import tuning
-from pretrain.settings.class_paths import allow_local_imports
 from pretrain.settings.keys import KEYS, flat_values
 from pretrain.settings.layers import Assignment
 from pretrain.settings.resolve import resolve
@@ -90,8 +89,9 @@ def _harmless_callbacks(job: Job) -> dict[str, Any]:
     """The others stay, since they take time too."""
     given = resolve(job.layers).settings.trainer.callbacks
     listed = given if isinstance(given, list) else [given]
-    allow_local_imports()
-    return {"trainer.callbacks": [each for each in listed if not issubclass(class_of(each), _WRITE_OR_STOP)]}
+    return {
+        "trainer.callbacks": [each for each in listed if not issubclass(class_of("callbacks", each), _WRITE_OR_STOP)]
+    }
 
 
 def _facts(run: Run, device: Device, parts: Parts, cores: int) -> dict[str, Any]:
