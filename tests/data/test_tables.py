@@ -92,6 +92,12 @@ def test_a_first_row_is_not_taken_for_headings_because_of_an_unknown_ending(rows
     assert open_source("set/labels.csv").classes == ["cat", "dog"]
 
 
+def test_headings_are_not_taken_for_a_row_because_an_image_is_named_like_one():
+    Path("set/image.jpg").touch()
+    Path("set/labels.csv").write_text("image,label\nimg/a 1.png,cat\nimage.jpg,dog\n")
+    assert open_source("set/labels.csv").classes == ["cat", "dog"]
+
+
 def test_labels_that_may_be_slips_are_pointed_out():
     read(CLEAN.replace("big dog", "Cat"))
     assert open_source("set/labels.csv").notes[0].endswith("different classes: Cat and cat")

@@ -80,10 +80,11 @@ def _headings_and_body(table: Path, rows: list[Row], roots: list[Path]) -> tuple
     if not rows:
         raise InputError(f"{table} is empty. Give it one row for each image: its path, then its label.")
     first, last = rows[0].cells, rows[-1].cells
+    has_endings = any(map(is_image_name, last))  # then the heading "image" does not stand for image.jpg
     is_data = (
         any(map(is_image_name, first))
-        or any(_found(first, *place) for place in product(roots, _ENDINGS))
-        or (any(map(str.isdecimal, first)) and not any(map(is_image_name, last)))  # names without their endings
+        or any(_found(first, *place) for place in product(roots, _ENDINGS[:1] if has_endings else _ENDINGS))
+        or (any(map(str.isdecimal, first)) and not has_endings)
     )
     if is_data:
         return [], rows
