@@ -114,6 +114,15 @@ def test_a_copy_keeps_its_index_but_a_change_that_keeps_the_size_and_the_time_do
     assert open_source("same").label(0) == 1
 
 
+def test_a_copy_keeps_its_index_where_times_are_whole_seconds(monkeypatch):
+    Path("set").mkdir()
+    os.utime(write_tar(Path("set/a.tar"), {"a.png": b"x", "a.cls": b"1"}), (0, 100.75))
+    open_source("set")
+    os.utime(shutil.copytree("set", "copy") + "/a.tar", (0, 100))
+    monkeypatch.setattr(index, "scan_shard", None)
+    assert open_source("copy").label(0) == 1
+
+
 def test_an_index_with_a_damaged_record_is_refused_once_and_then_made_anew():
     open_source(str(tar_of({"a.png": b"x", "a.cls": b"1"})))
     with open(".pretrain-index/a.tar.v1", "r+b") as file:

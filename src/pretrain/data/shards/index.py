@@ -114,7 +114,8 @@ def _read(shard: Path, path: Path) -> ShardIndex | None:
 def _is_of(shard: Path, header: _Header) -> bool:
     """Anyone can set a file's mtime, but not its ctime. A copy has a new ctime too, and should keep its index."""
     stat = shard.stat()
-    if (stat.st_size, stat.st_mtime_ns) != (header.shard_bytes, header.mtime_ns):
+    times = (header.mtime_ns, header.mtime_ns - header.mtime_ns % 10**9)  # squashfs and tar keep only whole seconds
+    if stat.st_size != header.shard_bytes or stat.st_mtime_ns not in times:
         return False
     if stat.st_ctime_ns == header.ctime_ns:
         return True
