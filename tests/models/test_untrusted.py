@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
+import timm
 import torch
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
 from pretrain.models.checkpoint import CHECKPOINT_FORMAT
 from pretrain.models.opening import open_weights
+from pretrain.models.outline import outline_of
+from pretrain.models.stored import StoredWeights
 from tests.commands import TINY, checkpoint, fit
 from tests.models.networks import VIT, gap, images, rebuilt, trained
 
@@ -52,6 +55,12 @@ def altered(run_dir, settings=None, **record):
 )
 def test_a_models_folder_cannot_ask_for_a_huge_model(model_args, config, message, capsys):
     assert message in validation(model_folder(model_args, **config), capsys)
+
+
+def test_a_swin_at_a_large_image_size_is_not_taken_for_a_larger_model():
+    with torch.device("meta"):
+        weights = StoredWeights("a", timm.create_model(arch := "swinv2_tiny_window16_256").state_dict())
+    assert outline_of(weights, {"model.arch": arch, "data.image_size": 896})
 
 
 def test_a_models_folder_cannot_have_timm_open_another_file():

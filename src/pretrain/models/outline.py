@@ -35,7 +35,7 @@ def outline_of(weights: StoredWeights, settings: dict[str, Any]) -> nn.Module | 
 
     def count(module: nn.Module, name: str, tensor: Tensor | None) -> None:
         nonlocal numbers, tensors
-        if tensor is not None:
+        if tensor is not None and name != "attn_mask":  # Swin's grows with the image, and is less than one activation
             numbers, tensors = numbers - tensor.numel(), tensors - 1
         if min(numbers, tensors) < 0:
             raise _TooLarge
