@@ -67,19 +67,21 @@ check_site_functions() {
 
 # Fills line_of from a trace of the file, which tells what the shell makes of its quotes and branches.
 find_site_settings() {
-  local LC_ALL=C said exported number name
+  local LC_ALL=C said exported='' number name lines=()
   local complaint='^/[a-z/]+/fd/[0-9]+: line ([0-9]+): (.*)' step='^\++/[a-z/]+/fd/[0-9]+:source:([0-9]+): (.*)'
+  local in_branch='^ |&&|\|\||;;|(^|[ ;])(then|else) '
+  mapfile -t -O 1 lines < <(site_text)
   while IFS= read -r said; do
     [[ ! $said =~ $complaint ]] || refuse "$site:${BASH_REMATCH[1]}: ${BASH_REMATCH[2]}." \
       "Write name=value, with quotes around a value that has spaces. Commands go in set_up."
     [[ $said =~ $step ]] || continue
     number=${BASH_REMATCH[1]} said=${BASH_REMATCH[2]}
-    [[ $said != export\ * ]] || exported=$number
+    [[ $said != export\ * ]] || exported+="${said#export} "
     [[ $said =~ ^([A-Za-z][A-Za-z0-9_]*)(\+?)= ]] || continue
     name=${BASH_REMATCH[1]} said=${BASH_REMATCH[2]}
-    # Other variables are the site's own if they are exported, or in capitals.
-    [[ " ${SITE_SETTINGS[*]} " == *[\ :]"${name,,} "* || ($name != "${name^^}" && $number != "$exported") ]] || continue
-    [[ -z ${line_of[$name]} || $said == + ]] || refuse "$site:$number: $name is also set on line ${line_of[$name]}. Keep one."
+    # A branch may replace a default, and may be taken only on a compute node.
+    ! is_site_setting "$name" || [[ -z ${line_of[$name]} || $said == + || ${lines[number]} =~ $in_branch ]] ||
+      refuse "$site:$number: $name is also set on line ${line_of[$name]}. Keep one."
     line_of[$name]=$number
   done < <(
     exec 2>&1 </dev/null >/dev/null
@@ -88,7 +90,18 @@ find_site_settings() {
     # shellcheck source=/dev/null
     . <(set +x && site_text)
   )
+  # Other variables are the site's own if they are exported, or in capitals. But a QUEUE that nothing reads is a slip.
+  for name in "${!line_of[@]}"; do
+    ! is_site_setting "$name" || continue
+    if [[ $exported != *[\ \']"$name"[\ =]* ]]; then
+      [[ $name == "${name^^}" ]] || continue
+      ! is_site_setting "${name,,}" || [[ "${lines[*]} " =~ \$\{?${name}[^A-Za-z0-9_] ]] || continue
+    fi
+    unset "line_of[$name]"
+  done
 }
+
+is_site_setting() { [[ " ${SITE_SETTINGS[*]} " == *[\ :]"$1 "* ]]; }
 
 check_site_settings() {
   local name path known=() number='(0|[1-9][0-9]{0,8})'
@@ -106,6 +119,7 @@ check_site_settings() {
   type "start_by_$start_by" &>/dev/null || site_needs start_by '(srun|pbsdsh|qrsh|mpirun|ssh)?' "srun, pbsdsh, qrsh, mpirun or ssh"
   [[ -z $time ]] || seconds_in "$time" >/dev/null || site_needs time - "like 90m, 4h or 24:00:00"
   for path in "${!binds[@]}"; do
+    [[ -n ${binds[path]} ]] || { unset "binds[path]" && continue; } # a variable that only compute nodes have
     binds[path]=$(with_home "${binds[path]}")
     [[ ${binds[path]} == /* ]] ||
       refuse "$site:${line_of[binds]}: binds needs whole paths, not ${binds[path]}. Put quotes around one that has spaces."

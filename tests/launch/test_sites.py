@@ -26,6 +26,11 @@ TYPED = {
     "quoted_tilde": CLEAN.replace("$HOME", "~"),
     "branches": CLEAN.replace("gpus=4 ", "if false; then gpus=1; else gpus=4; fi\n").removesuffix("\n"),
     "own_names": "export http_proxy=x\nROOT=/scratch\nload() { :; }\nload\n" + CLEAN.replace(" /scratch", " $ROOT"),
+    "exported_later": "no_proxy=a\nno_proxy=$no_proxy,b\nexport no_proxy\nexport TIME='%e s'\n" + CLEAN,
+    "own_names_like_settings": "GPUS=4 TIME=24\n" + CLEAN.replace("=4", "=$GPUS").replace('"24', '"${TIME}'),
+    "defaults_and_branches": CLEAN.replace("=4", "=1") + "true && gpus=2\ncase a in a) gpus=3 ;; esac\n"
+    "if true; then\n\tgpus=4\nfi\n",
+    "bind_of_compute_nodes": CLEAN.replace(" /scratch", ' "$PBS_LOCALDIR" /scratch'),
     "extends": '. "$launch/sites/pbs.sh"\n' + CLEAN + "false && gpus=2\n",
 }
 SHOW = 'load_site "$1"; prepare_host; printf "%s|" "$scheduler" "$gpus" "$time" "${binds[@]}" "${request[@]}"'
