@@ -81,6 +81,7 @@ def test_a_runs_config_needs_no_other_file(tiny_run):
         ("a.yaml", "a.yaml:2: these configs extend each other in a circle"),
         ("back.yaml", "back.yaml:1: these configs extend each other in a circle"),
         ("[smoke, 3]", "a.yaml:2: extends takes a name or a path, or a list of them, not 3."),
+        ("", "a.yaml:2: extends is empty"),
         ("{smoke: true}", "extends takes a name"),
     ],
 )

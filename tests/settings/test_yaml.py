@@ -189,6 +189,11 @@ def test_the_limits_hold_for_a_config_together_with_its_parents(files, parents, 
     assert message in refusal_of("extends: 0.yaml")
 
 
+def test_two_merges_and_a_list_of_shards_are_told_what_works():
+    assert "join the two as <<: [*first, *second]" in refusal_of("model:\n  <<: {lr: 1}\n  <<: {eps: 1}")
+    assert "name their folder, or a pattern" in refusal_of("data.train: [a.tar, b.tar]")
+
+
 def test_only_a_plain_file_of_bounded_size_is_read():
     os.mkfifo("pipe.yaml")
     with open("huge.yaml", "wb") as file:

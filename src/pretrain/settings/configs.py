@@ -39,8 +39,10 @@ def names_in(library: Path) -> list[str]:
 def _with_parents(path: Path, children: tuple[Path, ...], amount: Amount) -> Iterator[Config]:
     content, real = read_config(str(path), amount), _real(path)
     where = f"{path}:{content.lines[EXTENDS]}" if EXTENDS in content.lines else str(path)
-    given, lineage = content.pop(EXTENDS, None), (*children, real)
-    for word in given if isinstance(given, list) else [] if given is None else [given]:
+    given, lineage = content.pop(EXTENDS, []), (*children, real)
+    if given is None:
+        raise InputError(f"{where}: {EXTENDS} is empty. Name a config, or remove it.")
+    for word in given if isinstance(given, list) else [given]:
         if not (isinstance(word, str) and word):
             raise InputError(f"{where}: {EXTENDS} takes a name or a path, or a list of them, not {word!r:.60}.")
         try:

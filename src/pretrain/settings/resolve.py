@@ -13,7 +13,7 @@ from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.limits import DEEPEST_NESTING, LARGEST_COUNT, MOST_PROBLEMS
 from pretrain.settings.origins import origin_of
 from pretrain.settings.schema import Settings
-from pretrain.settings.unknown_keys import strays_in, why_unknown
+from pretrain.settings.unknown_keys import SOURCES, strays_in, why_unknown
 from pretrain.settings.values import choices_of, converted, describe, words_of
 from pretrain.settings.weight_names import anchored_weights
 
@@ -128,7 +128,9 @@ def _wrong_value(key: str, value: Any) -> str:
         return f"{key} must be {EXAMPLES}, not {value!r:.100}."
     if value == "":
         return f"{key} is empty. Is a shell variable not set?"
-    if str in choices_of(hint):
+    if key in SOURCES and isinstance(value, list):
+        fix = " For several shards, name their folder, or a pattern such as 'train-{000..146}.tar'."
+    elif str in choices_of(hint):
         fix = " Put it in quotes."
     elif isinstance(value, str) and value.isascii() and value.replace(".", "", 1).isdecimal():
         fix = " Remove the quotes."

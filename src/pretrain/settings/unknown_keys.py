@@ -20,7 +20,7 @@ _OTHER_NAMES = {
     "run_dir": ("output", "output_dir", "resume"),
 }
 _LIGHTNINGS_CLASSES = ("trainer.callbacks", "trainer.logger", "trainer.profiler")
-_SOURCES = ("data.train", "data.val", "data.test", "predict.images")
+SOURCES = ("data.train", "data.val", "data.test", "predict.images")
 
 
 def why_unknown(key: str, value: Any) -> str | None:
@@ -37,7 +37,7 @@ def why_unknown(key: str, value: Any) -> str | None:
 def strays_in(key: str, value: Any) -> Iterator[tuple[str, str]]:
     """For a setting that takes a class_path: each key that cannot stand beside one, and the problem."""
     known = ["class_path", "init_args", *["dict_kwargs"] * (key in _LIGHTNINGS_CLASSES)]
-    for spec in (value if isinstance(value, list) else [value]) if key in (*_SOURCES, *_LIGHTNINGS_CLASSES) else ():
+    for spec in (value if isinstance(value, list) else [value]) if key in (*SOURCES, *_LIGHTNINGS_CLASSES) else ():
         for name in spec if isinstance(spec, dict) else ():
             if name not in known:
                 fix = suggest(name, known) or " A class's arguments belong under init_args."

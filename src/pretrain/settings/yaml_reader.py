@@ -114,7 +114,8 @@ class Reader(yaml.BaseLoader):
             if not isinstance(key := self._value(depth, is_key=True)[0], str):
                 raise _problem(event, "a key must be a word. If these brackets are text, put it in quotes")
             if key in lines:
-                raise _problem(event, f"'{key}' already stands on line {lines[key]}; keep one of the two")
+                fix = f"join the two as {_MERGE}: [*first, *second]" if key == _MERGE else "keep one of the two"
+                raise _problem(event, f"'{key}' already stands on line {lines[key]}; {fix}")
             # Else {depth:6} and {ratio: 2,5} would each hold a key that nobody meant, with null for its value.
             if in_braces and not self._text.startswith(":", _after_spaces(self._text, event.end_mark.index)):
                 raise _problem(event, f"'{key}' has no value. Write {{key: value}}, with a space after the colon")
