@@ -36,18 +36,13 @@ read_list() {
   return "${_items[${#_items[@]} - 1]##*$'\n'}"
 }
 
-# seconds_in 90s | 30m | 4h | 2d | 24:00:00 | 2-00:00:00
+# seconds_in 90s | 1h30m | 2d | 24:00:00 | 2-00:00:00
 seconds_in() {
-  local -A units=([s]=1 [m]=60 [h]=3600 [d]=86400)
-  local part=()
-  if [[ $1 =~ ^([0-9]{1,9})([smhd])$ ]]; then
-    echo $((10#${BASH_REMATCH[1]} * ${units[${BASH_REMATCH[2]}]}))
-  elif [[ $1 =~ ^(([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])$ ]]; then
-    part=("${BASH_REMATCH[@]:2}")
-    echo $((((10#0${part[0]} * 24 + 10#${part[1]}) * 60 + 10#${part[2]}) * 60 + 10#${part[3]}))
-  else
-    return 1
-  fi
+  local part=() number='[0-9]{1,9}'
+  [[ $1 =~ ^(${number}d)?(${number}h)?(${number}m)?(${number}s)?$ && -n $1 ]] ||
+    [[ $1 =~ ^($number-)?($number):([0-5]?[0-9]):([0-5]?[0-9])$ ]] || return
+  part=("${BASH_REMATCH[@]%[-dhms]}")
+  echo $((((10#0${part[1]} * 24 + 10#0${part[2]}) * 60 + 10#0${part[3]}) * 60 + 10#0${part[4]}))
 }
 
 # Some schedulers show their own log only after the job.

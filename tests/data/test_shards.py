@@ -13,7 +13,7 @@ from pretrain.data.opening import open_source
 from pretrain.data.shards import index
 from pretrain.data.shards.scan import UnusableShardError, scan_shard
 from pretrain.errors import InputError
-from tests.commands import as_plain_user
+from tests.commands import as_plain_user, pretrain
 from tests.samples import encoded, numbered_images, write_shards, write_tar
 
 tar_of = partial(write_tar, Path("a.tar"))
@@ -84,6 +84,14 @@ def test_a_folder_a_glob_and_braces_name_the_same_shards(folder):
     assert {(len(source), source.fingerprint()) for source in sources} == {(25, sources[0].fingerprint())}
     with pytest.raises(InputError, match=r"part-003\.tar does not exist"):
         open_source(f"{folder}/part-{{000..003}}.tar")
+
+
+def test_a_list_in_braces_may_be_longer_than_a_files_name(folder):
+    names = [shard.rename(folder / f"{'long' * 30}-{shard.name}").name for shard in sorted(folder.glob("*.tar"))]
+    pattern = f"{folder}/{{{','.join(names)}}}"
+    assert len(open_source(pattern)) == 25
+    pretrain("data", "preview", pattern, "sheet.png")
+    assert Path("sheet.png").exists()
 
 
 def test_the_index_is_built_once_and_again_when_a_shard_or_the_index_changes(folder, monkeypatch):

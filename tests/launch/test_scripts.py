@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pretrain.settings.durations import seconds_in
 from tests.commands import TINY, pretrain, reached, require, result, wait_for
 from tests.launch.shell import LAUNCH, program, script
 
@@ -25,6 +26,17 @@ def test_any_words_reach_another_node_whole(words):
         ["bash", "-c", code, LAUNCH / "lib/base.sh", *words], capture_output=True, check=True
     ).stdout
     assert output.decode().split("\0")[:-1] == words
+
+
+@pytest.mark.parametrize("text", ["90s", "08m", "1h30m", "2d", "1d2h3m4s", "24:00:09", "2-08:00:00", "", "h", "1h1h"])
+def test_the_scripts_read_a_length_of_time_as_configs_do(text):
+    command = ["bash", "-c", '. "$0"; seconds_in "$1"', LAUNCH / "lib/base.sh", text]
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode:
+        with pytest.raises(ValueError, match=f"^{text}$"):
+            seconds_in(text)
+    else:
+        assert int(done.stdout) == seconds_in(text)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def run(options: Namespace, settings: list[str]) -> int:
             return EXIT_FINISHED
         request, *others = requests
         options.out, origin = user_path(options.out), user_path(request.name)
-        if origin.is_dir() and options.out.resolve().is_relative_to(origin.resolve()):
+        if os.path.isdir(origin) and options.out.resolve().is_relative_to(origin.resolve()):
             raise InputError(
                 f"{options.out} is within the source, and would become a part of it. Choose another place."
             )

@@ -64,7 +64,7 @@ def splits_of(setting: SourceSetting) -> list[Split]:
     if _is_public(setting):
         return [] if PUBLIC_SETS[setting][1] else ["train", "test"]
     path = user_path(setting)
-    names = [entry.name for entry in visible_entries(path)] if path.is_dir() else []
+    names = [entry.name for entry in visible_entries(path)] if os.path.isdir(path) else []
     if any(map(cifar.PACKAGE_NAME.fullmatch, [path.name, *names])) or cifar.holds_cifar(path, names):
         return ["train", "test"]
     groups = [*filter(IMAGES_NAME.fullmatch, names)] or shards_by_split(path, filter(is_shard_name, names))
@@ -80,6 +80,8 @@ def _is_public(name: str) -> bool:
 
 def _open_path(text: str, key: str, split: Split | None) -> Source:
     path = user_path(text)
+    if ("{" in text or glob.has_magic(text)) and not os.path.exists(path):  # it may be too long for a file's name
+        return _open_pattern(str(path), key)
     if path.is_dir():
         return _open_folder(path, split)
     if path.exists():
@@ -97,8 +99,6 @@ def _open_path(text: str, key: str, split: Split | None) -> Source:
             f"{key}: {path} is of no known kind. Give a folder of class folders, tar shards, a CSV of paths and "
             "labels, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula or a public set."
         )
-    if "{" in text or glob.has_magic(text):
-        return _open_pattern(str(path), key)
     if path.name.lower() == "none":
         raise InputError(f"{key}: {path} does not exist. For no data, write null.")
     raise missing_path(f"{key}:", path, [*NAMED_FORMULAS, *PUBLIC_SETS])

@@ -58,7 +58,7 @@ def add_split(folder: Path, name: str, entry: SplitEntry) -> None:
 
 
 def _content(path: Path) -> dict[str, Any]:
-    return json.loads(content_of(path, MOST_LIST_BYTES, "a manifest")) if path.exists() else {}
+    return json.loads(content_of(path, MOST_LIST_BYTES, "a manifest")) if os.path.exists(path) else {}
 
 
 def _entry(split: dict[str, Any]) -> SplitEntry:
