@@ -85,7 +85,7 @@ def _check_types(result: dict[str, Any], metrics: dict[str, Any]) -> None:
     """One folder that was edited by hand must not end the status of a thousand, nor their campaign."""
     expected = [(result.get(name), kind | None) for name, kind in _OF_THE_RESULT.items()]
     expected += [(metrics.get(name), kind | None) for name, kind in _OF_THE_METRICS.items()]
-    expected.append((result.get("status", ""), str))
+    expected += [(result.get("format", 1), int), (result.get("status", ""), str)]
     for each in result.get("interventions") or ():
         expected += [(each["step"], int), (each["action"], str), (each["message"], str)]
     if not all(isinstance(value, kind) for value, kind in expected):
