@@ -18,3 +18,4 @@ data:
 
 trainer:
   max_epochs: 30
+  log_every_n_steps: 10  # a few hundred photos make under 100 steps

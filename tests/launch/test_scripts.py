@@ -1,6 +1,7 @@
 """The scripts, with a plain install and no scheduler."""
 
 import json
+import os
 import shlex
 import shutil
 import socket
@@ -122,6 +123,15 @@ def test_mpirun_starts_another_node_and_its_variables_make_no_rank():
     Path("hosts").write_text(f"{socket.gethostname()} 1 q x\nlocalhost 1 q x\n")
     job = {"JOB_ID": "1", "PE_HOSTFILE": "hosts", "PRETRAIN_START_BY": "mpirun"}
     assert "2 ranks on 2 nodes" in script("bash", LAUNCH / "multinode.sge", *RUN, "--job.check_nodes", "false", **job)
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="needs a machine without a GPU")
+def test_a_job_whose_gpus_are_counted_but_not_there_says_so():
+    program("qstat", 'echo "    Resource_List.ngpus = 1"')
+    Path("hosts").write_text(f"{socket.gethostname()}\n")
+    job = {"PBS_JOBID": "1.head", "PBS_NODEFILE": "hosts"}
+    log = script("bash", LAUNCH / "multinode.pbs", *RUN, "--trainer.accelerator", "auto", **job)
+    assert "there is no NVIDIA driver, so the CPU trains" in log
 
 
 def test_local_can_detach():

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from pretrain.report.status import status_of
+from pretrain.runs.folder import RunFolder
 from tests.commands import PRETRAIN, fit, pretrain, reached, refusal, require, start_fit, wait_for
 from tests.faults import fault
+from tests.report import folders
 
 ENDLESS = ["--trainer.max_steps", 10**6]
 
@@ -43,6 +46,13 @@ def test_a_run_on_a_node_that_died_does_not_show_as_running(tiny_run):
     assert states("run")[0]["state"] == "running"
     os.utime("run/lease/9", (0, 0))
     assert "on node7 is gone or silent" in pretrain("status", "run").output
+
+
+def test_a_runs_step_is_that_of_its_last_score_if_none_was_logged_since():
+    events = [folders.start(0, 0), folders.event("metrics", 1, 1, loss=2.0), folders.event("validation", 14, 9)]
+    folders.write("slow", events, status="running")
+    status = status_of(RunFolder("slow"))
+    assert (status.step, status.loss) == (14, 2.0)
 
 
 def test_wrong_paths(tiny_run):

@@ -38,12 +38,12 @@ def main(command: str, arguments: list[str]) -> int:
     return EXIT_FAILED if any(each.state == "failed" for each in findings) else EXIT_FINISHED
 
 
-def examine(settings: Settings) -> Examination:
+def examine(settings: Settings, asked_gpus: int = 0) -> Examination:
     import torch
 
     from pretrain.health import devices
 
-    findings, gpus = [devices.check_gpus(settings.trainer.accelerator, len(listed_gpus() or ()))], []
+    findings, gpus = [devices.check_gpus(settings.trainer.accelerator, len(listed_gpus() or ()), asked_gpus)], []
     uses_gpus = findings[0].state == "ok" and settings.trainer.accelerator != "cpu" and torch.cuda.is_available()
     count, chosen = torch.cuda.device_count() * uses_gpus, settings.trainer.devices
     for index in [each for each in chosen if each < count] if isinstance(chosen, list) else range(count):

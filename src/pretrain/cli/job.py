@@ -56,7 +56,8 @@ def main(command: str, arguments: list[str]) -> int:
         case "agent":
             if options.gpus and not _chooses_devices(settings):
                 keep_to_share(options.gpus)
-            if not Agent(options.folder, options.host, training, seconds_in(settings.job.join_within)).run():
+            patience = seconds_in(settings.job.join_within)
+            if not Agent(options.folder, options.host, options.gpus, training, patience).run():
                 return LEAD_IS_GONE
         case "bad_nodes":
             jobs = past_jobs(RunFolder(str(settings.run_dir)))
@@ -64,7 +65,7 @@ def main(command: str, arguments: list[str]) -> int:
         case "helper":
             from pretrain.cli.job_helper import serve
 
-            serve(settings)
+            serve(settings, options.gpus)
     return EXIT_FINISHED
 
 
@@ -83,9 +84,9 @@ def _parser() -> argparse.ArgumentParser:
     for each, name in ((lead, "address"), (agent, "host")):
         each.add_argument("folder", type=Path)
         each.add_argument(name)
-    agent.add_argument("gpus", type=int, help="how many the job asked for on each node; 0 if that is not known")
     lead.add_argument("deadline", nargs="?", type=float)
-    actions.add_parser("helper", help="check and stage for an agent")
+    for each in (agent, actions.add_parser("helper", help="check and stage for an agent")):
+        each.add_argument("gpus", type=int, help="how many the job asked for on each node; 0 if that is not known")
     actions.add_parser("bad_nodes", help="the nodes that have failed this run")
     leftovers = actions.add_parser("leftovers", help="each host and scratch folder that a job may have left")
     leftovers.add_argument("folders", nargs="+", type=Path)

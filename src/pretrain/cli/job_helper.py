@@ -13,7 +13,7 @@ from pretrain.scratch import scratch_folder
 from pretrain.settings.schema import Settings
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, asked_gpus: int) -> None:
     """Answers an agent on standard input. It lives apart, since a check may hang or crash, and holds GPU memory."""
     agent = Channel(socket.socket(fileno=os.dup(sys.stdin.fileno())))
     while agent.is_open:
@@ -21,7 +21,7 @@ def serve(settings: Settings) -> None:
         for order in agent.read():
             answer: Message = {}
             if order["do"] == "check":
-                answer = _as_answer(examine(settings), settings)
+                answer = _as_answer(examine(settings, asked_gpus), settings)
             elif order["do"] == "meet":
                 from pretrain.health.devices import problem_with_all_reduce
 

@@ -26,13 +26,13 @@ def data_sheet_tflops(name: str) -> int | None:
     return None if "MIG" in name else next(known, None)
 
 
-def check_gpus(accelerator: str, given: int) -> Finding:
-    """`given` is how many CUDA_VISIBLE_DEVICES lists."""
+def check_gpus(accelerator: str, given: int, asked: int) -> Finding:
+    """`given` is how many CUDA_VISIBLE_DEVICES lists. A scheduler may count those `asked` for, and list none."""
     if accelerator == "cpu":
         return Finding("GPUs", "ok", "none are asked for")
     seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not seen:
-        return _without_gpus(accelerator, given)
+        return _without_gpus(accelerator, given or asked)
     if seen < given:
         return Finding("GPUs", "failed", f"{given} were given, and {seen} answer. {_TELL_ADMINS}")
     for index in range(seen):

@@ -27,8 +27,8 @@ _LAST_SAVE_SECONDS = 30
 
 
 class Agent:
-    def __init__(self, job_folder: Path, host: str, arguments: list[str], patience_seconds: float) -> None:
-        self.arguments, self.patience_seconds = arguments, patience_seconds
+    def __init__(self, job_folder: Path, host: str, gpus: int, arguments: list[str], patience_seconds: float) -> None:
+        self.asked_gpus, self.arguments, self.patience_seconds = gpus, arguments, patience_seconds
         self._child: subprocess.Popen | None = None
         self._helper: Channel | None = None
         """The line to the child, if that is a helper and not the training."""
@@ -91,7 +91,7 @@ class Agent:
                     self._end_child()
                     ours, theirs = socket.socketpair()
                     with theirs:
-                        self._start(["job", "helper", "--", *self.arguments], stdin=theirs)
+                        self._start(["job", "helper", str(self.asked_gpus), "--", *self.arguments], stdin=theirs)
                     self._helper = Channel(ours)
                 self._owed = message["number"]
                 self._helper.send(message)

@@ -20,6 +20,7 @@ _OF_THE_RESULT: dict[str, Any] = {
     "top1": int | float,
     "interventions": list,
 }
+_OF_PROGRESS = ("metrics", "attempt_start")
 _OF_THE_METRICS: dict[str, Any] = {
     "step": int,
     **dict.fromkeys(("loss", "images_per_second", "seconds_left"), int | float),
@@ -57,7 +58,9 @@ def status_of(folder: RunFolder) -> RunStatus:
         # The lease first: a run that ends in between must not pass for dead.
         lease = look_at_lease(folder.lease)
         is_live = bool(lease and lease.is_live())
-        result, metrics = folder.read_result(), folder.last_event("metrics", "attempt_start") or {}
+        result, metrics = folder.read_result(), folder.last_event(*_OF_PROGRESS) or {}
+        if result.get("status") == "running" and (latest := folder.last_event("validation", *_OF_PROGRESS)):
+            metrics["step"] = latest["step"]  # short epochs are scored more often than they are logged
         _check_types(result, metrics)
     except (OSError, RunError) as error:
         return RunStatus(str(folder.path), "unreadable", reason=str(error))
