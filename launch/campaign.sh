@@ -8,7 +8,6 @@ cr=
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
 . "$launch/lib/container.sh"
-. "$launch/lib/site.sh"
 
 # A request is a count and that many words, each ending in a NUL. An answer is a line with the exit status and the
 # sizes of the two outputs, and then those. It ends when pretrain does, however that ends.
@@ -25,7 +24,7 @@ serve_errands() {
       words+=("$word")
     done
     mkdir -p "$spool"  # sites sweep /tmp, and a campaign may last weeks
-    bash "$launch/lib/errand.sh" "${words[@]}" </dev/null >"$spool/output" 2>"$spool/complaint"
+    (exec_outside bash "$launch/lib/errand.sh" "${words[@]}") </dev/null >"$spool/output" 2>"$spool/complaint"
     status=$?
     echo "$status $(wc -c <"$spool/output") $(wc -c <"$spool/complaint")"
     cat "$spool/output" "$spool/complaint"

@@ -26,7 +26,6 @@ END
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
 . "$launch/lib/container.sh"
-. "$launch/lib/site.sh"
 
 declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)
 arguments=() options=()
@@ -69,7 +68,7 @@ exclude=${given[exclude]} logs=$(with_home "${given[logs]}")
 gpus=${gpus:-0} work_dir=$PWD
 cores=${cores:-${cores_per_gpu:+$((cores_per_gpu * (gpus > 0 ? gpus : 1)))}}
 memory=${memory:-${memory_per_gpu:+$((memory_per_gpu * (gpus > 0 ? gpus : 1)))}}
-site_request
+as_site "nodes name walltime exclude logs select" site_request
 asked_cores=$cores asked_gpus=$gpus
 request+=("${options[@]}")
 

@@ -4,6 +4,10 @@ crlf=$(grep -l $'\r' "${BASH_SOURCE[@]}" "$(dirname "${BASH_SOURCE[0]}")"/*.sh |
 [[ -z $crlf ]] || { echo "error: $crlf has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } #
 
 launch=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=site.sh
+. "$launch/lib/site.sh"
+# shellcheck source=variables.sh
+. "$launch/lib/variables.sh"
 HOSTNAME=$(uname -n)  # a scheduler may have copied another host's
 
 say() { echo "job: $*"; }
@@ -94,7 +98,7 @@ submit() {
   carried_variables
   packed=$(pack site work_dir carried arguments command walltime asked_cores asked_gpus submission)
   ((${#packed} <= ${longest_variable:-100000})) || refuse "the job's flags and PATH are too long to submit. Move flags into a config."
-  said=$(PRETRAIN_REQUEST=$packed PRETRAIN_LAUNCH=$launch "${command[@]}" "$@")
+  said=$(PRETRAIN_REQUEST=$packed PRETRAIN_LAUNCH=$launch exec_outside "${command[@]}" "$@")
   status=$?
   # A site's filter may print lines of its own. Slurm may add ;CLUSTER.
   id=$(sed -nE 's/^([0-9][^ ;]*)(;[^ ]*)?$/\1/p' <<<"$said" | tail -n 1)

@@ -113,7 +113,7 @@ fit_or_tune() {
 
 # Replaces this shell, so that signals reach pretrain. Call it in a subshell.
 pretrain_exec() {
-  [[ -n $PRETRAIN_IMAGE ]] || exec pretrain "$@"
+  [[ -n $PRETRAIN_IMAGE ]] || exec_outside pretrain "$@"
   local folder quoted options=()
   for folder in "${folders[@]}"; do
     if [[ ! -d $folder ]]; then
@@ -125,5 +125,5 @@ pretrain_exec() {
       options+=(--bind "$folder")
     fi
   done
-  exec "$runtime" --silent exec --nv "${options[@]}" --pwd "$PWD" "$PRETRAIN_IMAGE" pretrain "$@"
+  exec_outside "$runtime" --silent exec --nv "${options[@]}" --pwd "$PWD" "$PRETRAIN_IMAGE" pretrain "$@"
 }

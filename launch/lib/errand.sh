@@ -8,8 +8,6 @@
 
 # shellcheck source=base.sh
 . "$(dirname "$0")/base.sh" # checks for CRLF
-# shellcheck source=site.sh
-. "$launch/lib/site.sh"
 
 cd "$1" || exit 1
 errand=$3
@@ -17,16 +15,16 @@ shift 3
 
 case $errand in
   user) exec id -un ;;
-  check) exec bash "$launch/campaign.sh" check "$@" ;;
+  check) exec_outside bash "$launch/campaign.sh" check "$@" ;;
   hook)
-    said=$(exec -- "$@" 2>&1) && exit
+    said=$(exec_outside "$@" 2>&1) && exit
     status=$?
     printf '%s' "$said" >&2
     exit $status
     ;;
 esac
 
-submit_job() { exec bash "$launch/submit.sh" --site "$site" --quick "$@"; }
+submit_job() { exec_outside bash "$launch/submit.sh" --site "$site" --quick "$@"; }
 
 if [[ $1 == local ]]; then
   # shellcheck source=server.sh

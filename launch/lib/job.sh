@@ -5,7 +5,6 @@
 . "$(dirname "${BASH_SOURCE[0]}")/base.sh" # checks for CRLF
 . "$launch/lib/container.sh"
 . "$launch/lib/remote.sh"
-. "$launch/lib/site.sh"
 
 WANTS_NEW_JOB=100  # in the lead's exit status
 LAST_WORDS_SECONDS=45

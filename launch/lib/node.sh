@@ -6,11 +6,10 @@
 # shellcheck source=base.sh
 . "$(dirname "$0")/base.sh"
 . "$launch/lib/container.sh"
-. "$launch/lib/site.sh"
 
 LEAD_IS_GONE=69  # an agent's exit status
 
-trap 'exec 9>&-; [[ -z $scratch ]] || rm -rf "$scratch"; exit 0' EXIT
+trap 'exit 0' EXIT
 trap '[[ -n $agent ]] && kill -TERM "$agent" 2>/dev/null || exit' TERM INT USR1 USR2 HUP
 trap '' PIPE
 
@@ -27,12 +26,14 @@ find_runtime
 export PRETRAIN_CORES=${SLURM_CPUS_ON_NODE:-${node_cores:-$NCPUS}}
 unset OMP_NUM_THREADS  # PBS sets it to all of the node's cores, which each rank would then take
 
-base=$(with_home "${PRETRAIN_SCRATCH_BASE:-${scratch_variable:+${!scratch_variable}}}")
+# shellcheck disable=SC2016  # the variable is the site's
+base=$(with_home "${PRETRAIN_SCRATCH_BASE:-${scratch_variable:+$(as_site "" eval 'printf %s "${!scratch_variable}"')}}")
 prefix=${base:-${TMPDIR:-/tmp}}/pretrain-scratch-$UID-$host
 for old in "$prefix"-*/lock; do  # of killed jobs; a live one holds its lock
   [[ ! -O $old ]] || flock -n "$old" rm -rf "${old%/lock}"
 done
 scratch=$(mktemp -d "$prefix-${job_id%%.*}-XXXX") || refuse "$host has no scratch. Name a folder in PRETRAIN_SCRATCH_BASE."
+trap 'exec 9>&-; rm -rf "$scratch"; exit 0' EXIT
 exec 9>"$scratch/.lock" && flock 9 && mv "$scratch/.lock" "$scratch/lock"
 mkdir "$scratch/tmp"
 want_folder "$scratch"

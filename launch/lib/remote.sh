@@ -5,10 +5,11 @@ is_this_host() { [[ ${1%%.*} == "${HOSTNAME%%.*}" ]]; }
 
 # Only a step of srun is sure to get the node's GPUs.
 start_on() {
-  if [[ $start_by != srun ]] && is_this_host "$1"; then "${@:2}"; else "start_by_$start_by" "$@"; fi
+  if [[ $start_by != srun ]] && is_this_host "$1"; then (exec_outside "${@:2}"); else as_site "" "start_by_$start_by" "$@"; fi
 }
 
 start_by_srun() (
+  unset count
   # One task takes all that the job has on the node, however the job counted its tasks and GPUs.
   if [[ -n $SLURM_GPUS$SLURM_GPUS_PER_TASK ]] || has_gpus_unasked; then count=$(gpus_on "$1"); fi
   unset SLURM_{NTASKS,NPROCS,NTASKS_PER_{NODE,GPU,TRES},{CPUS,TRES,GPUS}_PER_TASK,GPUS,{GPU,TRES}_BIND,DISTRIBUTION}

@@ -22,7 +22,7 @@ submit_job() {
   shift  # the --
   ((given[gpus] == 0)) || devices=("--gpus=free:${given[gpus]}" --wait_for_gpus)
   export PRETRAIN_CORES=${given[cores]} PRETRAIN_DEADLINE=${given[end]#@}
-  setsid bash "$launch/lib/server_job.sh" "${given[name]}" "$@" "${devices[@]}" \
+  exec_outside setsid bash "$launch/lib/server_job.sh" "${given[name]}" "$@" "${devices[@]}" \
     </dev/null >>"${given[logs]}/${given[name]}.out" 2>&1 &
   echo "submitted job $!. "
 }

@@ -35,12 +35,14 @@ load_site() {
   { set_up() { :; } && site_request() { :; }; }
   check_site_functions
   find_site_settings
-  # shellcheck source=/dev/null
-  . <(site_text) >&2 # a scheduler's listing may follow on standard output
+  as_site "" read_site >&2 # a scheduler's listing may follow on standard output
   check_site_settings
   # shellcheck source=/dev/null
   . "$launch/lib/$scheduler.sh"
 }
+
+# shellcheck source=/dev/null
+read_site() { . <(set +x && site_text); }
 
 # Without a BOM, CRs, no-break spaces, and the wide spaces that get typed before a comment or at a line's ends.
 site_text() {
@@ -87,8 +89,7 @@ find_site_settings() {
     exec 2>&1 </dev/null >/dev/null
     PS4='+$BASH_SOURCE:$FUNCNAME:$LINENO: '
     set -x
-    # shellcheck source=/dev/null
-    . <(set +x && site_text)
+    as_site "" read_site
   )
   # Other variables are the site's own if they are exported, or in capitals. But a QUEUE that nothing reads is a slip.
   for name in "${!line_of[@]}"; do
@@ -130,12 +131,14 @@ check_site_settings() {
 site_needs() { [[ ${!1} =~ ^($2)$ ]] || refuse "$site:${line_of[$1]:-1}: $1 must be $3, not ${!1:-empty}."; }
 
 # On the login node and on every compute node, whose shell may not know `module` yet.
-prepare_host() {
+prepare_host() { as_site "" run_set_up || refuse "the set-up lines of $site or PRETRAIN_SETUP failed on $HOSTNAME."; }
+
+run_set_up() {
   local script
   # Environment Modules and Lmod, and the files before them that set MODULEPATH.
   type module &>/dev/null || for script in /etc/profile.d/*.sh; do
     # shellcheck source=/dev/null
     [[ ! -r $script || ! ${script##*/} =~ module|lmod ]] || . "$script"
   done
-  { set_up && eval "$PRETRAIN_SETUP"; } || refuse "the set-up lines of $site or PRETRAIN_SETUP failed on $HOSTNAME."
+  set_up && eval "${PRETRAIN_SETUP-}"
 }
