@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import struct
 import tarfile
 from functools import cache
@@ -41,6 +42,15 @@ def encoded(pixels, form="PNG"):
 def numbered_images(count, classes=3):
     """Each image holds its own number."""
     return np.arange(count, dtype=np.uint8)[:, None, None].repeat(4, 1).repeat(4, 2), np.arange(count) % classes
+
+
+def write_hollow(path, size, start=b""):
+    """A large file that ends in zeros. It is on no disk, where a backup might fill it, and goes with this process."""
+    descriptor = os.memfd_create("hollow")
+    os.write(descriptor, start)
+    os.ftruncate(descriptor, size)
+    Path(path).unlink(missing_ok=True)
+    Path(path).symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
 
 
 def write_folders(root, images, labels):

@@ -10,6 +10,8 @@ from resource import RLIMIT_AS, getrlimit, setrlimit
 
 HANG_CPU_SECONDS = 30
 SPARE_BYTES = 256 << 20
+PAST_THE_BOUND = 5 * SPARE_BYTES
+"""The size of a file that cannot be read whole within `bounded`."""
 NUMBERS = [0, 1, 2, 127, 255, 511, 512, 513, 65535, 10**6, 2**31 - 1, 2**31, 2**32 - 1, 10**12, 2**63 - 1, 2**64 - 1]
 
 

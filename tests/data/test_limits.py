@@ -1,10 +1,9 @@
-"""A file that claims too much is refused, in little memory. Most of these files are holes, and take no space."""
+"""A file that claims too much is refused, in little memory."""
 
 import gzip
 import json
 import os
 import pickle
-import shutil
 import struct
 import tarfile
 from pathlib import Path
@@ -21,22 +20,15 @@ from pretrain.data.shards import BadShardsError, index
 from pretrain.data.subset import subset
 from pretrain.data.tools.unpack import unpacked
 from pretrain.errors import InputError, UnreadableImageError
-from tests.data.mutations import bounded
-from tests.samples import write_tar
+from tests.data.mutations import PAST_THE_BOUND, bounded
+from tests.samples import write_hollow, write_tar
 
 IMAGES = "a-images-idx3-ubyte"
 
 
-@pytest.fixture(autouse=True)
-def _no_holes_left_for_a_backup_to_fill(tmp_path):
-    yield
-    shutil.rmtree(tmp_path)
-
-
 def file(name, content=b"", size=None):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(content)
-    os.truncate(name, size or len(content))
+    write_hollow(name, size, content) if size else Path(name).write_bytes(content)
     return name
 
 
@@ -86,26 +78,26 @@ def pipe(name):
 
 
 PAST_A_LIMIT = {
-    "a member of 1 TB": (lambda: shard_with("a.png", 1 << 40), "image a.png of over 1,073,741,824 bytes"),
-    "a label file": (lambda: shard_with("a.json", 1 << 32), "label file a.json of over"),
-    "a pax header": (lambda: shard_with("x", 1 << 32, tarfile.XHDTYPE), "header of over"),
-    "a long name": (lambda: shard_with("x", 1 << 32, tarfile.GNUTYPE_LONGNAME), "header of over"),
-    "a tar of zeros": (lambda: file("a.tar", size=1 << 40), "past its end marker"),
+    "a member": (lambda: shard_with("a.png", PAST_THE_BOUND), "image a.png of over 1,073,741,824 bytes"),
+    "a label file": (lambda: shard_with("a.json", PAST_THE_BOUND), "label file a.json of over"),
+    "a pax header": (lambda: shard_with("x", PAST_THE_BOUND, tarfile.XHDTYPE), "header of over"),
+    "a long name": (lambda: shard_with("x", PAST_THE_BOUND, tarfile.GNUTYPE_LONGNAME), "header of over"),
+    "a tar of zeros": (lambda: file("a.tar", size=PAST_THE_BOUND), "past its end marker"),
     "a label of 10^12": (lambda: shard(cls=b"1000000000000"), "out of range"),
     "a class name": (lambda: shard(json=json.dumps("9" * 5000).encode()), "up to 1,000 characters"),
     "a range": (lambda: "a-{0..99999999999}.tar", "over 100,000 shards"),
     "many ranges": (lambda: "{0..999}{a,b}" * 9 + ".tar", "over 100,000 shards"),
     "nested braces": (lambda: "{" * 900 + "a" + "}" * 900, "braces|too long"),
     "a stated number of shards": (lambda: file("s/0-of-9999999.tar")[0], "over 100,000 shards"),
-    "a manifest": (lambda: with_manifest(size=1 << 40), "too many for a manifest"),
+    "a manifest": (lambda: with_manifest(size=PAST_THE_BOUND), "too many for a manifest"),
     "a nested manifest": (lambda: with_manifest(b"[" * 10**6), "damaged"),
     "IDX values": (lambda: idx(10**6, 1000, 1000), "the most is"),
     "IDX images": (lambda: idx(2 * 10**9, 1, 1), "the most is"),
     "IDX pixels": (lambda: idx(1, 40_000, 40_000), "the most is"),
     "IDX values that are not there": (lambda: idx(2 * 10**6, 32, 32), "but holds 0"),
-    "IDX with more behind": (lambda: file(idx(1, 1, 1), Path(IMAGES).read_bytes(), 1 << 40), "but holds more"),
-    "a CIFAR batch": (lambda: file("test_batch.bin", size=3073 << 30), "too many for CIFAR"),
-    "a CIFAR archive": (lambda: file("cifar-10-python.tar", size=1 << 40), "too many for CIFAR"),
+    "IDX with more behind": (lambda: file(idx(1, 1, 1), Path(IMAGES).read_bytes(), PAST_THE_BOUND), "but holds more"),
+    "a CIFAR batch": (lambda: file("test_batch.bin", size=3073 << 19), "too many for CIFAR"),
+    "a CIFAR archive": (lambda: file("cifar-10-python.tar", size=PAST_THE_BOUND), "too many for CIFAR"),
     "a pickle's length": (lambda: file("test_batch", b"\x80\x05\x96" + struct.pack("<Q", 1 << 32)), "damaged"),
     "a pickle's memo": (lambda: file("test_batch", b"}r\xff\xff\xff\x7f."), "no batch"),
     "a pickle's key": (lambda: file("test_batch", b"})" + b"q\0h\0\x86" * 99 + b"Ns."), "no short text"),
@@ -113,12 +105,12 @@ PAST_A_LIMIT = {
         lambda: file("test_batch", pickle.dumps({"labels": nested_pairs(99), "data": np.zeros(1, "u1")})),
         "no batch",
     ),
-    "a table": (lambda: file("a.csv", size=1 << 40), "over 4,294,967,296 bytes"),
-    "a table's line": (lambda: file("a.csv", b"path,label\n", 3 << 30), "line of over"),
+    "a table": (lambda: file("a.csv", size=(4 << 30) + 1), "over 4,294,967,296 bytes"),
+    "a table's line": (lambda: file("a.csv", b"path,label\n", PAST_THE_BOUND), "line of over"),
     "a table's cell": (lambda: file("a.csv", b"a.png," + b"x" * 200_000), "field limit"),
     "a table's label": (lambda: file("a.csv", b"a.png," + b"9" * 5000), "label of over"),
     "ImageNet's labels": (
-        lambda: (file("val.txt", size=1 << 40), file("v/ILSVRC2012_val_00000001.JPEG"))[1][0],
+        lambda: (file("val.txt", size=PAST_THE_BOUND), file("v/ILSVRC2012_val_00000001.JPEG"))[1][0],
         "too many for ImageNet",
     ),
     "deep folders": (lambda: file("a/" * 150 + "a.png")[0], "folders deep"),
@@ -128,7 +120,10 @@ PAST_A_LIMIT = {
     "classes": (lambda: formula("RCDB", classes=10**12), "must be from 1 to 1,000,000"),
     "a canvas": (lambda: formula("FractalDB", size=10**6), "must be from 16 to 4,096"),
     "an orbit": (lambda: formula("FractalDB", points=10**12), "must be from 1 to 10,000,000"),
-    "a class's CSV": (lambda: formula("FractalDB", classes=1, csv_folder=file("c/a.csv", size=1 << 40)[0]), "100,000"),
+    "a class's CSV": (
+        lambda: formula("FractalDB", classes=1, csv_folder=file("c/a.csv", size=PAST_THE_BOUND)[0]),
+        "100,000",
+    ),
 }
 
 
@@ -140,14 +135,14 @@ def test_past_a_limit_the_source_is_refused(make, message):
 
 
 def test_a_huge_image_file_is_unreadable():
-    source = open_source(file("set/cat/a.png", size=1 << 40)[:3])
+    source = open_source(file("set/cat/a.png", size=PAST_THE_BOUND)[:3])
     with pytest.raises(UnreadableImageError, match="over 1,073,741,824 bytes"), bounded():
         source.picture(0)
 
 
 def test_a_huge_index_is_made_anew():
     open_source(shard(cls=b"1"))
-    os.truncate(".pretrain-index/a.tar.v1", 1 << 40)
+    file(path := ".pretrain-index/a.tar.v1", Path(path).read_bytes(), PAST_THE_BOUND)
     with bounded():
         assert open_source("a.tar").label(0) == 1
 

@@ -16,7 +16,9 @@ from pretrain.models.opening import open_weights
 from pretrain.models.outline import outline_of
 from pretrain.models.stored import StoredWeights
 from tests.commands import TINY, checkpoint, fit
+from tests.data.mutations import PAST_THE_BOUND, bounded
 from tests.models.networks import VIT, gap, images, rebuilt, trained
+from tests.samples import write_hollow
 
 TOO_LARGE = [{"depth": 10**9}, {"depth": 30_000}, {"embed_dim": 30_000}, {"embed_dim": 30_000, "in_chans": 3}]
 
@@ -71,9 +73,9 @@ def test_a_models_folder_cannot_have_timm_open_another_file():
 
 @pytest.mark.parametrize(("text", "message"), [("[" * 10**5, "recursion"), (None, "over 64 MB")], ids=["deep", "long"])
 def test_a_config_without_bounds_is_refused(text, message):
-    with Path(model_folder(), "config.json").open("w") as file:
-        file.write(text) if text else file.truncate(1 << 33)
-    with pytest.raises(InputError, match=message):
+    config = Path(model_folder(), "config.json")
+    config.write_text(text) if text else write_hollow(config, PAST_THE_BOUND)
+    with pytest.raises(InputError, match=message), bounded():
         open_weights("model")
 
 

@@ -16,6 +16,8 @@ from pretrain.settings.layers import flag_text, layers_from
 from pretrain.settings.origins import naming_origins, origin_of
 from pretrain.settings.resolve import resolve
 from pretrain.settings.yaml_text import dump_yaml, parse_yaml
+from tests.data.mutations import PAST_THE_BOUND, bounded
+from tests.samples import write_hollow
 
 CLEAN = """\
 run_dir: {home}/my runs/データ\u3000一
@@ -196,11 +198,11 @@ def test_two_merges_and_a_list_of_shards_are_told_what_works():
 
 def test_only_a_plain_file_of_bounded_size_is_read():
     os.mkfifo("pipe.yaml")
-    with open("huge.yaml", "wb") as file:
-        file.truncate(1 << 40)
+    write_hollow("huge.yaml", PAST_THE_BOUND)
     assert "pipe.yaml is no plain file" in refusal_of("extends: pipe.yaml")
     assert "/dev/zero is no plain file" in refusal_of("extends: /dev/zero")
-    assert "huge.yaml is larger than 1 MiB" in refusal_of("extends: huge.yaml")
+    with bounded():
+        assert "huge.yaml is larger than 1 MiB" in refusal_of("extends: huge.yaml")
 
 
 def test_no_more_problems_are_sought_than_anyone_would_read():
