@@ -33,10 +33,10 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster and not thorough and not gpu" --durations 10
 
 test-cluster: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m "cluster and not thorough" --durations 5
+	$(BIN)/pytest -m "cluster and not thorough" --durations 5
 
 test-thorough: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m thorough --durations 5
+	$(BIN)/pytest -m thorough --durations 5
 
 test-image: $(INSTALLED)
 	$(BIN)/pytest -m image

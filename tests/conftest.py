@@ -1,16 +1,22 @@
 import os
 import shutil
-import subprocess
 
 import hypothesis
 import pytest
 import torch
 
 from tests import commands, samples
+from tests.launch.clusters import hosts_of
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(item.get_closest_marker(name) for name in ("cluster", "thorough", "gpu")):
+            item.add_marker(pytest.mark.timeout(1800))  # all others have the one in pyproject.toml
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,8 +56,5 @@ def slurm(tmp_path_factory):
     """A command prefix that runs on the head of a real two-node Slurm cluster."""
     commands.require(os.geteuid() == 0 and shutil.which("slurmctld"), "root and Debian's Slurm packages")
     testbed = ["env", f"STATE={tmp_path_factory.mktemp('slurm')}", commands.ROOT / "tests/testbed/slurm-up.sh"]
-    try:
-        subprocess.run([*testbed, "up"], check=True, timeout=120)
+    with hosts_of(testbed):
         yield [*testbed, "run"]
-    finally:
-        subprocess.run([*testbed, "down"], check=True, timeout=120)

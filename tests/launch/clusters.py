@@ -28,7 +28,7 @@ class Cluster:
         self.scheduler, self.image = scheduler, image
         self.home = folder / "my work"
         self.run_dir = self.home / RUN
-        self._testbed = ["env", f"STATE={folder / 'state'}", "NODES=3", script]
+        self.testbed = ["env", f"STATE={folder / 'state'}", "NODES=3", script]
         for name in ("launch", "configs"):
             shutil.copytree(ROOT / name, self.home / name)
         (self.home / "tests").mkdir()
@@ -41,7 +41,7 @@ class Cluster:
 
     def do(self, *action, check=True):
         env = {**os.environ, "PRETRAIN_IMAGE": self.image, "PRETRAIN_SCRATCH_BASE": str(self._scratch)}
-        command = [*self._testbed, *map(str, action)]
+        command = [*self.testbed, *map(str, action)]
         done = subprocess.run(command, cwd=self.home, env=env, capture_output=True, text=True, timeout=JOB_SECONDS)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
@@ -122,14 +122,26 @@ class Cluster:
 
 
 @contextmanager
+def hosts_of(testbed):
+    """Waits for its turn on this machine. The hosts end with this process, also if it is killed."""
+    theirs, ours = os.pipe()
+    try:
+        subprocess.run([*testbed, "up"], env=os.environ | {"LIFELINE": str(theirs)}, pass_fds=[theirs], check=True)
+        yield
+    finally:
+        os.close(theirs)
+        try:
+            subprocess.run([*testbed, "down"], check=True)
+        finally:
+            os.close(ours)
+
+
+@contextmanager
 def running_cluster(scheduler):
     image = os.environ.get("PRETRAIN_TEST_IMAGE")
     require(image is not None, "an image in PRETRAIN_TEST_IMAGE, or an empty value for a plain install")
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         made = Cluster(scheduler, Path(folder), image)
-        try:
-            made.do("up")
+        with hosts_of(made.testbed):
             yield made
-        finally:
-            made.do("down")

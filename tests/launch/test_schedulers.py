@@ -1,12 +1,13 @@
 """Jobs in the real image, on real Slurm and Grid Engine, and on PBS or its stand-in."""
 
+import math
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.commands import ROOT, actions, events, fit, reached, result, weight_gap
+from tests.commands import ROOT, actions, events, reached, result, weight_gap
 from tests.faults import fault
 from tests.launch.clusters import RUN, running_cluster
 from tests.samples import numbered_images, write_shards
@@ -42,18 +43,25 @@ def test_the_schedulers_own_command_gives_one_run_on_two_nodes(cluster):
     assert (events(cluster.run_dir, "attempt_start")[0]["image"] or "") == cluster.image
 
 
-@on(EVERY)
-def test_a_run_longer_than_its_walltime_finishes_over_three_jobs_with_the_unbroken_runs_weights(cluster):
+@on(EVERY, always=["slurm"])
+def test_a_run_longer_than_its_walltime_finishes_in_later_jobs_with_the_unbroken_runs_weights(cluster):
     recipe = ["--config", "tests/tiny.yaml", "--trainer.max_steps", 120, "--job.check_nodes", "false"]
-    slow = fault("SlowAtFirst", attempts=2, step_seconds=1)[1]
-    (cluster.home / "slow.yaml").write_text(f"trainer: {{callbacks: [{slow}]}}")
-    fit("unbroken", *recipe[2:], "--trainer.devices", 2)
-    cluster.submit_by_hand(*recipe, "--config", "slow.yaml", "--job.max_without_progress", 4, seconds=60)
+    cluster.submit_by_hand(*recipe)
     cluster.until_ended()
-    assert len(cluster.jobs()) >= 3
+    (job,) = cluster.jobs()
+    unbroken = cluster.run_dir.rename(cluster.home / "unbroken")
+
+    seconds = 60 * math.ceil(2 * (job["ended"] - job["started"]) / 60)  # enough to start and to save on this machine
+    stops = 1 if cluster.scheduler == "slurm" else 2  # elsewhere a successor has to hand on what it was given
+    slow = fault("SlowAtFirst", attempts=stops, step_seconds=seconds / 60)[1]
+    (cluster.home / "slow.yaml").write_text(f"trainer: {{callbacks: [{slow}]}}")
+    cluster.submit_by_hand(*recipe, "--config", "slow.yaml", "--job.max_without_progress", 4, seconds=seconds)
+    cluster.until_ended()
+    assert len(cluster.jobs()) > stops
     assert len({job["submission"] for job in cluster.jobs()}) == 1
-    assert [event["outcome"] for event in events(cluster.run_dir, "attempt_end")][-3:] == ["stopped"] * 2 + ["finished"]
-    assert weight_gap(cluster.run_dir, "unbroken") == 0
+    outcomes = [event["outcome"] for event in events(cluster.run_dir, "attempt_end")]
+    assert outcomes[-stops - 1 :] == ["stopped"] * stops + ["finished"]
+    assert weight_gap(cluster.run_dir, unbroken) == 0
 
 
 @on(EVERY, always=["slurm"])
@@ -79,7 +87,7 @@ def test_a_node_that_is_broken_at_the_start_is_named_and_left_out(cluster):
     assert list(cluster.jobs()[0]["bad_nodes"]) == ["node2"]
 
 
-@on(REAL)
+@on(REAL, always=["slurm"])
 def test_a_node_that_dies_in_mid_run_is_named_and_left_out(cluster):
     spares = 1 if cluster.scheduler == "slurm" else 0
     flags = ["--trainer.max_steps", 60, "--checkpoint.every_steps", 4, *fault("Slow", step_seconds=0.1)]

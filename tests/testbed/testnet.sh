@@ -4,6 +4,8 @@
 # and shares every other file (like NFS). The bridge lives inside "head", so the hosts have no
 # route out and the machine's own network and /etc are untouched. Killing a host's init ends
 # everything on it, which is both the teardown and a real node failure.
+# One cluster runs on a machine at a time. If LIFELINE is the number of a pipe's reading end, the hosts
+# end when its writer does.
 NODES=${NODES:-2}
 SUBNET=${SUBNET:-10.77.0}
 
@@ -39,8 +41,9 @@ host_start() {
     cd /; hostname "$1"; ip link set lo up
     mount --bind "$2/hosts" /etc/hosts
     mount --bind "$2/resolv.conf" /etc/resolv.conf
-    mount -t tmpfs tmpfs /dev/shm; mount -t tmpfs -o mode=755 tmpfs /run
+    mount -t tmpfs -o size=2G tmpfs /dev/shm; mount -t tmpfs -o size=256M,mode=755 tmpfs /run
     touch "$2/$1.ready"
+    [[ -z ${LIFELINE-} ]] || { read -ru "$LIFELINE"; exit; }
     while :; do sleep infinity & wait || :; done' init "$name" "$STATE" </dev/null >"$STATE/$name.log" 2>&1 &
   parent=$!
   wait_for 10 test -e "$STATE/$name.ready"
@@ -50,6 +53,8 @@ host_start() {
 
 net_up() {
   local i
+  exec 7>>/run/lock/pretrain-test-cluster # the hosts inherit the lock, so it lasts as long as they do
+  flock -n 7 || { echo "waiting for this machine's other test cluster to end" >&2 && flock 7; }
   mkdir -p "$STATE"; chmod 755 "$STATE"
   : >"$STATE/resolv.conf"
   { echo "127.0.0.1 localhost"; echo "$SUBNET.254 head"
