@@ -21,7 +21,7 @@ def names(run_dir):
 
 
 def test_a_background_save_holds_what_was_there_when_it_began():
-    saver, weights, go_on, written = BackgroundSaver(), torch.zeros(3), threading.Event(), []
+    saver, weights, go_on, written = BackgroundSaver(torch.device("cpu")), torch.zeros(3), threading.Event(), []
     content = {"state": [{"weights": weights}], "scores": {"top1": 1}}
     saver.start(content, lambda snapshot: go_on.wait(60) and written.append(snapshot))
     weights += 1
@@ -33,7 +33,7 @@ def test_a_background_save_holds_what_was_there_when_it_began():
 
 
 def test_a_saver_leaves_no_thread_to_crowd_those_that_train():
-    before, saver = set(threading.enumerate()), BackgroundSaver()
+    before, saver = set(threading.enumerate()), BackgroundSaver(torch.device("cpu"))
     saver.prepare(content := {"weights": torch.zeros(3)}, torch.device("cpu"))
     saver.start(content, lambda _: None)
     assert saver.finish()

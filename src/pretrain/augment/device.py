@@ -7,15 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pretrain.accelerator import Uploader, send
 from pretrain.augment.edits import NOISE_STARTS, Erasure, Mix
 from pretrain.augment.finishing import Edits, edit_all_at_once, finish_in_one_pass
 from pretrain.settings.data import DataSettings
-
-
-def send(values: Sequence[float] | np.ndarray, dtype: torch.dtype | None, device: torch.device) -> Tensor:
-    """Copy host values to the device without waiting for the work that it has queued."""
-    tensor = torch.as_tensor(values, dtype=dtype)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 class DeviceAugment:
@@ -29,7 +24,7 @@ class DeviceAugment:
         if settings.augment.erase_mode == "noise" and settings.augment.in_effect().erase_prob:
             noise.normal_(generator=torch.Generator().manual_seed(0))
         self.noise = noise.to(device)
-        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._upload = Uploader(device)
 
     def finish(
         self, pixels: Tensor, erasures: Sequence[Erasure | None], partners: Sequence[int], mixes: Sequence[Mix]
@@ -47,7 +42,7 @@ class DeviceAugment:
         """From uint8 (batch, channels, height, width). Grey images get the model's channels only here."""
         shape = (len(pixels), self.gain.shape[1], *pixels.shape[2:])
         images = torch.empty(shape, device=self.device, memory_format=self.memory_format)
-        return torch.addcmul(self.shift, self._fetch(pixels), self.gain, out=images)
+        return torch.addcmul(self.shift, self._upload(pixels), self.gain, out=images)
 
     def targets(self, labels: np.ndarray, partners: Sequence[int], mixes: Sequence[Mix], classes: int) -> Tensor:
         """Class probabilities, (batch, classes)."""
@@ -58,14 +53,3 @@ class DeviceAugment:
     def to_pixels(self, images: Tensor) -> Tensor:
         """Undo the normalisation, to show a batch."""
         return ((images - self.shift) / self.gain).round().clamp(0, 255).to(torch.uint8)
-
-    def _fetch(self, pixels: Tensor) -> Tensor:
-        """The host runs ahead of a GPU, so on a stream of its own the copy overlaps the step before."""
-        if self._copies is None:
-            return pixels
-        training = torch.cuda.current_stream(self.device)
-        with torch.cuda.stream(self._copies):
-            pixels = pixels.to(self.device, non_blocking=True)
-        training.wait_stream(self._copies)
-        pixels.record_stream(training)
-        return pixels

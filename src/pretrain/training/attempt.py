@@ -75,7 +75,7 @@ def run_attempt(
     pulse = Pulse()
     peak_images = peak_flops(hardware) * rank.world_size / max(parts.cost.flops_per_image, 1)
     monitor = Monitor(journal, pulse, data, display, peak_images, DataWatch(hardware))
-    checkpoints = Checkpoints(journal, pulse, heart)
+    checkpoints = Checkpoints(journal, pulse, heart, hardware.device.torch_device)
     guard: list[pl.Callback] = []
     if settings.guard.enabled and run.folder:
         healer = Healer(journal, pulse, checkpoints, monitor, hardware)
@@ -94,7 +94,7 @@ def run_attempt(
         check_val_every_n_epoch=None,
         val_check_interval=1,
     )
-    trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer)
+    trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer, hardware.device.is_gpu)
     count_in_steps(trainer, run.steps, attempt.first_step, attempt.owes_validation and run.val is not None)
     journal.start(micro_batch=len(shares.positions(0, 0)), on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()

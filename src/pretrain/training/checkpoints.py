@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import lightning.pytorch as pl
+import torch
 
 from pretrain.errors import DivergedError
 from pretrain.health.heartbeat import Heartbeat
@@ -29,12 +30,12 @@ _BYTES_PER_PARAMETER, _BYTES_PER_SECOND = 16, 100e6
 
 
 class Checkpoints(StepCallback):
-    def __init__(self, journal: Journal, pulse: Pulse, heart: Heartbeat) -> None:
+    def __init__(self, journal: Journal, pulse: Pulse, heart: Heartbeat, device: torch.device) -> None:
         self.journal, self.pulse, self.heart = journal, pulse, heart
         self.settings = journal.run.settings.checkpoint
         self.enabled = journal.run.folder is not None and journal.run.settings.trainer.enable_checkpointing
         self.on_broken_weights: Callable[[pl.Trainer, list[int]], None] = _give_up
-        self._saver = BackgroundSaver()
+        self._saver = BackgroundSaver(device)
         self._saved_step, self._saved_at = journal.attempt.first_step, time.monotonic()
         self._is_wished = False
         self._failures = 0
@@ -57,7 +58,7 @@ class Checkpoints(StepCallback):
         step, every = trainer.global_step, self.settings.every_steps
         if self.enabled and self.journal.writer and step == self.journal.attempt.first_step + 1:
             module, states = trainer.lightning_module, [each.state_dict() for each in trainer.optimizers]
-            self._saver.prepare({"state_dict": module.state_dict(), "optimizer_states": states}, module.device)
+            self._saver.prepare({"state_dict": module.state_dict(), "optimizer_states": states})
         if not self._saver.is_busy:
             self.finish_save()
         is_notable = self.journal.scores.get("best_step") == step or step in self.journal.run.milestones

@@ -6,7 +6,8 @@ import lightning.pytorch as pl
 import numpy as np
 import torch
 
-from pretrain.augment.device import DeviceAugment, send
+from pretrain.accelerator import send
+from pretrain.augment.device import DeviceAugment
 from pretrain.data.batches import Images, TrainingImages
 from pretrain.data.loader import Loader
 from pretrain.settings.data import DataSettings

@@ -6,6 +6,7 @@ import shlex
 
 import torch
 
+from pretrain.accelerator import release_cached_memory
 from pretrain.cluster.job import Job
 from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED, counted
 from pretrain.health.heartbeat import Heartbeat
@@ -71,7 +72,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
             if (outcome := run_attempt(journal, parts, hardware, signals, heart)) != "healed":
                 break
             del parts
-            _free_memory()
+            _free_memory(device.torch_device)
             parts, weights, attempt = Parts.of(run), "", decided_by_first(decide)
     if outcome == "stopped":
         return EXIT_STOPPED
@@ -80,10 +81,10 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     return EXIT_FINISHED
 
 
-def _free_memory() -> None:
+def _free_memory(device: torch.device) -> None:
     torch.compiler.reset()
     gc.collect()
-    torch.cuda.empty_cache()
+    release_cached_memory(device)
 
 
 def _say_finished(journal: Journal) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
+from pretrain.accelerator import data_sheet_tflops, describe, gpu_count, gpu_device, why_unsupported
 from pretrain.cluster.job import Job
 from pretrain.cluster.resources import cores_of
 from pretrain.errors import InputError
-from pretrain.health.devices import data_sheet_tflops, is_supported
 from pretrain.models.cost import Cost
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
@@ -40,7 +40,7 @@ class Device:
 
     @property
     def is_gpu(self) -> bool:
-        return self.torch_device.type == "cuda"
+        return self.torch_device.type != "cpu"
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ def device_of(job: Job) -> Device:
             has_bf16,
             False,
         )
-    device = torch.device("cuda", job.layout.gpus[job.rank.local_index])
-    if not torch.cuda.is_available() or device.index >= torch.cuda.device_count():
+    device = gpu_device(job.layout.gpus[job.rank.local_index])
+    if device.index >= gpu_count():
         return Device(device, "GPU, not visible from here", None, True, True)
-    gpu = torch.cuda.get_device_properties(device)
+    gpu = describe(device)
     # By capability, because is_bf16_supported() also counts emulation.
-    return Device(device, gpu.name, gpu.total_memory, gpu.major >= 8, gpu.major >= 7)
+    return Device(device, gpu.name, gpu.memory_bytes, gpu.capability >= (8, 0), gpu.capability >= (7, 0))
 
 
 def like_the_weakest(own: Device, devices: list[Device]) -> Device:
@@ -92,11 +92,8 @@ def require_usable(device: Device) -> None:
             f"the driver shows a GPU that torch {torch.__version__} cannot use. "
             "Install a build of torch that suits the driver, or set trainer.accelerator to cpu."
         )
-    if device.is_gpu:  # torch only warns, and fails at its first kernel
-        capability = torch.cuda.get_device_capability(device.torch_device)
-        if not is_supported(capability, torch.cuda.get_arch_list()):
-            build = "cu126" if capability < (7, 5) else "cu130"
-            raise InputError(f"torch {torch.__version__} has no code for the {device.name}. Install its {build} build.")
+    if device.is_gpu and (why := why_unsupported(device.torch_device)):
+        raise InputError(why)
 
 
 def fit_to_device(

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pretrain.accelerator import generator_of
 from pretrain.draws import seed_for
 from pretrain.models.build import build_network
 from pretrain.models.fp32 import attention_modules, matching_modules, promote
@@ -75,8 +76,8 @@ class Pretraining(pl.LightningModule):
             promote(network, remedies.fp32_modules)
 
     def seed_dropout(self, seed: int) -> None:
-        self.dropout_seed, on_gpu = seed, self.device.type == "cuda"
-        (torch.cuda.default_generators[self.device.index] if on_gpu else torch.default_generator).manual_seed(seed)
+        self.dropout_seed = seed
+        generator_of(self.device).manual_seed(seed)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 import torch.distributed as dist
 
+from pretrain.accelerator import backend_for, use
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import RunError
 from pretrain.settings.durations import seconds_in
@@ -19,16 +20,15 @@ _POLL_SECONDS = 0.05
 
 
 def connect(rank: Rank, device: torch.device, hang_after: str | float | None = "10m") -> None:
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    use(device)
     if rank.world_size == 1:
         return
     os.environ.update(MASTER_ADDR=rank.address, MASTER_PORT=str(rank.port))
-    on_gpu: dict[str, Any] = {"device_id": device} if device.type == "cuda" else {}
+    on_gpu: dict[str, Any] = {"device_id": device} if device.type != "cpu" else {}
     store, *_ = next(dist.rendezvous("env://", rank.index, rank.world_size))
     # The supervisor judges hangs. NCCL's own 10 minutes would end ranks that wait for a slow save, and blame them.
     timeout = timedelta(seconds=seconds_in(hang_after), hours=2) if hang_after else timedelta(days=20)
-    backend = "nccl" if on_gpu else "gloo"
+    backend = backend_for(device)
     store = dist.PrefixStore(unused_prefix(store, rank) if rank.launcher == "torchrun" else "run", store)
     dist.init_process_group(backend, None, timeout, rank.world_size, rank.index, store, **on_gpu)
 

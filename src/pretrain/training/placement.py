@@ -3,10 +3,10 @@
 import socket
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 
+from pretrain.accelerator import allow_tf32, describe
 from pretrain.cluster.binding import Place, bind, numa_node_of, share_of, split, topology_of
 from pretrain.cores import allowance, allowed_cores
 from pretrain.settings.speed import SpeedSettings
@@ -18,8 +18,7 @@ def settle(rank: int, hardware: Hardware, speed: SpeedSettings) -> Sequence[int]
     """Call it on all ranks, once they are connected. Returns the cores for the workers, if those are bound."""
     torch.set_num_threads(hardware.threads)
     if hardware.device.is_gpu:
-        torch.set_float32_matmul_precision("high" if speed.tf32 else "highest")
-        torch.backends.cudnn.allow_tf32 = speed.tf32
+        allow_tf32(speed.tf32)
     if speed.binding == "none":
         return None
     place = _place_at_first(hardware.device.torch_device)
@@ -34,8 +33,5 @@ def settle(rank: int, hardware: Hardware, speed: SpeedSettings) -> Sequence[int]
 @cache
 def _place_at_first(device: torch.device) -> Place:
     """A later attempt in this process is bound already."""
-    node = None
-    if device.type == "cuda":
-        gpu: Any = torch.cuda.get_device_properties(device)
-        node = numa_node_of(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0")
+    node = None if device.type == "cpu" else numa_node_of(describe(device).pci_address)
     return Place(socket.gethostname(), frozenset(allowed_cores()), node)

@@ -10,7 +10,7 @@ import lightning.pytorch as pl
 import torch
 from torch import Tensor
 
-from pretrain.augment.device import send
+from pretrain.accelerator import Mark, send
 from pretrain.training.peers import summed
 from pretrain.training.precision import LEAST_SCALE, precision_of
 
@@ -46,7 +46,7 @@ class StepReport(NamedTuple):
 class _Pending(NamedTuple):
     step: int
     values: Tensor
-    copied: Any
+    copied: Mark
 
 
 class Pulse(pl.Callback):
@@ -75,10 +75,7 @@ class Pulse(pl.Callback):
         shared = summed(torch.cat([loss, wishes]))
         precision.note_loss(shared[0])
         values = torch.cat([torch.stack(precision.last_update), shared])
-        values, copied = values.to("cpu", non_blocking=True), None
-        if device.type == "cuda":
-            copied = torch.cuda.current_stream(device).record_event()
-        self._pending.append(_Pending(self._step, values, copied))
+        self._pending.append(_Pending(self._step, values.to("cpu", non_blocking=True), Mark(device)))
         self._loss = 0.0
         self._deliver(keep=self.lag_steps)
 
@@ -93,8 +90,7 @@ class Pulse(pl.Callback):
     def _deliver(self, keep: int) -> None:
         while len(self._pending) > keep:
             step, values, copied = self._pending.popleft()
-            if copied:
-                copied.synchronize()
+            copied.wait()
             norm, skipped, scale, loss, *votes = values.tolist()
             wishes = frozenset(name for name, vote in zip(self.wishes, votes, strict=True) if vote)
             report = StepReport(step, loss, norm, bool(skipped), scale, wishes)

@@ -10,8 +10,11 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import CheckpointIO
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
+from pretrain.accelerator import Mark, use
 from pretrain.errors import RunError
+from pretrain.models.tensor_files import read_tensor_file
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.runs.folder import RunWriter
 
@@ -23,8 +26,8 @@ class SaveError(RunError):
 class SafeCheckpointIO(CheckpointIO):
     """Lightning stages its file in $TMPDIR, where a kill can cut it, and is silent about a denied write."""
 
-    def __init__(self, writer: RunWriter | None) -> None:
-        self.writer = writer
+    def __init__(self, writer: RunWriter | None, for_gpu: bool = False) -> None:
+        self.writer, self.for_gpu = writer, for_gpu
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         path = Path(path)
@@ -37,9 +40,14 @@ class SafeCheckpointIO(CheckpointIO):
             raise SaveError(f"cannot write {path}: {next(causes, error)}. Older checkpoints are whole.") from None
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        """Mapped, so that a node's ranks share one copy. What would stay in use as it is must not hang on the file."""
+        checkpoint = read_tensor_file(Path(path))
         checkpoint.pop("loops", None)  # StepLoop starts from the step instead
-        return checkpoint
+        mapped = {"state_dict": checkpoint.pop("state_dict")}
+        if self.for_gpu:
+            states = checkpoint.pop("optimizer_states")
+            mapped["optimizer_states"] = tree_map_only(Tensor, lambda each: each if each.ndim else each.clone(), states)
+        return copy.deepcopy(checkpoint) | mapped
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)
@@ -48,23 +56,24 @@ class SafeCheckpointIO(CheckpointIO):
 class Snapshot:
     """A copy in host memory. Its buffers are used again, since fresh memory is slow to touch and to pin."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self._buffers: dict[tuple, Tensor] = {}
 
     def of(self, content: Any) -> Any:
         copied = self._copy(content, (), fill=True)
-        if torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()
+        Mark(self.device).wait()
         return copied
 
     def reserve(self, content: Any) -> None:
+        use(self.device)
         self._copy(content, (), fill=False)
 
     def _copy(self, value: Any, place: tuple, fill: bool) -> Any:
         if isinstance(value, Tensor) and value.layout == torch.strided:
             buffer = self._buffers.get(place)
             if buffer is None or (buffer.shape, buffer.dtype) != (value.shape, value.dtype):
-                buffer = self._buffers[place] = torch.empty(value.shape, dtype=value.dtype, pin_memory=value.is_cuda)
+                buffer = self._buffers[place] = torch.empty(value.shape, dtype=value.dtype, pin_memory=not value.is_cpu)
             return buffer.copy_(value.detach(), non_blocking=True) if fill else buffer.zero_()
         if isinstance(value, dict):
             copied = copy.copy(value)  # keeps a state_dict's versions
@@ -79,10 +88,10 @@ class Snapshot:
 class BackgroundSaver:
     """One save at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.seconds: float | None = None
         """What the last save took, from its snapshot to its end."""
-        self._snapshot = Snapshot()
+        self._snapshot = Snapshot(device)
         self._pending: Future | None = None
         self._reserving: Future | None = None
 
@@ -90,14 +99,9 @@ class BackgroundSaver:
     def is_busy(self) -> bool:
         return self._pending is not None and not self._pending.done()
 
-    def prepare(self, content: dict[str, Any], device: torch.device) -> None:
+    def prepare(self, content: dict[str, Any]) -> None:
         """Get the memory for such content in the background, so that the first save is as quick as the others."""
-
-        def reserve() -> None:
-            with torch.cuda.device(device if device.type == "cuda" else -1):  # a new thread starts on GPU 0
-                self._snapshot.reserve(content)
-
-        self._reserving = _in_a_passing_thread(reserve)
+        self._reserving = _in_a_passing_thread(self._snapshot.reserve, content)
 
     def start(self, content: dict[str, Any], write: Callable[[dict[str, Any]], None]) -> None:
         """Returns once the content may change again. Call `finish` first."""

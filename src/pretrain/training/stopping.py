@@ -10,7 +10,7 @@ from typing import Any
 import lightning.pytorch as pl
 import torch
 
-from pretrain.augment.device import send
+from pretrain.accelerator import send
 from pretrain.lifetime import STOP_SIGNALS
 from pretrain.recovery.signals import StopSignals, who_stops_with
 from pretrain.training.checkpoints import Checkpoints

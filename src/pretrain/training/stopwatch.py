@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import lightning.pytorch as pl
-import torch
 
+from pretrain.accelerator import Mark
 from pretrain.data.batches import Images
 from pretrain.data.loader import Loader
 from pretrain.training.loop import StepCallback
@@ -103,6 +103,5 @@ class Stopwatch(StepCallback):
         start = time.perf_counter()
         for _ in range(steps):
             yield
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        Mark(self._trainer.strategy.root_device).wait()
         return sent_by(0, time.perf_counter() - start)

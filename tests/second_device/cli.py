@@ -1,0 +1,17 @@
+import multiprocessing
+import sys
+
+import torch.cuda.comm  # noqa: F401
+
+from pretrain.cli import main, train, tune
+from tests.second_device.runtime import install
+
+runtime = install()  # also in each rank, which imports this file when it is spawned
+train.visible_gpus = tune.visible_gpus = runtime.device_count  # they would ask NVIDIA's driver
+
+if "tests.preloaded" in sys.modules:  # a fork spares each rank seconds of imports, and this device survives one
+    get_context = multiprocessing.get_context
+    multiprocessing.get_context = lambda _: get_context("fork")
+
+if __name__ == "__main__":
+    sys.exit(main.main())
