@@ -1,9 +1,11 @@
 """Callbacks that bring trouble into a run. A file in the current folder counts how often, across restarts."""
 
 import json
+import multiprocessing
 import os
 import resource
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -83,6 +85,64 @@ def stuck_in_a_call():
     time.sleep(1000)
 
 
+class CrashesOn(pl.Callback):
+    def __init__(self, host: str, message: str):
+        self.host, self.message = host, message
+
+    def on_train_batch_start(self, *_):
+        if socket.gethostname() == self.host:
+            raise RuntimeError(self.message)
+
+
+class StuckConnecting(pl.Callback):
+    """The second rank of a node. A run makes its callbacks before it connects."""
+
+    def __init__(self, where: str):
+        self.is_stuck = multiprocessing.current_process().name.endswith(":2")
+        if self.is_stuck and where == "start":
+            stuck_in_a_call()
+        if self.is_stuck and where == "init_process_group":
+            torch.distributed.init_process_group = lambda *_, **__: stuck_in_a_call()
+
+    def setup(self, *_, **__):
+        if self.is_stuck:
+            stuck_in_a_call()
+
+
+class NcclFails(pl.Callback):
+    def __init__(self):
+        def fail(*_, **__):
+            raise torch.distributed.DistBackendError(
+                "NCCL error in: NCCLUtils.cpp:94, unhandled cuda error (run with NCCL_DEBUG=INFO for details)\n"
+                "ncclUnhandledCudaError: Call to CUDA function failed.\n"
+                "Last error:\nCuda failure 101 'invalid device ordinal'"
+            )
+
+        torch.distributed.init_process_group = fail
+
+
+class KilledByKernel(AtStep):
+    """As the kernel does it: the counter rises, then SIGKILL."""
+
+    def strike(self, pl_module, batch):
+        Path("vmstat").write_text(f"pgfault 5\noom_kill {time.time_ns()}\n")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class LittleRoomToReplay(pl.Callback):
+    """Training fits, as in a CUDA graph's own memory. Beside it there is room for few images."""
+
+    def __init__(self, images: int):
+        self.images = images
+
+    def on_train_start(self, trainer, pl_module):
+        def allocate(module, inputs):
+            if "log" in vars(pl_module) and len(inputs[0]) > self.images:  # only a replay has its own `log`
+                torch.empty(1 << 60, dtype=torch.uint8)
+
+        pl_module.network.head.register_forward_pre_hook(allocate)
+
+
 class SmallMemory(pl.Callback):
     """Really asks for more memory than there is, for a batch of more images than this."""
 
@@ -107,14 +167,14 @@ class NanImages(pl.Callback):
 
 
 class FaultyDevice(pl.Callback):
-    def __init__(self, rank: int, since: int):
-        self.rank, self.since = rank, since
+    def __init__(self, since: int, rank: int | None = None, host: str | None = None):
+        self.rank, self.since, self.host = rank, since, host
 
     def on_train_start(self, trainer, pl_module):
         def spoil(module, inputs, output):
             return output * torch.nan if trainer.global_step >= self.since else output
 
-        if trainer.global_rank == self.rank:
+        if trainer.global_rank == self.rank or socket.gethostname() == self.host:
             pl_module.network.head.register_forward_hook(spoil)
 
 

@@ -9,11 +9,18 @@ EXIT_BAD_INPUT = 2
 EXIT_DIVERGED = 3
 EXIT_STOPPED = 75
 
+NETWORK_ADVICE = (
+    "Name the network that all nodes share in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME (`ip address` lists them), "
+    "and check MASTER_ADDR. NCCL_DEBUG=INFO tells more; NCCL_IB_DISABLE=1 and NCCL_P2P_DISABLE=1 avoid broken links."
+)
+
 
 class RunError(Exception):
     """A failure whose message names the cause and the fix, so that it needs no traceback."""
 
     exit_status = EXIT_FAILED
+    faulty_ranks: tuple[int, ...] = ()
+    """Without their devices the run could go on."""
 
 
 class InputError(RunError):
@@ -30,6 +37,16 @@ class DivergedError(RunError):
     """Training no longer gives finite numbers."""
 
     exit_status = EXIT_DIVERGED
+
+
+class ContactError(Exception):
+    """The ranks could not connect. It is no RunError, since the cause may be another rank's failure."""
+
+
+def gist_of(error: Exception) -> str:
+    """One line. NCCL's first says only that it failed, and its cause follows "Last error:"."""
+    first, cause = str(error).strip().partition("\n")[0], str(error).partition("Last error:")[2].strip()
+    return (cause.partition("\n")[0] or first or type(error).__name__)[:300].rstrip(". ")
 
 
 def nearest(wrong: str, valid: Iterable[str]) -> str | None:

@@ -6,19 +6,46 @@ from pathlib import Path
 import lightning.pytorch as pl
 import torch
 
+from tests.second_device.queue import QUEUE
+
 
 def probe(name, **arguments):
     return ["--trainer.callbacks+", json.dumps({"class_path": f"{__name__}.{name}", "init_args": arguments})]
 
 
 class NoWaiting(pl.Callback):
-    """Makes any wait for the device an error, from one step to another."""
+    """Makes any wait for all of the device's work an error, from one step to another."""
 
     def __init__(self, since: int, until: int):
         self.steps = range(since, until)
 
-    def on_train_batch_start(self, trainer, *_):
-        torch.cuda.set_sync_debug_mode("error" if trainer.global_step in self.steps else "default")
+    def on_train_batch_start(self, trainer, pl_module, *_):
+        if pl_module.device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("error" if trainer.global_step in self.steps else "default")
+        elif trainer.global_step <= self.steps.start:
+            QUEUE.waits.clear()
+        elif trainer.global_step <= self.steps.stop:
+            assert not QUEUE.waits, QUEUE.waits
+
+
+class Waits(pl.Callback):
+    def on_before_backward(self, trainer, pl_module, loss):
+        loss.item()
+
+
+class Busy(pl.Callback):
+    """Each backward pass keeps the second device busy for this long."""
+
+    def __init__(self, seconds: float):
+        self.seconds = seconds
+
+    def on_after_backward(self, *_):
+        QUEUE.occupy(self.seconds)
+
+
+class Volta(pl.Callback):
+    def __init__(self):
+        torch.get_device_module("second").capability = (7, 0)
 
 
 class Inputs(pl.Callback):
@@ -44,7 +71,7 @@ class SmallGpu(pl.Callback):
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         if len(batch.images) > self.images:
-            torch.empty(1 << 40, dtype=torch.uint8, device=pl_module.device)
+            torch.empty(1 << 50, dtype=torch.uint8, device=pl_module.device)
 
 
 class ThroughGloo(pl.Callback):
@@ -52,4 +79,5 @@ class ThroughGloo(pl.Callback):
 
     def __init__(self):
         connect = torch.distributed.init_process_group
-        torch.distributed.init_process_group = lambda backend, *arguments, **_: connect("gloo", *arguments)
+        torch.distributed.Backend.default_device_backend_map["cuda"] = "gloo"
+        torch.distributed.init_process_group = lambda *arguments, **_: connect(*arguments)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.health.devices import data_sheet_tflops, is_supported
+from pretrain.accelerator import data_sheet_tflops, is_supported
 from pretrain.jobs import decisions
 from pretrain.jobs.records import JobRecord
 from pretrain.settings.job import JobSettings

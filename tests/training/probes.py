@@ -1,13 +1,19 @@
 """Callbacks that make a run quick or repeatable enough for a test."""
 
 import json
+import math
+import sys
+import threading
 from functools import partial
+from pathlib import Path
 
 import lightning.pytorch as pl
 import numpy as np
 import torch
+from torch._dynamo.backends.distributed import DDPOptimizer
+from torch.utils._pytree import tree_leaves
 
-from pretrain.training import starvation
+from pretrain.training import journal, starvation
 
 
 def probe(name):
@@ -34,3 +40,57 @@ class NoKernels(pl.Callback):
 class Impatient(pl.Callback):
     def __init__(self):
         starvation._LEAST_SECONDS = 0.5
+
+
+class Traffic(pl.Callback):
+    """Writes down each step's collectives and its operations on files."""
+
+    def __init__(self):
+        journal._RESULT_SECONDS = math.inf  # or the clock would decide
+        self.steps, self.files, self.profile = {"pieces": 0}, [], None
+        sys.addaudithook(self._audit)
+        split = DDPOptimizer.compile_fn
+
+        def counting(optimizer, *arguments, **options):
+            compiled = split(optimizer, *arguments, **options)
+            self.steps["pieces"] = max(self.steps["pieces"], len(optimizer.buckets))
+            return compiled
+
+        DDPOptimizer.compile_fn = counting
+
+    def _audit(self, event, arguments):
+        is_file_operation = event == "open" or event.startswith(("os.", "shutil.", "pathlib."))
+        if is_file_operation and threading.current_thread() is threading.main_thread():  # the lease has its own
+            self.files.append(f"{event} {arguments[0]}")
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        if batch_idx % trainer.accumulate_grad_batches:
+            return
+        if self.profile:
+            files = list(self.files)
+            self.profile.stop()
+            self.steps[trainer.global_step] = {"files": files, "collectives": self.profile.found}
+        self.profile = Collectives()
+        self.files.clear()
+
+    def on_train_end(self, *_):
+        self.profile.stop()
+        Path("traffic.json").write_text(json.dumps(self.steps))
+
+
+class Collectives:
+    """Counts at torch's dispatcher, which DDP's own calls pass too, and which compiled code does not mind."""
+
+    def __init__(self):
+        self.found, self._library = [], torch.library.Library("c10d", "IMPL")
+        for name in ("allreduce_", "broadcast_", "allgather_", "_allgather_base_", "reduce_", "barrier"):
+            self._library.impl(name, partial(self._note, name), "BackendSelect", with_keyset=True)
+
+    def _note(self, name, keys, *arguments, **options):
+        self.found.append([name, sum(each.numel() for each in tree_leaves(arguments[0]))])
+        return getattr(torch.ops.c10d, name).default.redispatch(
+            keys.remove(torch.DispatchKey.BackendSelect), *arguments, **options
+        )
+
+    def stop(self):
+        self._library._destroy()

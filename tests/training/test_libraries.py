@@ -18,8 +18,8 @@ from pretrain.models.fp32 import InFp32, promote
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import TrainerSettings
 from pretrain.training.assembly import TrainerAssembly
-from pretrain.training.hardware import Device, Hardware, require_usable
-from pretrain.training.peers import unused_prefix
+from pretrain.training.connecting import unused_prefix
+from pretrain.training.hardware import Device, Hardware
 from tests.models.networks import gap, images, shaken
 
 
@@ -67,16 +67,6 @@ def test_sync_batchnorm_keeps_the_activations_that_lightnings_own_drops():
 def test_lightning_still_builds_ddp_on_a_side_stream():
     """Once it does not, RepeatableDDP needs no _setup_model of its own."""
     assert "torch.cuda.stream(torch.cuda.Stream())" in inspect.getsource(DDPStrategy._setup_model)
-
-
-def test_a_gpu_that_this_torch_has_no_code_for_is_refused(monkeypatch):
-    v100 = Device(torch.device("cuda", 0), "V100", 1, has_bf16=False, has_fast_fp16=True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_70", "sm_90"])
-    require_usable(v100)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90", "compute_120"])
-    with pytest.raises(InputError, match=r"no code for the V100\. Install its cu126 build"):
-        require_usable(v100)
 
 
 def test_each_start_gets_its_own_part_of_a_store_that_earlier_ranks_used():

@@ -12,12 +12,9 @@ from pretrain.settings.model import ModelSettings
 from pretrain.settings.resolve import resolve
 from pretrain.training import compilation
 from pretrain.training.assembly import build_module
-from pretrain.training.hardware import Hardware
 from pretrain.training.modules import TrainingBatch
-from pretrain.training.starvation import DataWatch
 from tests.commands import fit, require, weight_gap
 from tests.extensions import callback
-from tests.training.probes import probe
 
 SGD = ["--model.optimizer", "sgd", "--model.lr", 0.05, "--trainer.devices", 2]
 
@@ -78,18 +75,3 @@ def test_split_keeps_workers_off_the_cores_that_train():
     found = json.loads(Path("whereabouts-0").read_text())
     assert len(found["cores"]) == 1
     assert sorted(found["cores"] + found["worker_cores"]) == sorted(os.sched_getaffinity(0))
-
-
-@pytest.mark.parametrize(("workers", "remedy"), [(2, "Raise data.num_workers from 2"), (7, "more than 8 cores")])
-def test_waiting_for_data_is_said_once_with_the_remedy(workers, remedy):
-    watch = DataWatch(Hardware(None, "bf16", 1, workers, threads=1, cores=8, compile=False, channels_last=False))
-    assert not any(watch.note(4, 0.2) for _ in range(30))
-    (line,) = filter(None, [watch.note(4, 2) for _ in range(30)])
-    assert "50% of the time" in line
-    assert remedy in line
-
-
-def test_a_real_run_says_that_it_waits():
-    slow = "{class_path: tests.extensions.Stripes, init_args: {classes: 4, instances: 9, seconds: 0.02}}"
-    flags = ["--data.train", slow, "--data.held_out_instances", 0, "--trainer.max_steps", 8, *probe("Impatient")]
-    assert fit("run", *flags).output.count("waiting for data") == 1

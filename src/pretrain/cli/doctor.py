@@ -41,17 +41,18 @@ def main(command: str, arguments: list[str]) -> int:
 def examine(settings: Settings, asked_gpus: int = 0) -> Examination:
     import torch
 
-    from pretrain.health import devices
+    from pretrain.accelerator import describe, gpu_count, gpu_device
+    from pretrain.health import devices, links
 
     findings, gpus = [devices.check_gpus(settings.trainer.accelerator, len(listed_gpus() or ()), asked_gpus)], []
-    uses_gpus = findings[0].state == "ok" and settings.trainer.accelerator != "cpu" and torch.cuda.is_available()
-    count, chosen = torch.cuda.device_count() * uses_gpus, settings.trainer.devices
+    uses_gpus = findings[0].state == "ok" and settings.trainer.accelerator != "cpu"
+    count, chosen = gpu_count() * uses_gpus, settings.trainer.devices
     for index in [each for each in chosen if each < count] if isinstance(chosen, list) else range(count):
-        finding, speed = devices.check_arithmetic(torch.device("cuda", index))
+        finding, speed = devices.check_arithmetic(gpu_device(index))
         findings.append(finding)
-        gpus.append((torch.cuda.get_device_name(index), speed))
+        gpus.append((describe(gpu_device(index)).name, speed))
     if len(gpus) == count > 1:
-        findings.append(devices.check_gpu_links(count))
+        findings.append(links.check_gpu_links(count))
     findings += [devices.check_arithmetic(torch.device("cpu"))[0], check_shared_memory(bool(gpus))]
     scratch = scratch_folder() or Path(tempfile.gettempdir())
     findings.append(check_writable("scratch", scratch, _ROOM_BYTES, "Ask for scratch space, or set TMPDIR."))

@@ -16,6 +16,7 @@ from pretrain.jobs.decisions import why_not_continue
 from pretrain.jobs.lead import Lead
 from pretrain.jobs.paths import input_paths, matches_of, paths_to_bind
 from pretrain.jobs.records import JobRecord, new_job_folder, newest_step, past_jobs
+from pretrain.output import protect_output
 from pretrain.paths import missing_path
 from pretrain.report.status import find_runs
 from pretrain.runs.folder import RunFolder
@@ -37,6 +38,8 @@ def main(command: str, arguments: list[str]) -> int:
     if options.action == "leftovers":
         return print_list(_leftovers(options.folders))
     settings = _settings_of(training)
+    if options.action in ("lead", "agent", "helper"):
+        protect_output()
     match options.action:
         case "paths":
             return print_list([settings.run_dir or "", *paths_to_bind(settings), *_output_folder(training)])

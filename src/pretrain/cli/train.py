@@ -2,25 +2,29 @@
 
 import gc
 import importlib
+import json
 import os
 import shlex
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 
 from pretrain.cluster.gpus import claim_idle_gpus
 from pretrain.cluster.job import Job
-from pretrain.cluster.layout import Layout, choose_layout
+from pretrain.cluster.layout import Layout, PlannedJob, choose_layout, planned_layout
 from pretrain.cluster.ranks import Rank, rank_from_launcher, ranks_of_this_node
 from pretrain.cluster.resources import visible_gpus
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
 from pretrain.health.heartbeat import Heartbeat
+from pretrain.output import protect_output
 from pretrain.provenance import provenance
 from pretrain.recovery.signals import StopSignals
 from pretrain.recovery.supervisor import Supervisor
-from pretrain.recovery.verdicts import Verdict, verdict_of
+from pretrain.recovery.verdicts import ACCOUNT_VARIABLE, Verdict, verdict_of
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.durations import seconds_in
 from pretrain.settings.help import settings_help
@@ -67,6 +71,8 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
     folder = checked_folder(settings) if command == "fit" else None
     if settings.detach and not settings.dry_run:
         _detach(folder, launched)
+    if command == "fit" and not settings.dry_run:
+        protect_output()
     layout, gpus = take_devices(settings, launched, visible_gpus)
     started = time.time() if settings.gpus else started
     work = partial(_run_rank, Job(command, layers, layout, Rank(), _deadline(settings, started), started))
@@ -81,12 +87,18 @@ def _run(command: str, arguments: list[str], launched: Rank | None, started: flo
     StopSignals().install()
     if not gpus:  # forks share one import, which takes seconds; CUDA does not survive a fork
         _import_training()
-    return supervisor.run()
+    verdict = supervisor.run()
+    if for_the_job := os.environ.get(ACCOUNT_VARIABLE):
+        with suppress(OSError):
+            Path(for_the_job).write_text(json.dumps(asdict(supervisor.account)))
+    return verdict
 
 
 def take_devices(settings: Settings, launched: Rank | None, count_gpus: Callable[[], int]) -> tuple[Layout, int]:
     """Also gives the number of GPUs that this process sees."""
     trainer = settings.trainer
+    if settings.dry_run and (job := os.environ.get("PRETRAIN_PLAN_FOR")):
+        return planned_layout(trainer, PlannedJob.of(job), settings.job.spare_nodes), 0
     if settings.gpus and launched:
         raise InputError(
             f"gpus is for a server without a launcher, and {launched.launcher} started this. Leave it out."

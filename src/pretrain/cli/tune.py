@@ -12,6 +12,7 @@ from pretrain.cluster.job import Job
 from pretrain.cluster.ranks import Rank, rank_from_launcher, ranks_of_this_node
 from pretrain.cluster.resources import visible_gpus
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, InputError, RunError
+from pretrain.output import protect_output
 from pretrain.recovery.signals import StopSignals
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -29,6 +30,7 @@ def main(command: str, arguments: list[str]) -> int:
     if settings.detach:
         raise InputError("tune does not detach. Leave it out, or use nohup.")
     train.checked_folder(replace(settings, run_dir=None, dry_run=True))
+    protect_output()
     layout, gpus = train.take_devices(settings, launched, _gpus_seen_by_a_fork)
     signals = StopSignals()
     signals.install()

@@ -1,10 +1,25 @@
 """Reconciles the settings with the launcher and the node: how many ranks, on which devices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import InputError
 from pretrain.settings.trainer import TrainerSettings
+
+
+class PlannedJob(NamedTuple):
+    """What launch/submit.sh will ask for. GPUs and cores are for each node, and 0 if not known."""
+
+    nodes: int
+    gpus: int
+    cores: int
+    gpu_type: str
+
+    @classmethod
+    def of(cls, text: str) -> "PlannedJob":
+        nodes, gpus, cores, *gpu_type = text.split()
+        return cls(int(nodes), int(gpus), int(cores), " ".join(gpu_type))
 
 
 @dataclass(frozen=True)
@@ -13,6 +28,13 @@ class Layout:
     """The GPU of each rank on this node; empty for the CPU."""
     local_size: int
     nodes: int
+    planned: PlannedJob | None = None
+    """For a dry run that describes a job, instead of the machine that it is on."""
+
+
+def planned_layout(trainer: TrainerSettings, job: PlannedJob, spare_nodes: int) -> Layout:
+    trainer = replace(trainer, num_nodes=max(1, job.nodes - spare_nodes))
+    return replace(choose_layout(trainer, None, job.gpus, dry_run=True), planned=job)
 
 
 def choose_layout(trainer: TrainerSettings, launched: Rank | None, visible_gpus: int, dry_run: bool) -> Layout:

@@ -20,9 +20,25 @@ _JOB_NAMES = (
     "SLURM_STEP_ID",
     "PBS_JOBID",
     "JOB_ID",
+    "PALS_APID",
     "PMIX_NAMESPACE",
     "OMPI_MCA_ess_base_jobid",
 )
+# The variables with the rank, the number of ranks, and the same two for this node.
+_MPI: list[tuple[str, ...]] = [
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH and Intel MPI
+]
+_OTHER_MPI: list[tuple[str, ...]] = [
+    ("PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"),  # Cray's PALS
+    *(("PALS_RANKID", size, "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE") for size in ("PMI_SIZE", "WORLD_SIZE")),
+    tuple(f"MV2_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+]
+# Each with its value for a process that is alone.
+_SIGNS_OF_OTHERS = {
+    **dict.fromkeys(("PMI_SIZE", "PALS_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"), "1"),
+    **dict.fromkeys(("PMI_RANK", "PMIX_RANK", "PALS_RANKID"), "0"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,10 +62,8 @@ def rank_from_launcher(env: Environment = os.environ) -> Rank | None:
     if "RANK" in env and "WORLD_SIZE" in env and "LOCAL_RANK" in env:
         names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         return _rank("torchrun", {"LOCAL_WORLD_SIZE": env["WORLD_SIZE"], **env}, *names)
-    for names in (
-        tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
-        ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    ):
+    # With NODE_RANK, the user has the launcher start one command on each node, and that starts the node's ranks.
+    for names in _MPI if "NODE_RANK" in env else _MPI + _OTHER_MPI:
         if all(name in env for name in names):
             return _rank("mpirun", env, *names) if env[names[1]] != "1" else None
     # Only srun sets the step's variables. With --pty they describe a shell, not ranks.
@@ -57,6 +71,8 @@ def rank_from_launcher(env: Environment = os.environ) -> Rank | None:
         tasks = _tasks_on_node(env.get("SLURM_STEP_TASKS_PER_NODE", ""), _number(env, "SLURM_NODEID"))
         names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "tasks")
         return _rank("srun", {**env, "tasks": tasks}, *names)
+    if "NODE_RANK" not in env and "SLURM_PTY_PORT" not in env:
+        _refuse_unknown_launcher(env)
     return None
 
 
@@ -77,6 +93,18 @@ def ranks_of_this_node(local_size: int, nodes: int, env: Environment = os.enviro
         Rank(node * local_size + local, nodes * local_size, local, local_size, address, port)
         for local in range(local_size)
     ]
+
+
+def _refuse_unknown_launcher(env: Environment) -> None:
+    """Or each of its processes would train alone."""
+    signs = [name for name, alone in _SIGNS_OF_OTHERS.items() if env.get(name, alone) != alone]
+    signs += ["RANK", "WORLD_SIZE"] if "RANK" in env and env.get("WORLD_SIZE", "1") != "1" else []
+    if signs:
+        raise InputError(
+            f"a launcher started several of these ({', '.join(f'{name}={env[name]}' for name in signs)}), but does "
+            "not say all that they need to train together. Set RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE "
+            "for each; under Cray's mpiexec, WORLD_SIZE is enough. For runs of their own, unset those variables."
+        )
 
 
 def _rank(launcher: str, env: Environment, *names: str) -> Rank:

@@ -2,10 +2,10 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from functools import partial
@@ -18,7 +18,8 @@ from pretrain.cluster.ranks import free_port
 from pretrain.errors import RunError
 from pretrain.jobs.fleet import CONTACT
 from pretrain.jobs.wire import PING_SECONDS, Channel, Message
-from pretrain.lifetime import STOP_SIGNALS, die_with_parent
+from pretrain.lifetime import die_with_parent, handle_stop_signals
+from pretrain.recovery.verdicts import ACCOUNT_VARIABLE
 from pretrain.settings.tuning import asks_to_tune
 
 _PRETRAIN = [sys.executable, *["-I"] * sys.flags.isolated, "-m", "pretrain"]
@@ -33,6 +34,7 @@ class Agent:
         self._helper: Channel | None = None
         """The line to the child, if that is a helper and not the training."""
         self._owed: int | None = None
+        self._account = tempfile.NamedTemporaryFile(buffering=0, prefix="account-")  # noqa: SIM115
         self._is_signalled = self._must_leave = False
         contact = _await_contact(job_folder, patience_seconds)
         try:
@@ -44,8 +46,7 @@ class Agent:
 
     def run(self) -> bool:
         """False if the lead vanished without a word."""
-        for number in STOP_SIGNALS:
-            signal.signal(number, self._prepare_to_leave)
+        handle_stop_signals(self._prepare_to_leave)
         silent_ticks, pinged = 0, time.monotonic()
         while self._lead.is_open and silent_ticks * _TICK_SECONDS < self.patience_seconds:
             lines: list[Any] = [self._lead, *filter(None, [self._helper])]
@@ -54,7 +55,7 @@ class Agent:
             if self._helper and self._helper in ready:
                 self._relay(self._helper)
             if self._child and not self._helper and self._child.poll() is not None:
-                self._answer({"status": self._end_child()})
+                self._answer({"status": self._end_child(), "account": self._take_account()})
             for message in self._lead.read() if self._lead in ready else ():
                 self._obey(message)
             if self._must_leave and (self._helper or not self._child):
@@ -85,7 +86,9 @@ class Agent:
                 self._end_child()  # a helper holds memory on the GPUs
                 self._owed = message["number"]
                 command = "tune" if asks_to_tune(self.arguments) else "fit"
-                self._start([command, *self.arguments, *message["flags"]], env=_training_environment(message))
+                self._take_account()
+                env = _training_environment(message) | {ACCOUNT_VARIABLE: self._account.name}
+                self._start([command, *self.arguments, *message["flags"]], env=env)
             case _:
                 if self._helper is None:
                     self._end_child()
@@ -100,6 +103,15 @@ class Agent:
         options.setdefault("stdin", subprocess.DEVNULL)
         tie = partial(die_with_parent, os.getpid())
         self._child = subprocess.Popen([*_PRETRAIN, *arguments], preexec_fn=tie, **options)
+
+    def _take_account(self) -> Message | None:
+        """None if the supervisor was killed."""
+        self._account.seek(0)
+        text = self._account.read()
+        self._account.truncate(0)
+        with suppress(ValueError):
+            return json.loads(text)
+        return None
 
     def _relay(self, helper: Channel) -> None:
         for message in helper.read():

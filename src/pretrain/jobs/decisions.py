@@ -61,6 +61,19 @@ def cut_off_nodes(hosts: Sequence[str], worked: Mapping[Pair, bool]) -> list[str
     return [host for host in hosts if host not in connected]
 
 
+def slow_links(speeds: Mapping[Pair, Sequence[float]]) -> dict[str, str]:
+    """From each pair's GB/s for each GPU. A slow node slows both of its pairs, so each counts with its better one."""
+    best: dict[tuple[str, int], float] = {}
+    for pair, each in speeds.items():
+        best |= {(host, at): max(speed, best.get((host, at), 0)) for host in pair for at, speed in enumerate(each)}
+    usual = median_high(best.values() or [0])
+    return {
+        host: f"{f'GPU {at}' if (host, 1) in best else 'it'} makes {speed:.3g} GB/s, where others make {usual:.3g}"
+        for (host, at), speed in best.items()
+        if speed < _SLOW_SHARE * usual
+    }
+
+
 def after_round(statuses: Mapping[str, int], lost: Sequence[str], stopped_by: str | None) -> Next:
     """`statuses` are of the nodes that ended by themselves. `stopped_by` is what this round left in the result."""
     if statuses and not lost and set(statuses.values()) == {EXIT_FINISHED}:

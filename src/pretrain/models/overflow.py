@@ -14,7 +14,7 @@ _NEAR_LIMIT = 0.5
 """An activation past this share of its type's range would soon overflow too."""
 
 
-def overflowing_modules(network: nn.Module, loss_of_batch: Callable[[], Tensor]) -> tuple[str, ...]:
+def overflowing_modules(network: nn.Module, *losses_of_chunks: Callable[[], Tensor]) -> tuple[str, ...]:
     """Empty if no choice of modules is enough.
 
     It promotes the first module that overflows, and tries again. Peaks in an fp32 pass would blame every block
@@ -23,7 +23,8 @@ def overflowing_modules(network: nn.Module, loss_of_batch: Callable[[], Tensor])
     chosen: list[str] = []
     while True:
         with promoted(network, chosen):
-            culprit = _first_fault(network, loss_of_batch)
+            faults = (_first_fault(network, loss) for loss in losses_of_chunks)
+            culprit = next((each for each in faults if each is not None), None)
             if culprit is None:
                 return tuple(chosen)
             unit = _unit_around(network, culprit)

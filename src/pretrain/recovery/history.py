@@ -10,7 +10,16 @@ from pretrain.runs.folder import Event
 Outcome = Literal["finished", "stopped", "failed", "healed", "crashed"]
 """After the last two, the run goes on by itself."""
 Action = Literal[
-    "diagnosis", "promotion", "precision", "rollback", "reload", "restart", "smaller_batch", "fallback", "give_up"
+    "diagnosis",
+    "promotion",
+    "precision",
+    "rollback",
+    "reload",
+    "restart",
+    "smaller_batch",
+    "fewer_workers",
+    "fallback",
+    "give_up",
 ]
 
 
@@ -85,6 +94,7 @@ class PastAttempt:
     outcome: Outcome | None = None
     """None if it was killed before it could say."""
     micro_batch: int = 1
+    workers: int = 0
     saved_steps: list[int] = field(default_factory=list)
     interventions: list[Intervention] = field(default_factory=list)
 
@@ -110,7 +120,8 @@ class History:
     def add(self, event: Event) -> None:
         kind, step = event["event"], event["step"]
         if kind == "attempt_start":
-            self.attempts.append(PastAttempt(Recipe.stored_in(event), step, step, None, event.get("micro_batch", 1)))
+            layout = event.get("micro_batch", 1), event.get("workers", 0)
+            self.attempts.append(PastAttempt(Recipe.stored_in(event), step, step, None, *layout))
         if not self.attempts:
             return
         attempt = self.attempts[-1]

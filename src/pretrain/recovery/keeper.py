@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 
-from pretrain.errors import EXIT_STOPPED, InputError, RunError
+from pretrain.errors import EXIT_STOPPED, RunError
 from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.restarts import after_mishap
@@ -31,7 +31,7 @@ class Keeper:
         self._was_in_attempt = self._has_begun = False
         # So that it can be seen and stopped in its start-up. Bad input must leave no new folder behind.
         if folder.events.exists() or folder.log.exists():
-            with suppress(InputError):  # the first rank meets the same refusal, and tells the others
+            with suppress(RunError):  # the first rank meets the same refusal, and tells the others
                 self._writer = RunWriter(folder.path, os.getpid())
 
     @property

@@ -24,6 +24,8 @@ class Incident:
     finding: str
     modules: tuple[str, ...] = ()
     """For an overflow: those whose running in fp32 cures it, if any do."""
+    ranks: tuple[int, ...] = ()
+    """Those whose devices compute wrongly."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def respond(incident: Incident, situation: Situation) -> Intervention:
         case "faulty_rank" | "corrupt_rank" if not has_reloaded:
             return unchanged.doing("reload", "All ranks load the newest checkpoint again.")
         case "faulty_rank" | "corrupt_rank":
-            return _give_up(unchanged, "Run the same command without that device.")
+            return _give_up(unchanged, "Run the same command without that device; a job does that by itself.")
         case "unexplained" if situation.precision != "fp32":
             return _raise_precision(unchanged, situation)
         case "hopeless":

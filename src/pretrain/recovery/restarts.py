@@ -12,10 +12,15 @@ def after_mishap(mishap: Verdict, history: History, settings: RestartSettings) -
     """The last attempt of the history is the one that it ended."""
     *earlier, attempt = history.since_last_failure().attempts
     found = Intervention("restart", attempt.last_step, mishap.summary, history.remedies)
-    if mishap.kind == "out_of_memory":
+    if mishap.kind == "out_of_host_memory" and attempt.workers > 1:
+        half = attempt.workers // 2
+        cure = f"The run goes on with {counted(half, 'loader worker')} a rank. Ask for more memory next time."
+        return found.doing("fewer_workers", cure, worker_limit=half)
+    if mishap.kind in ("out_of_memory", "out_of_host_memory"):
         if attempt.micro_batch <= 1:
-            advice = "Even one image at a time does not fit. Free the device, or use a smaller model or image size."
-            return found.doing("give_up", advice, micro_batch_limit=None)  # halving was not the cure
+            fix = "Free the device" if mishap.kind == "out_of_memory" else "Ask for more memory"
+            advice = f"Even one image at a time does not fit. {fix}, or use a smaller model or image size."
+            return found.doing("give_up", advice, micro_batch_limit=None, worker_limit=None)  # halving was no cure
         half = -(-attempt.micro_batch // 2)
         cure = f"The run goes on with micro-batches of at most {half:,}, and the same global batch."
         return found.doing("smaller_batch", cure, micro_batch_limit=half)

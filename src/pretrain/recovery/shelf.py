@@ -40,7 +40,7 @@ def rewind(writer: RunWriter, step: int, best_step: int | None) -> None:
         make_folder(abandoned)
         if not (abandoned / path.name).exists():  # the first had the unaltered data and rate
             safe_link(path, abandoned / path.name, writer.check_lease)
-    for path in sorted(abandoned.glob("step-*"))[:-1]:
+    for path in sorted(abandoned.glob(f"step-{'[0-9]' * 8}.ckpt"))[:-1]:
         path.unlink()
     if writer.milestone_at(step).exists():
         take_up(writer, writer.milestone_at(step), step)

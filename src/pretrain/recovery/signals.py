@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from pretrain.errors import EXIT_STOPPED
-from pretrain.lifetime import STOP_SIGNALS
+from pretrain.lifetime import handle_stop_signals
 
 
 def who_stops_with(number: int) -> str:
@@ -21,8 +21,7 @@ class StopSignals:
         self._has_work_to_save = False
 
     def install(self) -> None:
-        for number in STOP_SIGNALS:
-            signal.signal(number, self._handle)
+        handle_stop_signals(self._handle)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

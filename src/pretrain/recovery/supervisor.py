@@ -5,23 +5,23 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from types import FrameType
 
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import EXIT_STOPPED, RunError
-from pretrain.lifetime import STOP_SIGNALS
+from pretrain.lifetime import handle_stop_signals
 from pretrain.recovery.keeper import Keeper, tell_first_node
 from pretrain.recovery.processes import RankGroup, Work
 from pretrain.recovery.signals import who_stops_with
-from pretrain.recovery.verdicts import Verdict, root_cause
+from pretrain.recovery.verdicts import Account, Verdict, root_cause
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.durations import seconds_in
 from pretrain.settings.recovery import RestartSettings
 
 _STOPPED = Verdict("stopped", EXIT_STOPPED)
 _NEWS_SECONDS = 2.0
+_MAY_PASS = ("out_of_host_memory", "death", "hang", "lost_peer")
 
 
 class Supervisor:
@@ -42,18 +42,18 @@ class Supervisor:
         self._group: RankGroup | None = None
         self._stop_signal: int | None = None
         self._interrupts = self._failed_starts = 0
+        self.account = Account([], own[0].local_size, has_trained=False)
 
     def run(self) -> Verdict:
-        for number in STOP_SIGNALS:
-            signal.signal(number, self._forward)
-        hang_after = self._settings.hang_after if self._folder else None
+        handle_stop_signals(self._forward)
+        limit = seconds_in(self._settings.hang_after) if self._settings.hang_after else math.inf
         try:
             while True:
-                self._group = RankGroup(
-                    self._work, self._ranks(), self._start_method, seconds_in(hang_after) if hang_after else math.inf
-                )
-                verdict = self._group.run(self._news)
-                if ending := self._settle(verdict, self._group.members[0].heart.in_attempt):
+                self._group = RankGroup(self._work, self._ranks(), self._start_method, limit, bool(self._folder))
+                verdict, in_attempt = self._group.run(self._news), self._group.members[0].heart.in_attempt
+                verdicts = [*self.account.verdicts, replace(verdict, details="")]
+                self.account = replace(self.account, verdicts=verdicts, has_trained=in_attempt)
+                if ending := self._settle(verdict, in_attempt):
                     return ending
         finally:
             if self._keeper:
@@ -64,6 +64,9 @@ class Supervisor:
         first = self._group.members[0].heart
         if self._stop_signal and not first.in_attempt:  # it may have come between two groups
             self._group.send(self._stop_signal)
+        if self._stop_signal and self._group.is_overdue:
+            self._group.kill()
+            return [_STOPPED]
         if not (self._keeper and (first.in_attempt or self._keeper.has_lease)):
             return []
         verdicts = self._keeper.read_inbox()
@@ -106,7 +109,7 @@ class Supervisor:
                     return None
                 _say("This process cannot restart ranks that it did not start, so it exits 75 for a new start.")
                 verdict, stopped_by = _STOPPED, "crash"
-        elif verdict.kind in ("death", "hang", "lost_peer") and self._has_all_ranks:  # in start-up or shut-down
+        elif verdict.kind in _MAY_PASS and self._has_all_ranks:  # in start-up or shut-down
             self._failed_starts += 1
             if self._failed_starts <= min(self._settings.max_without_progress, self._settings.max_times):
                 _say(f"warning: {verdict.summary}. Starting the ranks again.")
@@ -122,5 +125,4 @@ class Supervisor:
 
 
 def _say(line: str) -> None:
-    with suppress(OSError):  # the log may lie on the disk that is full
-        print(line, file=sys.stderr, flush=True)
+    print(line, file=sys.stderr, flush=True)

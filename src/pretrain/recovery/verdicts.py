@@ -6,15 +6,31 @@ import signal
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from pretrain.errors import EXIT_FAILED, EXIT_STOPPED, RunError
+from pretrain.errors import EXIT_FAILED, EXIT_STOPPED, ContactError, RunError, gist_of
 from pretrain.lifetime import STOP_SIGNALS
 
-Kind = Literal["refusal", "stopped", "out_of_memory", "death", "exception", "hang", "lost_peer", "finished"]
+Kind = Literal[
+    "refusal",
+    "stopped",
+    "out_of_memory",
+    "out_of_host_memory",
+    "device_error",
+    "death",
+    "exception",
+    "hang",
+    "unconnected",
+    "lost_peer",
+    "finished",
+]
 """The likelier to be the cause of the others, the earlier. A refusal is an error that no restart would cure."""
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE)
+ACCOUNT_VARIABLE = "PRETRAIN_ACCOUNT_FILE"
+"""Names the file in which a job's agent wants the `Account`."""
+
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|can't allocate memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE)
+_DEVICE_ERROR = re.compile(r"CUDA error|ECC error|CUBLAS_STATUS_EXECUTION_FAILED|CUDNN_STATUS_EXECUTION_FAILED")
 _LOST_PEER = re.compile(r"gloo|nccl|Connection (closed|reset) by peer", re.IGNORECASE)
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
@@ -28,24 +44,43 @@ class Verdict:
     """A traceback or a stack."""
     lead: int = 0
     """Of one kind, the lowest is the cause. For a hang it is how far the rank had got, since the others wait for it."""
+    ranks: Sequence[int] = ()
+    """Those that seem to be at fault."""
 
     @property
     def is_mishap(self) -> bool:
         return self.kind not in ("finished", "stopped", "refusal")
 
 
+@dataclass(frozen=True)
+class Account:
+    """What a node's supervisor tells its job."""
+
+    verdicts: list[Verdict]
+    """One for each start of the ranks."""
+    local_size: int
+    has_trained: bool
+
+    @classmethod
+    def stored_in(cls, record: dict[str, Any]) -> "Account":
+        return cls([Verdict(**each) for each in record["verdicts"]], record["local_size"], record["has_trained"])
+
+
 def verdict_of(work: Callable[[], int], who: str) -> Verdict:
     try:
         status = work()
     except RunError as error:
-        return Verdict("refusal", error.exit_status, str(error))
+        return Verdict("refusal", error.exit_status, str(error), ranks=error.faulty_ranks)
+    except ContactError as error:
+        return Verdict("lost_peer", summary=f"{who} cannot connect to the other ranks: {error}", lead=-2)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
             where = f" for {error.filename}" if error.filename else ""
             fix = "Make room or get access; the same command then continues."
             return Verdict("refusal", summary=f"{who}: {error.strerror}{where}. {fix}")
         kind = _kind_of(error)
-        what = {"out_of_memory": "ran out of memory", "lost_peer": "lost contact with another rank"}.get(kind)
+        lost = f"lost contact with another rank ({gist_of(error)})"
+        what = {"out_of_memory": "ran out of memory", "lost_peer": lost}.get(kind)
         said = traceback.format_exception_only(error)[0].splitlines()[0][:300].strip()
         return Verdict(kind, EXIT_FAILED, f"{who} {what or f'failed with {said}'}", traceback.format_exc().rstrip())
     return Verdict("stopped" if status == EXIT_STOPPED else "finished", status)
@@ -66,10 +101,22 @@ def root_cause(verdicts: Sequence[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: (get_args(Kind).index(verdict.kind), verdict.lead))
 
 
+def root_causes(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """All that are as likely to be it."""
+    cause = root_cause(verdicts)
+    return [each for each in verdicts if (each.kind, each.lead) == (cause.kind, cause.lead)]
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
+
+
 def _kind_of(error: Exception) -> Kind:
     """By name and text, since a supervisor has no torch."""
     name = type(error).__name__
-    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or _OUT_OF_MEMORY.search(str(error)):
+    if is_out_of_memory(error):
         return "out_of_memory"
+    if _DEVICE_ERROR.search(str(error)) and "device-side assert" not in str(error):  # which is a bad index
+        return "device_error"
     is_collective = re.fullmatch(r"Dist\w*Error", name) or (name == "RuntimeError" and _LOST_PEER.search(str(error)))
     return "lost_peer" if is_collective else "exception"

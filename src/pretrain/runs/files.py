@@ -1,14 +1,20 @@
 """Writes that no kill can damage: beside the target, synced, then renamed."""
 
+import errno
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+T = TypeVar("T")
 
 _PARTIAL = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_PATIENCE_SECONDS = 10
 
 
 def _unchecked() -> None:
@@ -55,6 +61,57 @@ def create(path: Path, mode: str = "xb") -> BinaryIO:
     return file  # type: ignore[return-value]
 
 
+def write_new(path: Path, content: bytes) -> None:
+    """Only one process can. On a full disk it leaves no empty file, which others would wait for."""
+    file = create(path)
+    try:
+        with file:
+            file.write(content)
+    except OSError:
+        path.unlink()
+        raise
+
+
+class Appender:
+    """A file that grows by whole records. Those that could not be written go out with the next."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._unwritten = bytearray()
+
+    def write(self, record: bytes) -> None:
+        self._unwritten += record
+
+    def flush(self, sync: bool = False) -> None:
+        if not self._unwritten:
+            return
+        length = None
+        try:
+            with create(self.path, "ab") as file:
+                length = file.tell()
+                file.write(self._unwritten)
+                file.flush()
+                if sync:
+                    os.fsync(file.fileno())
+        except OSError as error:
+            if length is not None:
+                os.truncate(self.path, length)
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._unwritten.clear()
+
+
+def patiently(write: Callable[[], T]) -> T:
+    """For a write that cannot be left out. A disk that many share is often full only for moments."""
+    for _ in range(_PATIENCE_SECONDS):
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+        time.sleep(1)
+    return write()
+
+
 def share_file(path: Path) -> None:
     _share(path, _group_bits(path.parent) & 0o060)
 
@@ -92,7 +149,7 @@ def safe_link(existing: Path, target: Path, check: Callable[[], None] = _uncheck
 
 def remove_partials(folder: Path) -> None:
     """What killed writers left behind."""
-    for path in folder.glob(f".*{_PARTIAL}"):
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}{_PARTIAL}"):
         path.unlink(missing_ok=True)
 
 

@@ -10,8 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError
-from pretrain.runs.files import create, make_folder, remove_partials, safe_link, safe_write
+from pretrain.errors import InputError, RunError
+from pretrain.runs.files import (
+    NO_ROOM,
+    Appender,
+    create,
+    make_folder,
+    patiently,
+    remove_partials,
+    safe_link,
+    safe_write,
+)
 from pretrain.runs.lease import Lease
 
 RUN_FORMAT = 1
@@ -97,7 +106,7 @@ class RunFolder:
         for folder in (existing, self.checkpoints):
             if os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK):
                 raise InputError(f"run_dir {self.path}: cannot write to {folder}. Get access, or choose another.")
-        if not (self.events.exists() or self.checkpoints.exists()):
+        if not (self.events.exists() or self.last.exists() or self.checkpoint_steps()):
             for path in (self.config, self.result):
                 if path.exists():
                     raise InputError(f"a run would overwrite {path}. Move that file, or choose another run_dir.")
@@ -114,17 +123,16 @@ class RunWriter(RunFolder):
     def __init__(self, path: str | Path, owner: int | None = None) -> None:
         """Take the folder's lease, for this process or for the one with the owner's pid."""
         super().__init__(path)
-        self._appending = threading.Lock()
+        self._events, self._appending = Appender(self.events), threading.Lock()
         try:
             make_folder(self.path)
-            self._lease = Lease(self.lease, owner=owner)
+            self._lease = patiently(lambda: Lease(self.lease, owner=owner))
             make_folder(self.checkpoints)
             make_folder(self.inbox)  # now, so that it is there for colleagues and on a full disk
             self.mend()
         except OSError as error:
-            raise InputError(
-                f"cannot write to run_dir {self.path}: {error.strerror}. Get access, or choose another."
-            ) from None
+            kind, fix = (RunError, "Make room") if error.errno in NO_ROOM else (InputError, "Get access")
+            raise kind(f"cannot write to run_dir {self.path}: {error.strerror}. {fix}, or choose another.") from None
 
     def mend(self) -> None:
         """Remove what a killed writer left unfinished."""
@@ -140,17 +148,15 @@ class RunWriter(RunFolder):
 
     def add_event(self, event: str, step: int, **details: Any) -> None:
         line = _as_json({"event": event, "step": step, "time": round(time.time(), 3), **details})
+        with self._appending:
+            self._events.write(f"{line}\n".encode())
+        self.flush_events(sync=event not in ("metrics", "skip"))  # the others decide what the next attempt does
+
+    def flush_events(self, sync: bool = True) -> None:
+        """Events that could not be written are held until they can."""
         self.check_lease()
         with self._appending:
-            try:
-                with create(self.events, "ab") as file:
-                    file.write(f"{line}\n".encode())
-                    if event not in ("metrics", "skip"):  # the others decide what the next attempt does
-                        file.flush()
-                        os.fsync(file.fileno())
-            except OSError as error:
-                self._drop_torn_event()
-                raise OSError(error.errno, error.strerror, str(self.events)) from None
+            self._events.flush(sync)
 
     def write_result(self, result: dict[str, Any]) -> None:
         self.write_text(self.result, _as_json({"format": RUN_FORMAT, **result}, indent=2) + "\n")

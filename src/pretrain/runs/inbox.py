@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,6 @@ class Inbox:
 
     def _names(self) -> set[str]:
         try:
-            return {name for name in os.listdir(self.folder) if name.endswith(".json")}
+            return {name for name in os.listdir(self.folder) if re.fullmatch(r"[0-9a-f]{16}\.json", name)}
         except OSError:
             return set()

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pretrain.errors import InputError, RunError
-from pretrain.runs.files import create, make_folder, safe_write
+from pretrain.runs.files import make_folder, safe_write, write_new
 
 RENEW_SECONDS = 2.0
 EXPIRY_SECONDS = 60.0
@@ -146,15 +146,17 @@ class Lease:
     def _try_to_take(self, number: int) -> bool:
         self._number = number
         try:
-            with create(self._path) as file:
-                file.write(json.dumps(asdict(self._holder)).encode())
+            write_new(self._path, json.dumps(asdict(self._holder)).encode())
         except FileExistsError:
             return False
         numbers = _numbers(self.folder)
         if max(numbers) != number:
             return False
         for older in set(numbers) - {number}:
-            (self.folder / str(older)).unlink(missing_ok=True)
+            with suppress(OSError):
+                path = self.folder / str(older)
+                if sighting_of(path).holder.pid or not path.stat().st_size:  # or it is no lease
+                    path.unlink()
         return True
 
     def _renew(self) -> None:

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 from pretrain.cores import usable_cores
 from pretrain.errors import InputError
 from pretrain.lifetime import die_with_parent
-from pretrain.runs.files import create, make_folder, safe_write
+from pretrain.runs.files import make_folder, safe_write, write_new
 from pretrain.runs.lease import RENEW_SECONDS, Holder, sighting_of
 
 T = TypeVar("T")
@@ -120,8 +120,7 @@ def _claimed(path: Path) -> Iterator[bool | None]:
         with suppress(FileNotFoundError):
             if not sighting_of(claim).is_live():
                 claim.unlink()
-        with create(claim) as file:
-            file.write(json.dumps(asdict(Holder.of(os.getpid()))).encode())
+        write_new(claim, json.dumps(asdict(Holder.of(os.getpid()))).encode())
         is_ours: bool | None = True
     except OSError as error:
         is_ours = False if isinstance(error, FileExistsError) and path.parent.is_dir() else None

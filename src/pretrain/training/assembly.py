@@ -14,6 +14,7 @@ from pretrain.settings.class_paths import import_class, instantiate
 from pretrain.settings.schema import Settings
 from pretrain.training.finetuning import Finetuning
 from pretrain.training.hardware import Hardware
+from pretrain.training.loggers import forgiving
 from pretrain.training.loop import leave_signals_alone
 from pretrain.training.modules import Pretraining
 from pretrain.training.precision import SkippingPrecision
@@ -62,7 +63,7 @@ class TrainerAssembly:
         if given.sync_batchnorm and not job.layout.gpus:
             raise InputError("trainer.sync_batchnorm needs GPUs. Turn it off.")
         self._callbacks = [_make("callbacks", each) for each in _listed(given.callbacks)]
-        self._loggers = [_make("logger", each) for each in _listed(given.logger)]
+        self._loggers = [forgiving(_make("logger", each)) for each in _listed(given.logger)]
         self._profiler = _make("profiler", given.profiler) if isinstance(given.profiler, dict) else given.profiler
 
     def trainer_for(

@@ -6,14 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
-from lightning.pytorch.loggers import TensorBoardLogger
 
-from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.cost import Cost, measure_cost
 from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.shelf import name_newest, set_aside, take_up
 from pretrain.recovery.signals import StopSignals
-from pretrain.runs.files import make_folder, share_file
 from pretrain.training.assembly import TrainerAssembly, build_module
 from pretrain.training.beats import Beats
 from pretrain.training.checkpoints import Checkpoints
@@ -21,15 +18,17 @@ from pretrain.training.guard import NanGuard
 from pretrain.training.hardware import Hardware, peak_flops
 from pretrain.training.healer import Healed, Healer
 from pretrain.training.journal import Journal
+from pretrain.training.loggers import RunBoard
 from pretrain.training.loop import count_in_steps
 from pretrain.training.modules import Pretraining
 from pretrain.training.monitor import Monitor
 from pretrain.training.placement import settle
 from pretrain.training.progress import choose_display
 from pretrain.training.pulse import Pulse
+from pretrain.training.roll_call import RollCall
 from pretrain.training.run import Run
 from pretrain.training.saving import SafeCheckpointIO
-from pretrain.training.starvation import DataWatch
+from pretrain.training.starvation import DataWatch, DeviceClock
 from pretrain.training.stopping import Stopped, Stopper
 from pretrain.training.unreadable import UnreadableImages
 
@@ -59,11 +58,11 @@ def run_attempt(
     parts: Parts,
     hardware: Hardware,
     signals: StopSignals,
-    heart: Heartbeat,
+    roll_call: RollCall,
     more_callbacks: Sequence[pl.Callback] = (),
 ) -> Outcome:
     """An error leaves the attempt open. The supervisor, which hears from all ranks, records it."""
-    run, attempt = journal.run, journal.attempt
+    run, attempt, heart = journal.run, journal.attempt, roll_call.heart
     settings, rank, shares = run.settings, run.job.rank, run.shares(hardware)
     worker_cores = settle(rank.index, hardware, settings.speed)
     parts.module.compile_mode = hardware.compile
@@ -74,6 +73,7 @@ def run_attempt(
     )
     pulse = Pulse()
     peak_images = peak_flops(hardware) * rank.world_size / max(parts.cost.flops_per_image, 1)
+    data.clock = clock = DeviceClock(hardware.device.torch_device, pulse)
     monitor = Monitor(journal, pulse, data, display, peak_images, DataWatch(hardware))
     checkpoints = Checkpoints(journal, pulse, heart, hardware.device.torch_device)
     guard: list[pl.Callback] = []
@@ -86,7 +86,7 @@ def run_attempt(
     stopper = Stopper(pulse, checkpoints, signals, run.job.deadline)
     trainer = parts.assembly.trainer_for(
         hardware,
-        [Beats(heart), pulse, monitor, *guard, unreadable, checkpoints, stopper, *more_callbacks],
+        [Beats(roll_call), pulse, clock, monitor, *guard, unreadable, checkpoints, stopper, *more_callbacks],
         _tensorboard(journal),
         accumulate_grad_batches=shares.accumulation,
         limit_val_batches=None if run.val else 0,
@@ -96,7 +96,7 @@ def run_attempt(
     )
     trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer, hardware.device.is_gpu)
     count_in_steps(trainer, run.steps, attempt.first_step, attempt.owes_validation and run.val is not None)
-    journal.start(micro_batch=len(shares.positions(0, 0)), on_gpu=hardware.device.is_gpu)
+    journal.start(micro_batch=len(shares.positions(0, 0)), workers=hardware.workers, on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()
     _put_checkpoints_in_order(journal)
     try:
@@ -119,14 +119,10 @@ def _tensorboard(journal: Journal) -> list[Any]:
     run = journal.run
     if not run.folder or run.settings.trainer.logger is False:
         return []
-    # Purging hides what an earlier attempt logged past its last checkpoint.
-    logger = TensorBoardLogger(run.folder.tensorboard, "", "", purge_step=journal.attempt.first_step + 1, flush_secs=20)
+    board = RunBoard(run.folder.tensorboard, journal.attempt.first_step)
     if journal.writer:
-        make_folder(run.folder.tensorboard)
-        logger.experiment.flush()  # makes its file
-        for path in run.folder.tensorboard.iterdir():
-            share_file(path)
-    return [logger]
+        board.open()
+    return [board]
 
 
 def _put_checkpoints_in_order(journal: Journal) -> None:

@@ -5,12 +5,15 @@ from typing import Any
 import lightning.pytorch as pl
 from torch._dynamo.callback import callback_handler
 
-from pretrain.health.heartbeat import Heartbeat
+from pretrain.training.roll_call import RollCall
 
 
 class Beats(pl.Callback):
-    def __init__(self, heart: Heartbeat) -> None:
-        self.heart = heart
+    def __init__(self, roll_call: RollCall) -> None:
+        self.roll_call, self.heart = roll_call, roll_call.heart
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        self.roll_call.end()
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         self.heart.set_training(True)

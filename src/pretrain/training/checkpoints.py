@@ -130,7 +130,10 @@ class Checkpoints(StepCallback):
         best_step, run = record["scores"].get("best_step"), self.journal.run
         SafeCheckpointIO(writer).save_checkpoint(content, writer.checkpoint_at(step))
         self.journal.event("checkpoint", step)
-        name_newest(writer, step, best_step, step in run.milestones)
+        try:
+            name_newest(writer, step, best_step, step in run.milestones)
+        except OSError as error:
+            raise SaveError(f"cannot write {writer.last}: {error.strerror}. Older checkpoints are whole.") from None
         is_guarded = run.settings.guard.enabled and (record["owes_validation"] or not is_last)
         healthy_through = Vitals(**record["vitals"]).healthy_through if is_guarded else None
         keep_only(writer, steps_to_keep(writer.checkpoint_steps(), self.settings.keep, best_step, healthy_through))

@@ -6,11 +6,12 @@ import warnings
 
 from pretrain.cluster.job import Job
 from pretrain.health.heartbeat import Heartbeat
+from pretrain.output import protect_output
 from pretrain.recovery.signals import StopSignals
 from pretrain.settings.origins import naming_origins
+from pretrain.training.connecting import disconnect
 from pretrain.training.evaluate import evaluate
 from pretrain.training.fit import fit
-from pretrain.training.peers import disconnect
 from pretrain.training.predict import predict
 
 # Advice that does not hold here: the plan states the hardware, and the loader is ours.
@@ -36,12 +37,14 @@ def quiet_libraries() -> None:
 
 def run_command(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     quiet_libraries()
+    if job.command == "fit":  # anew, if the rank was spawned
+        protect_output()
     if hasattr(sys.stdout, "reconfigure"):  # a batch log should be live
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     with naming_origins(job.layers):
         if job.command == "fit":
             status = fit(job, signals, heart)
         else:
-            status = predict(job) if job.command == "predict" else evaluate(job)
+            status = predict(job, heart) if job.command == "predict" else evaluate(job, heart)
     disconnect()
     return status

@@ -12,6 +12,7 @@ from pretrain.data.batches import Images, TrainingImages
 from pretrain.data.loader import Loader
 from pretrain.settings.data import DataSettings
 from pretrain.training.modules import TrainingBatch
+from pretrain.training.starvation import DeviceClock
 
 
 class ImageData(pl.LightningDataModule):
@@ -28,10 +29,11 @@ class ImageData(pl.LightningDataModule):
         self.training, self.evaluation = training, evaluation
         self.unreadable: dict[str, dict[int, str]] = {"train": {}, "val": {}}
         """What this rank has met, and nobody has reported yet."""
+        self.clock: DeviceClock | None = None
         self._augment: DeviceAugment | None = None
 
-    def train_dataloader(self) -> Loader | None:
-        return self.training
+    def train_dataloader(self) -> Any:
+        return self.clock.timed(self.training) if self.clock else self.training
 
     def val_dataloader(self) -> Loader | list:
         return self.evaluation or []

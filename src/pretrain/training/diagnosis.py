@@ -2,8 +2,8 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import lightning.pytorch as pl
 import torch
@@ -11,20 +11,15 @@ from torch import Tensor
 
 from pretrain.data.source import Source
 from pretrain.errors import some_of
-from pretrain.models.overflow import overflowing_modules
 from pretrain.optim.statistics import has_statistics
 from pretrain.recovery.ladder import Incident
 from pretrain.recovery.vitals import Vitals
 from pretrain.training.loop import outside_the_loop
-from pretrain.training.modules import Pretraining, TrainingBatch
+from pretrain.training.modules import Pretraining
 from pretrain.training.peers import decided_by_first, from_all, sent_by
+from pretrain.training.replay import Replay, Suspect
 
 _MOST_NAMES = 8
-
-
-class Suspect(NamedTuple):
-    batch: TrainingBatch
-    dropout_seed: int
 
 
 class Trap(pl.Callback):
@@ -67,7 +62,8 @@ def broken_weights(trainer: pl.Trainer, ranks: list[int]) -> Incident:
     """Call it on all ranks."""
     if len(ranks) == trainer.world_size:
         return Incident("divergence", trainer.global_step, "the weights are not finite")
-    return Incident("corrupt_rank", trainer.global_step, f"only the weights of {_named(ranks)} are not finite")
+    finding = f"only the weights of {_named(ranks)} are not finite"
+    return Incident("corrupt_rank", trainer.global_step, finding, ranks=tuple(ranks))
 
 
 def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, vitals: Vitals) -> Incident:
@@ -86,45 +82,20 @@ def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, vitals
         failing = _ranks_where(not replay.is_finite(mixed=True))
         if len(failing) == trainer.world_size:
             return decided_by_first(lambda: _blame_model_or_data(replay, step, source, vitals))
-    if faulty := failing or (suspects if len(suspects) < trainer.world_size else []):
-        return Incident("faulty_rank", step, f"a batch that is finite elsewhere was not finite on {_named(faulty)}")
+    # Chunks have other dropout and smaller sums than the whole, so that they are finite clears nobody else.
+    is_proof = len(suspects) < trainer.world_size and not _ranks_where(replay.is_in_chunks)
+    if faulty := failing or (suspects if is_proof else []):
+        finding = f"a batch that is finite elsewhere was not finite on {_named(faulty)}"
+        return Incident("faulty_rank", step, finding, ranks=tuple(faulty))
     return Incident("unexplained", step, "the gradients were not finite, but a replay of their batch is")
-
-
-class Replay:
-    def __init__(self, module: Pretraining, suspect: Suspect) -> None:
-        self.module, self.batch, self._seed = module, suspect.batch.to(module.device), suspect.dropout_seed
-
-    def loss(self, mixed: bool = True, rows: slice = slice(None)) -> Tensor:
-        """Unscaled, and so only as large as the least loss scale would make it."""
-        self.module.seed_dropout(self._seed)
-        precision = self.module.trainer.precision_plugin
-        with precision.forward_context() if mixed else nullcontext():
-            return self.module.training_step(self.batch.rows(rows)) / self.module.trainer.accumulate_grad_batches
-
-    def is_finite(self, mixed: bool, rows: slice = slice(None)) -> bool:
-        loss, weights = self.loss(mixed, rows), [each for each in self.module.parameters() if each.requires_grad]
-        gradients = torch.autograd.grad(loss, weights, allow_unused=True)
-        return all(each.isfinite().all() for each in (loss, *gradients) if each is not None)
-
-    def mean_loss(self, parts: list[slice]) -> float:
-        """For an image, in fp32."""
-        with torch.no_grad():
-            total = sum(self.loss(False, part).item() for part in parts) * self.module.trainer.accumulate_grad_batches
-        return total / (sum(part.stop - part.start for part in parts) * self.batch.loss_weight or 1)
-
-    def halves(self) -> list[slice]:
-        """In fp32 each takes about the memory that the whole took in half precision."""
-        rows = len(self.batch.images)
-        return [slice(0, rows)] if rows == 1 else [slice(0, rows // 2), slice(rows // 2, rows)]
 
 
 def _blame_model_or_data(replay: Replay, step: int, source: Source, vitals: Vitals) -> Incident:
     batch = replay.batch
     rows = range(len(batch.images))
     bad = [row for row in rows if not (batch.images[row].isfinite().all() and batch.targets[row].isfinite().all())]
-    if not bad and not all(replay.is_finite(False, half) for half in replay.halves()):
-        bad = [row for row in rows if not replay.is_finite(False, slice(row, row + 1))]
+    if not bad and not replay.is_finite(mixed=False):
+        bad = [row for row in rows if not replay.are_finite([slice(row, row + 1)], mixed=False)]
         others = [slice(row, row + 1) for row in rows if row not in bad]
         if not bad or len(bad) == len(rows) > 1 or (others and vitals.is_blown_up(replay.mean_loss(others))):
             return Incident("divergence", step, "the model's loss or gradients are not finite even in fp32")
@@ -132,10 +103,10 @@ def _blame_model_or_data(replay: Replay, step: int, source: Source, vitals: Vita
         # An image and its mix partner spoil each other, so both are named.
         names = dict.fromkeys(source.name_of(index) for row in bad for index in batch.samples[row].tolist())
         return Incident("bad_input", step, f"these samples are not finite even in fp32: {some_of(names, _MOST_NAMES)}")
-    loss = replay.mean_loss(replay.halves())
+    loss = replay.in_chunks(replay.mean_loss, mixed=False)
     if vitals.is_blown_up(loss) or vitals.high_since:
         return Incident("divergence", step, f"the loss has exploded, to {loss:.3g} in fp32")
-    modules = overflowing_modules(replay.module.network, replay.loss)
+    modules = replay.in_chunks(replay.overflowing_modules, mixed=True)
     where = ", ".join(modules) or "more than single modules"
     return Incident("overflow", step, f"half precision overflows in {where}", modules)
 

@@ -9,6 +9,7 @@ from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
 from pretrain.data.splits import ScoredSplit, hold_out, name_of, validation_split
 from pretrain.errors import EXIT_FINISHED, InputError
+from pretrain.health.heartbeat import Heartbeat
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import TrainerAssembly
 from pretrain.training.datamodule import ImageData
@@ -18,7 +19,7 @@ from pretrain.training.trained import Trained
 from pretrain.training.unreadable import gathered, lines_about
 
 
-def evaluate(job: Job) -> int:
+def evaluate(job: Job, heart: Heartbeat) -> int:
     trained = Trained.open(job)
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
     split = _chosen_split(job.command, settings, trained.classes)
@@ -26,7 +27,7 @@ def evaluate(job: Job) -> int:
     trained.print_plan([("data", str(split))], split.notes())
     if settings.dry_run:
         return EXIT_FINISHED
-    trained.take_device()
+    trained.take_device(heart)
     batches = split.batches(Views(settings.data), rank.index, rank.world_size)
     loader = Loader(batches, range(len(batches)), hardware.workers, hardware.device.is_gpu)
     trainer = assembly.trainer_for(hardware, [], [])

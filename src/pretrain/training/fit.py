@@ -19,11 +19,13 @@ from pretrain.recovery.shelf import name_newest
 from pretrain.recovery.signals import StopSignals
 from pretrain.runs.folder import RunWriter
 from pretrain.training.attempt import Parts, run_attempt
+from pretrain.training.connecting import connect
 from pretrain.training.hardware import device_of, like_the_weakest, require_usable
 from pretrain.training.journal import Journal
-from pretrain.training.peers import connect, decided_by_first, from_all
+from pretrain.training.peers import decided_by_first, from_all
 from pretrain.training.plan import print_plan, remedy_lines, run_line, training_plan
 from pretrain.training.resume import decide_attempt
+from pretrain.training.roll_call import RollCall
 from pretrain.training.run import Run
 from pretrain.training.scores import describe_scores
 
@@ -45,7 +47,8 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
         return EXIT_FINISHED
     require_usable(device)
     run.require_shared_memory(hardware)
-    connect(job.rank, device.torch_device, settings.restart.hang_after)
+    roll_call = RollCall(job.rank, heart)
+    connect(job.rank, device.torch_device, roll_call, settings.restart.hang_after)
     device = like_the_weakest(device, from_all(device))
     log = None
 
@@ -55,13 +58,16 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
             log = RunLog(RunWriter(run.folder.path, owner=os.getppid()))  # the supervisor releases the lease
         return decide_attempt(run, log.history if log else History())
 
-    attempt = decided_by_first(decide)
+    with heart.excused():  # the first rank reads a whole checkpoint, and may wait for the lease
+        attempt = decided_by_first(decide)
     if attempt.finished:
+        roll_call.end()
         _say_finished(Journal(run, attempt, log))
         return EXIT_FINISHED
     outcome = None
     with signals.deferred():
         while True:
+            roll_call.begin("load the model and exchange their first gradients")
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             if not (attempt.checkpoint or weights):
                 weights = parts.initialise(run)
@@ -69,7 +75,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
                 plan = training_plan(run, attempt, hardware, parts.cost, weights)
                 print_plan([plan[0], *remedy_lines(attempt)] if outcome else plan)
             journal = Journal(run, attempt, log)
-            if (outcome := run_attempt(journal, parts, hardware, signals, heart)) != "healed":
+            if (outcome := run_attempt(journal, parts, hardware, signals, roll_call)) != "healed":
                 break
             del parts
             _free_memory(device.torch_device)

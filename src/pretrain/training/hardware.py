@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,8 +26,8 @@ _CPU_MEMORY_BYTES = 4 << 30  # fixed, so that the layout does not depend on what
 _BYTES_PER_PARAMETER = 24  # weights, gradients, two moments, the average and a half-precision copy
 # With activation checkpointing or a linear probe, only about one block's activations are alive at a time.
 ONE_BLOCK_SHARE = 0.4
-_HEAVY_FLOPS = 1e9  # past this an image costs a CPU far more to train on than to load
-_MOST_WORKERS = 16
+HEAVY_FLOPS = 1e9  # past this an image costs a CPU far more to train on than to load
+_MOST_WORKERS = 64  # ViT-Tiny on an H100 can use about as many
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,8 @@ def device_of(job: Job) -> Device:
             False,
         )
     device = gpu_device(job.layout.gpus[job.rank.local_index])
-    if device.index >= gpu_count():
-        return Device(device, "GPU, not visible from here", None, True, True)
+    if (planned := job.layout.planned) or device.index >= gpu_count():
+        return Device(device, f"{(planned and planned.gpu_type) or 'GPU'}, not visible from here", None, True, True)
     gpu = describe(device)
     # By capability, because is_bf16_supported() also counts emulation.
     return Device(device, gpu.name, gpu.memory_bytes, gpu.capability >= (8, 0), gpu.capability >= (7, 0))
@@ -100,26 +101,31 @@ def fit_to_device(
     device: Device, job: Job, settings: Settings, cost: Cost, remedies: Remedies, steps: int = 0
 ) -> Hardware:
     """`steps` is the length of the whole run, so that every attempt chooses alike."""
-    heavy = cost.flops_per_image > _HEAVY_FLOPS
+    heavy = cost.flops_per_image > HEAVY_FLOPS
     precision = choose_precision(settings.trainer.precision, device, heavy)
     chosen = settings.data.micro_batch_size
     if remedies.precision and precision != "fp32":
         precision = remedies.precision if device.has_bf16 else "fp32"
         chosen = -(-chosen // 2) if chosen and precision == "fp32" else chosen  # it was chosen for half precision
-    cores, speed = cores_of(job.rank), settings.speed
+    planned, speed = job.layout.planned, settings.speed
+    cores = max(1, planned.cores // job.rank.local_size) if planned else cores_of(job.rank)
     workers, threads = divide_cores(cores, device.is_gpu, heavy, settings.data.num_workers, speed.threads)
     share = ONE_BLOCK_SHARE if settings.model.activation_checkpointing or settings.model.linear_probe else 1.0
     limit = chosen or _images_that_fit(device, precision, cost, share) or settings.data.global_batch_size
     images = -(-settings.data.global_batch_size // job.rank.world_size)
     if device.is_gpu and not chosen:
         limit = even_micro_batch(images, limit)
+    limit = min(limit, remedies.micro_batch_limit or limit)
+    if settings.data.num_workers is None and not planned and os.path.isdir("/dev/shm"):
+        batch_bytes = min(limit, images) * job.rank.local_size * 3 * settings.data.image_size**2
+        workers = min(workers, max(1, shutil.disk_usage("/dev/shm").total // (batch_bytes * (speed.prefetch + 1))))
     has_tensor_cores = device.is_gpu and device.has_fast_fp16
     prefers_channels_last = speed.memory_format == "auto" and has_tensor_cores and precision != "fp32"
     return Hardware(
         device,
         precision,
-        min(limit, remedies.micro_batch_limit or limit),
-        workers,
+        limit,
+        min(workers, remedies.worker_limit or workers),
         threads,
         cores,
         choose_compile(settings.model, has_tensor_cores, is_long(steps, images)),

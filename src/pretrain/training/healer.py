@@ -66,7 +66,9 @@ class Healer(StepCallback):
         self.journal.remedies, vitals = done.remedies, self.journal.vitals
         self.monitor.announce(str(done), done.step, aloud=done.action != "give_up")
         if done.action == "give_up":
-            raise DivergedError(done.message)
+            error = DivergedError(done.message)
+            error.faulty_ranks = incident.ranks
+            raise error
         if done.cause != "bad_input":
             precision_of(trainer).revive_scale()
         if done.action == "diagnosis":

@@ -11,6 +11,7 @@ from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.vitals import Vitals
+from pretrain.runs.files import patiently
 from pretrain.runs.folder import RUN_FORMAT
 from pretrain.settings.keys import nested
 from pretrain.settings.yaml_text import dump_yaml
@@ -35,7 +36,7 @@ class Journal:
         if self.log:
             self.log.event(event, step, **details)
 
-    def start(self, micro_batch: int, on_gpu: bool) -> None:
+    def start(self, micro_batch: int, workers: int, on_gpu: bool) -> None:
         run, attempt = self.run, self.attempt
         self.event(
             "attempt_start",
@@ -47,13 +48,16 @@ class Journal:
             on_gpu=on_gpu,
             command_started=run.job.started,
             micro_batch=micro_batch,
+            workers=workers,
             changes=attempt.changes,
             **(provenance() if self.log else {}),
             **attempt.remedies.as_record(),
             **run.recipe.as_record(),
         )
-        if self.writer:
-            self.writer.write_text(self.writer.config, dump_yaml(nested(run.recipe.settings | _OF_THIS_START_ONLY)))
+        if log := self.log:
+            log.catch_up()  # the supervisor must know of this attempt
+            config = dump_yaml(nested(run.recipe.settings | _OF_THIS_START_ONLY))
+            patiently(lambda: log.writer.write_text(log.writer.config, config))
         self._write_result("running", attempt.first_step)
 
     def metrics(self, step: int, metrics: dict[str, float]) -> None:

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
@@ -13,7 +15,7 @@ from pretrain.training.journal import Journal
 from pretrain.training.progress import Display
 from pretrain.training.pulse import Pulse, StepReport
 from pretrain.training.scores import describe_scores
-from pretrain.training.starvation import DataWatch
+from pretrain.training.starvation import IDLE, DataWatch
 
 _SHEET_IMAGES = 32
 _TAGS = {
@@ -39,7 +41,7 @@ class Monitor(pl.Callback):
         pulse.listeners.append(self._note)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        self._since, self._waited = time.perf_counter(), 0.0
+        self._since = time.perf_counter()
         self._trainer = trainer
         self.display.start()
         if self.journal.log:
@@ -50,13 +52,15 @@ class Monitor(pl.Callback):
         """Of an intervention."""
         if aloud:
             self.display.say(line)
-        for board in _boards(self._trainer):
-            board.add_text("interventions", f"    {line}", step)  # indented, Markdown leaves it as it is
+        # Indented, Markdown leaves it as it is.
+        _on_boards(self._trainer, lambda board: board.add_text("interventions", f"    {line}", step))
 
     def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        for board in _boards(trainer) if batch_idx == 0 else ():
+        if batch_idx == 0 and trainer.is_global_zero and trainer.loggers:
             pixels = self.data.augment_on(pl_module.device).to_pixels(batch.images[:_SHEET_IMAGES])
-            board.add_image("augmented", make_grid(pixels.cpu()), trainer.global_step + 1)
+            _on_boards(
+                trainer, lambda board: board.add_image("augmented", make_grid(pixels.cpu()), trainer.global_step + 1)
+            )
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if (batch_idx + 1) % trainer.accumulate_grad_batches:
@@ -101,8 +105,8 @@ class Monitor(pl.Callback):
     def _log_training(self, trainer: pl.Trainer) -> None:
         """Each figure is the mean over the steps since the last time."""
         self.pulse.catch_up()
-        assert self.data.training is not None
-        run, now, waited = self.journal.run, time.perf_counter(), self.data.training.waited_seconds
+        assert self.data.clock is not None
+        run, times, now = self.journal.run, self.data.clock.read(), time.perf_counter()
         taken = [report for report in self._reports if not report.skipped]
         speed = len(self._reports) * run.settings.data.global_batch_size / (now - self._since)
         metrics = {
@@ -113,24 +117,27 @@ class Monitor(pl.Callback):
             "skipped_steps": len(self._reports) - len(taken),
             "images_per_second": speed,
             "mfu": speed / self.peak_images,
-            "data_wait": (waited - self._waited) / (now - self._since),
+            "data_wait": float(times[:, IDLE].max()) / (now - self._since),
         }
         is_first = trainer.global_step == self.journal.attempt.first_step + 1
-        if not is_first and (advice := self.watch.note(now - self._since, waited - self._waited)):
+        if not is_first and (advice := self.watch.note(now - self._since, times, self.data.clock.hosts)):
             self.display.say(advice)
         self._reports.clear()
-        self._since, self._waited = now, waited
+        self._since = now
         _log(trainer, {_TAGS[name]: value for name, value in metrics.items()})
         metrics["seconds_left"] = (run.steps.total - trainer.global_step) * run.settings.data.global_batch_size / speed
         self.journal.metrics(trainer.global_step, metrics)
         self.display.show(trainer.global_step, metrics)
 
 
-def _boards(trainer: pl.Trainer) -> list[Any]:
-    loggers = trainer.loggers if trainer.is_global_zero else []
-    return [logger.experiment for logger in loggers if isinstance(logger, pl.loggers.TensorBoardLogger)]
+def _on_boards(trainer: pl.Trainer, write: Callable[[Any], None]) -> None:
+    for logger in trainer.loggers if trainer.is_global_zero else []:
+        if isinstance(logger, pl.loggers.TensorBoardLogger):
+            with suppress(OSError):  # of a user's own, which warns when it next logs
+                write(logger.experiment)
 
 
 def _log(trainer: pl.Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         logger.log_metrics(metrics, trainer.global_step)
+    _on_boards(trainer, lambda board: board.flush())

@@ -10,6 +10,7 @@ from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
 from pretrain.settings.schema import Settings
 from pretrain.training.hardware import Hardware
+from pretrain.training.needs import host_memory, starvation_warning
 from pretrain.training.run import Run
 
 Line = tuple[str, str]
@@ -20,7 +21,7 @@ def print_plan(lines: Iterable[Line]) -> None:
 
 
 def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) -> list[Line]:
-    rank, device = job.rank, hardware.device
+    rank, device, planned = job.rank, hardware.device, job.layout.planned
     ranks = f"{counted(rank.world_size, 'rank')} on {counted(job.layout.nodes, 'node')}"
     if rank.world_size > 1:
         ranks += f", {'NCCL' if device.is_gpu else 'gloo'}, started by {rank.launcher}"
@@ -32,7 +33,10 @@ def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) 
     if window := window_for(str(settings.model.arch), settings.model.arch_kwargs, settings.data.image_size):
         size += f", window {window}"
     return [
-        ("hardware", f"{ranks}; {device.name}" + f"; {helpers}" * bool(device.memory_bytes)),
+        (
+            "hardware",
+            f"{ranks}; {device.name}" + f"; {helpers}" * bool(planned.cores if planned else device.memory_bytes),
+        ),
         ("precision", precision),
         ("model", f"{settings.model.arch}: {size}{', compiled' * bool(hardware.compile)}"),
     ]
@@ -60,9 +64,11 @@ def training_plan(run: Run, attempt: Attempt, hardware: Hardware, cost: Cost, we
             "steps",
             f"{length}; {settings.model.optimizer}, rate {rate.peak:g} after {rate.warmup_steps:,} of warm-up",
         ),
+        ("memory", host_memory(run, hardware, cost)),
         *remedy_lines(attempt),
         *(("changed", change) for change in attempt.changes),
         *(("note", note) for note in run.notes),
+        *(("warning", text) for text in [starvation_warning(run, hardware, cost)] if text),
     ]
 
 

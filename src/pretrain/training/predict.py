@@ -19,6 +19,7 @@ from pretrain.data.source import Source
 from pretrain.data.splits import name_of
 from pretrain.data.unlabelled import PredictionBatches, open_images
 from pretrain.errors import EXIT_FINISHED, InputError, counted
+from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.class_names import descriptions_of
 from pretrain.settings.schema import Settings
 from pretrain.training.hardware import DTYPES
@@ -78,7 +79,7 @@ class Features:
         return f"{len(self.columns):,} features"
 
 
-def predict(job: Job) -> int:
+def predict(job: Job, heart: Heartbeat) -> int:
     trained = Trained.open(job)
     settings = trained.settings
     name, source = _chosen_images(settings)
@@ -88,7 +89,7 @@ def predict(job: Job) -> int:
     trained.print_plan(task, list(source.notes))
     if settings.dry_run:
         return EXIT_FINISHED
-    trained.take_device()
+    trained.take_device(heart)
     problems, reported = [], time.monotonic()
     with writing_table(path) if job.rank.index == 0 else nullcontext() as table:
         if table:

@@ -1,25 +1,99 @@
-"""Notices that a run waits for its data."""
+"""Measures how long each device stands idle for lack of data, and notices a rank that holds the others back.
 
+The host runs ahead of a GPU, so its own waits say little. These times are on the device's clock.
+"""
+
+import socket
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import lightning.pytorch as pl
+import numpy as np
+import torch
+
+from pretrain.accelerator import Mark, send
 from pretrain.errors import counted
 from pretrain.training.hardware import Hardware
+from pretrain.training.peers import from_all, summed
+from pretrain.training.pulse import Pulse, StepReport
 
-_LEAST_SECONDS, _LEAST_SHARE = 10.0, 0.25
+_LEAST_SECONDS, _LEAST_IDLE_SHARE, _LEAST_LAG_SHARE = 10.0, 0.25, 0.1
+IDLE, FORWARD = range(2)
+
+
+class DeviceClock(pl.Callback):
+    """Times the forward pass too, since in the backward pass a quick rank waits for a slow one."""
+
+    def __init__(self, device: torch.device, pulse: Pulse) -> None:
+        self.device = device
+        self._asked = self._served = Mark(device)
+        self._marks: deque[tuple[int, Mark, Mark, Mark]] = deque()
+        self._seconds = np.zeros(2)
+        pulse.listeners.append(self._add_up)
+
+    def timed(self, loader: Any) -> "_Timed":
+        return _Timed(loader, self)
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        self.hosts = from_all(socket.gethostname())
+        self._rank = trainer.global_rank
+
+    def on_before_backward(self, trainer: pl.Trainer, pl_module: Any, loss: Any) -> None:
+        self._marks.append((trainer.global_step + 1, self._asked, self._served, Mark(self.device)))
+
+    def read(self) -> np.ndarray:
+        """Seconds since the last reading, by rank and IDLE or FORWARD. Call it on all ranks."""
+        table = np.zeros((len(self.hosts), 2))
+        table[self._rank], self._seconds = self._seconds, np.zeros(2)
+        return table if len(table) == 1 else summed(send(table, torch.float32, self.device)).cpu().numpy()
+
+    def _add_up(self, report: StepReport) -> None:
+        while self._marks and self._marks[0][0] <= report.step:
+            _, asked, served, computed = self._marks.popleft()
+            self._seconds += served.seconds_since(asked), computed.seconds_since(served)
+
+
+class _Timed:
+    def __init__(self, loader: Any, clock: DeviceClock) -> None:
+        self.loader, self.clock = loader, clock
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        clock = self.clock
+        clock._asked = Mark(clock.device)
+        for batch in self.loader:
+            clock._served = Mark(clock.device)
+            yield batch
+            clock._asked = Mark(clock.device)
 
 
 class DataWatch:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
-        self._seconds = self._waited = 0.0
-        self._has_spoken = False
+        self._seconds, self._table = 0.0, np.zeros(())
+        self._said: set[str] = set()
 
-    def note(self, seconds: float, waited: float) -> str | None:
-        """Takes each stretch of training after the first step. Gives a line to say, once."""
-        self._seconds, self._waited = self._seconds + seconds, self._waited + waited
-        if self._has_spoken or self._seconds < _LEAST_SECONDS:
+    def note(self, seconds: float, table: np.ndarray, hosts: list[str]) -> str | None:
+        """Takes each stretch of training after the first step. Gives a line to say, once for each kind of trouble."""
+        self._seconds, self._table = self._seconds + seconds, self._table + table
+        if self._seconds < _LEAST_SECONDS:
             return None
-        share, self._seconds, self._waited = self._waited / self._seconds, 0.0, 0.0
-        self._has_spoken = share >= _LEAST_SHARE
-        return f"note: {share:.0%} of the time goes on waiting for data. {self._remedy()}" if self._has_spoken else None
+        shares, self._seconds, self._table = self._table / self._seconds, 0.0, np.zeros(())
+        lags = shares - np.quantile(shares, 0.5, axis=0, method="lower")
+        rank, part = np.unravel_index(lags.argmax(), lags.shape)
+        if lags[rank, part] >= _LEAST_LAG_SHARE and hosts[rank] not in self._said:
+            self._said.add(hosts[rank])
+            cause = "it waits for data. See its disk and cores" if part == IDLE else "it computes more slowly"
+            lag = f"{lags[rank, part]:.0%} of the time"
+            return f"note: rank {rank} on {hosts[rank]} holds the others back for at least {lag}: {cause}."
+        if (idle := shares[:, IDLE].max()) >= _LEAST_IDLE_SHARE and "" not in self._said:
+            self._said.add("")
+            whose = f"the device of rank {shares[:, IDLE].argmax()}" if len(hosts) > 1 else "the device"
+            return f"note: {whose} is idle for {idle:.0%} of the time, waiting for data. {self._remedy()}"
+        return None
 
     def _remedy(self) -> str:
         cores, workers = self.hardware.cores, self.hardware.workers

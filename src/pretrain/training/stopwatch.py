@@ -30,10 +30,6 @@ class SteeredLoader:
     def __len__(self) -> int:
         return len(self.loader)
 
-    @property
-    def waited_seconds(self) -> float:
-        return self.loader.waited_seconds
-
     def __iter__(self) -> Iterator[Images]:
         for batch in self.loader:
             if self.to_drop:

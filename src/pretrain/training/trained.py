@@ -7,6 +7,7 @@ import torch
 from pretrain.cluster.job import Job
 from pretrain.data.source import numbered_classes
 from pretrain.errors import InputError
+from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.cost import Cost, measure_cost
 from pretrain.models.foreign import head_size
@@ -19,12 +20,13 @@ from pretrain.settings.layers import COMMAND_LINE
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import build_module
+from pretrain.training.connecting import connect
 from pretrain.training.hardware import Hardware, device_of, fit_to_device, require_usable
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from pretrain.training.modules import Pretraining
-from pretrain.training.peers import connect
 from pretrain.training.placement import settle
 from pretrain.training.plan import Line, machine_lines, print_plan
+from pretrain.training.roll_call import RollCall
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ class Trained:
                 ]
             )
 
-    def take_device(self) -> None:
+    def take_device(self, heart: Heartbeat) -> None:
         require_usable(self.hardware.device)
-        connect(self.job.rank, self.hardware.device.torch_device)
+        connect(self.job.rank, self.hardware.device.torch_device, roll_call := RollCall(self.job.rank, heart))
+        roll_call.end()
         settle(self.job.rank.index, self.hardware, replace(self.settings.speed, binding="none"))
 
 

@@ -35,9 +35,11 @@ from pretrain.training.assembly import class_of
 from pretrain.training.attempt import Parts, run_attempt
 from pretrain.training.commands import quiet_libraries
 from pretrain.training.compilation import can_compile_for_gpu
+from pretrain.training.connecting import connect, disconnect
 from pretrain.training.hardware import Device, device_of, like_the_weakest, require_usable
 from pretrain.training.journal import Journal
-from pretrain.training.peers import connect, disconnect, from_all
+from pretrain.training.peers import from_all
+from pretrain.training.roll_call import RollCall
 from pretrain.training.run import Run
 from pretrain.training.stopwatch import Measured, Stopwatch
 
@@ -66,7 +68,7 @@ def run_trial(
     run, device = Run.open(_with(job, _WRITES_NOTHING | _harmless_callbacks(job) | values)), device_of(job)
     parts = Parts.of(run)
     require_usable(device)
-    connect(job.rank, device.torch_device)
+    connect(job.rank, device.torch_device, roll_call := RollCall(job.rank, heart))
     device = like_the_weakest(device, from_all(device))
     hardware = run.fitted_to(device, parts.cost, Remedies())
     report("facts", _facts(run, device, parts, min(from_all(hardware.cores))))
@@ -74,7 +76,7 @@ def run_trial(
     endless = replace(run, steps=replace(run.steps, total=_ENDLESS_STEPS))
     with suppress(Measured):
         run_attempt(
-            Journal(endless, Attempt(), None), parts, hardware, signals, heart, [Stopwatch(**timing, report=report)]
+            Journal(endless, Attempt(), None), parts, hardware, signals, roll_call, [Stopwatch(**timing, report=report)]
         )
         return EXIT_STOPPED
     disconnect()

@@ -64,7 +64,7 @@ class Tuner:
             raise InputError(f"one trial does not fit into {budget}. Raise --budget, or lower data.global_batch_size.")
         if verdict.kind == "refusal" and (facts is None or "/dev/shm" not in verdict.summary):
             raise (InputError if verdict.status == InputError.exit_status else RunError)(verdict.summary)
-        if facts is None or verdict.kind == "exception":
+        if facts is None or verdict.kind in ("exception", "device_error"):
             raise RunError(f"the run fails as it is: {verdict.summary}\n{verdict.details}")
         self.facts, self._left_after_defaults = facts, self._left()
         _say("hardware", facts.hardware)

@@ -1,0 +1,98 @@
+"""Loggers whose failed writes do not end a run."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import FileWriter, SummaryWriter
+
+from pretrain.errors import gist_of
+from pretrain.runs.files import Appender, make_folder, write_new
+
+
+class RunBoard(TensorBoardLogger):
+    """The run's own TensorBoard, open to its group."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        super().__init__(folder, "", "")
+        self.folder, self.first_step = folder, first_step
+
+    def open(self) -> None:
+        """On the rank that writes."""
+        self._experiment = _Summaries(_EventFile(self.folder, self.first_step))
+        with suppress(OSError):
+            write_new(self.folder / self.NAME_HPARAMS_FILE, b"{}\n")
+
+    @rank_zero_only
+    def save(self) -> None:
+        self.experiment.flush()
+
+
+class _EventFile(FileWriter):
+    """TensorBoard's own writes in a thread that one error ends for good. This holds events until there is room."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self.folder = folder
+        self._file = Appender(folder / f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}")
+        self._records = RecordWriter(self._file)
+        self.add_event(Event(file_version="brain.Event:2"))
+        # This hides what an earlier attempt logged past its last checkpoint.
+        self.add_event(Event(session_log=SessionLog(status=SessionLog.START)), first_step + 1)
+        self.flush()
+
+    def get_logdir(self) -> str:
+        return str(self.folder)
+
+    def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
+        event.wall_time, event.step = walltime or time.time(), int(step or 0)
+        self._records.write(event.SerializeToString())
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            make_folder(self.folder)
+            self._file.flush()
+
+    close = flush
+
+
+class _Summaries(SummaryWriter):
+    def __init__(self, file: _EventFile) -> None:
+        self._file = file
+        super().__init__(file.get_logdir())
+
+    def _get_file_writer(self) -> Any:
+        self.all_writers = self.all_writers or {self._file.get_logdir(): self._file}  # type: ignore[assignment]
+        return self._file
+
+
+def forgiving(logger: Logger) -> Logger:
+    """A user's logger, with one warning in place of its errors."""
+    has_warned = False
+
+    def forgive(write: Callable[..., None]) -> Callable[..., None]:
+        @wraps(write)
+        def forgiven(*arguments: Any, **options: Any) -> None:
+            nonlocal has_warned
+            try:
+                write(*arguments, **options)
+            except Exception as error:  # they wrap a full disk or a lost network in errors of their own
+                if not has_warned:
+                    cause = gist_of(error.__cause__ if isinstance(error.__cause__, OSError) else error)
+                    print(f"warning: {type(logger).__name__} failed, and may have gaps: {cause}", file=sys.stderr)
+                has_warned = True
+
+        return forgiven
+
+    for name in ("log_metrics", "log_hyperparams", "save", "finalize"):
+        setattr(logger, name, forgive(getattr(logger, name)))
+    return logger

@@ -1,0 +1,23 @@
+"""`pretrain` as one rank of a world whose other ranks are torch's fake process group."""
+
+import sys
+
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from pretrain.cli.main import main
+from pretrain.training import fit, peers
+
+
+def connect(rank, *_):
+    dist.init_process_group("fake", rank=rank.index, world_size=rank.world_size, store=FakeStore())
+
+
+def decided_alone(decide):
+    """No first rank answers, and a fresh run's first attempt is the same for all."""
+    return peers.decided_by_first(decide) if dist.get_rank() == 0 else fit.Attempt()
+
+
+fit.connect, fit.decided_by_first = connect, decided_alone
+dist.broadcast_object_list = lambda *_, **__: None
+sys.exit(main())
