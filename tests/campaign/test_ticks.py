@@ -14,7 +14,16 @@ from benchmarks.campaign_world import Conditions, SimulatedJob, SimulatedWorld
 from pretrain.campaign.state import State, read_state
 from pretrain.campaign.table import Run, Table
 from pretrain.campaign.tick import tick
-from pretrain.campaign.world import NoAnswerError, Node, Order, Progress, QueueFullError, RefusedError
+from pretrain.campaign.world import (
+    BarredError,
+    BusyError,
+    NoAnswerError,
+    Node,
+    NoRoomError,
+    Order,
+    Progress,
+    RefusedError,
+)
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, InputError
 from pretrain.report.status import RunStatus
 from pretrain.runs.lease import Lease
@@ -43,9 +52,9 @@ class Night:
         (job,) = (job for job in self.world.queue.values() if job.order.run.name == name)
         return job
 
-    def listed_as(self, state):
+    def listed_as(self, state, **more):
         listing = self.world.jobs
-        self.world.jobs = lambda users: [job._replace(state=state) for job in listing(users)]
+        self.world.jobs = lambda users: [job._replace(state=state, **more) for job in listing(users)]
 
     @property
     def submitted(self):
@@ -217,14 +226,73 @@ def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled():
     assert night.go().job("a") is kept
 
 
-@pytest.mark.parametrize(("error", "verdict"), [(QueueFullError, None), (RefusedError, "failed")])
-def test_a_full_queue_is_waited_out_and_a_refusal_is_not(error, verdict):
+@pytest.mark.parametrize(
+    ("error", "tries", "verdict"),
+    [
+        (BarredError, 1, "failed"),
+        (RefusedError, 4, "failed"),
+        (NoAnswerError, 4, "failed"),
+        (NoRoomError, 150, None),
+        (BusyError, 38, None),
+    ],
+)
+def test_a_full_queue_and_a_busy_scheduler_are_waited_out_and_a_refusal_is_not(error, tries, verdict):
     def refuse(order):
+        asked.append(order)
         raise error("no")
 
-    night = Night(run("a"))
+    night, asked = Night(run("a")), []
     night.world.submit = refuse
-    assert night.go(30).verdicts == {"a": verdict}
+    assert (night.go(150).verdicts, len(asked)) == ({"a": verdict}, tries)
+    assert verdict or (len(night.news("warning")), night.state.entry("a").retries) == (1, 0)
+
+
+def test_a_job_that_can_never_start_is_told_at_once_then_makes_way_and_an_edit_cures_it():
+    night = Night(run("a", 4), run("b", 4), conditions={"stuck_share": 1})
+    night.listed_as("barred", reason="PartitionTimeLimit", advice="Set a shorter walltime")
+    assert night.go(2).news("warning") == ["of job 1 the queue says PartitionTimeLimit. Set a shorter walltime"]
+    assert (night.go(6).submitted, len(night.world.queue), len(night.news("warning"))) == (["a", "b"], 1, 1)
+    assert night.news("failed") == ["job 1 can never start (PartitionTimeLimit). Set a shorter walltime"]
+    night.edit(replace(run("a", 4), walltime=60))
+    assert night.go(2).submitted == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize("why", ["it is so for a moment", "nodes are down", "the reason may be left over"])
+def test_a_job_that_only_looks_barred_is_left_alone(why):
+    night = Night(run("a", 2), conditions={"stuck_share": 1})
+    if why == "the reason may be left over":
+        night.listed_as("held", reason="PartitionNodeLimit")
+        night.go(2)
+    night.listed_as("barred", reason="PartitionNodeLimit")
+    if why == "nodes are down":
+        night.world.nodes = lambda: [Node("a", "idle"), Node("b", "down")]
+    elif why == "it is so for a moment":
+        night.go(4).listed_as("held", reason="Priority")
+    assert (night.go(50).submitted, night.verdicts) == (["a"], {"a": None})
+
+
+@pytest.mark.parametrize(("is_bad", "verdict", "jobs"), [(True, "failed", 1), (False, None, 4)])
+def test_a_new_submission_tells_whether_an_account_is_invalid(is_bad, verdict, jobs):
+    def refuse(order):
+        raise BarredError("Invalid account")
+
+    night = Night(run("a"), conditions={"stuck_share": 1}, stuck_after=60).go()
+    night.listed_as("doubtful")
+    night.world.submit = refuse if is_bad else night.world.submit
+    assert (night.go(50).verdicts, len(night.submitted), len(night.world.queue)) == ({"a": verdict}, jobs, not is_bad)
+
+
+def test_a_listing_that_is_cut_short_once_neither_loses_nor_doubles_a_job():
+    night = Night(run("a", 4, takes=9000), run("b"), gpu_budget=20).go(3)
+    listing, night.world.jobs = night.world.jobs, lambda users: []
+    night.go(2).world.jobs = listing
+    assert (night.go(9).submitted, list(night.world.queue), night.news("retry")) == (["a", "b"], ["1", "2"], [])
+
+
+def test_a_job_that_was_cancelled_in_the_queue_is_replaced():
+    night = Night(run("a"), conditions={"stuck_share": 1}).go(2)
+    night.world.queue.clear()
+    assert night.go(5).submitted == ["a", "a"]
 
 
 def test_all_has_stopped_with_checkpoints_before_the_end_and_a_later_end_goes_on():

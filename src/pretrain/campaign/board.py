@@ -34,7 +34,7 @@ def lines_of(state: State) -> list[Line]:
         entry, status = state.entry(name), status_of(RunFolder(state.table.run_dir(name)))
         unheard = status.interventions[entry.interventions_told :]
         incident = f"{unheard[-1]['action']}: {unheard[-1]['message']}" if unheard else entry.incident
-        if entry.submission and entry.submission.waits_for:
+        if entry.submission and entry.submission.waits_for not in (incident or ""):
             incident = f"the queue says: {entry.submission.waits_for}" + f"; {incident}" * bool(incident)
         word = _state_of(entry, status, lines[run.parent].state if run.parent else "finished")
         lines[name] = Line(run, word, entry.submission.job_id if entry.submission else entry.last_job, status, incident)
@@ -49,7 +49,7 @@ def _state_of(entry: Entry, status: RunStatus, of_parent: str) -> str:
             return "stopping"
         if status.state == "running":
             return "running"
-        words = {None: "submitted", "running": "starting", "held": "queued"}
+        words = {None: "submitted", "running": "starting", "held": "queued", "doubtful": "queued", "barred": "error"}
         return words.get(submission.job_state, str(submission.job_state))
     if status.state == "running":
         return "running"
@@ -92,7 +92,7 @@ def board(state: State, lines: list[Line], now: float, driver: str | None) -> st
         notes.append(f"warning: the scheduler does not answer: {state.silence}")
     if state.broken_edit:
         notes += ["warning: the file is broken, so its last good table stays:", *state.broken_edit.splitlines()]
-    notes += _at_most([f"{line.run.name}: {line.incident}" for line in lines if line.state == "failed"])
+    notes += _at_most([f"{line.run.name}: {line.incident}" for line in lines if line.state in ("failed", "error")])
     notes += _at_most([f"{line.run.name}: {line.status.reason}" for line in lines if line.state == "unreadable"])
     return "\n".join(map(printable, [*aligned([_HEADINGS, *map(_row, lines)]), "", *notes]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from pretrain.campaign.reasons import HUB_IS_BUSY
 from pretrain.campaign.state import Entry, Submission
 from pretrain.campaign.world import Progress
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, counted
@@ -14,7 +15,8 @@ _IN_USE = " is in use by process "
 
 
 class Ending(NamedTuple):
-    what: Literal["continue", "retry", "failed", "cancelled"]
+    what: Literal["continue", "retry", "later", "failed", "cancelled"]
+    """`later` is a retry after trouble elsewhere, which takes time to pass."""
     why: str
     suspects: Sequence[str] = ()
 
@@ -31,6 +33,8 @@ def ending_of(submission: Submission, progress: Progress) -> Ending:
         return Ending("failed", f"bad input: {progress.last_error or last.outcome}")
     if submission.leaving_since is not None:
         return Ending("continue", "the campaign stopped it")
+    if last is None and not (submission.job_id or submission.refusal):
+        return Ending("continue", "the scheduler was busy, or the campaign was killed before it asked")
     if last is None:
         return Ending(
             "retry", submission.refusal or "its job left the queue without having begun; see _campaign/scheduler/"
@@ -38,6 +42,8 @@ def ending_of(submission: Submission, progress: Progress) -> Ending:
     if last.outcome == USER_STOPPED:
         return Ending("cancelled", "a user stopped it")
     has_progressed = progress.saved_step > submission.step_before
+    if last.status == EXIT_FAILED and not has_progressed and HUB_IS_BUSY in (progress.last_error or ""):
+        return Ending("later", HUB_IS_BUSY)
     if last.status == EXIT_STOPPED and status.stopped_by == "time_limit" and has_progressed:
         return Ending("continue", "its time was up")
     why = status.reason if last.status == EXIT_FAILED and status.state == "failed" else last.outcome

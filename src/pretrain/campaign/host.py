@@ -21,10 +21,14 @@ class Answer(NamedTuple):
     complaint: str
 
     @property
+    def timed_out(self) -> bool:
+        return self.status in _TIMED_OUT
+
+    @property
     def problem(self) -> str:
         """On one line."""
         said = " ".join(self.complaint.removeprefix("error: ").split())[-400:]
-        return "it took too long" if self.status in _TIMED_OUT else said or f"exit status {self.status}"
+        return "it took too long" if self.timed_out else said or f"exit status {self.status}"
 
 
 class Host:

@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
+from pretrain.campaign.reasons import UNKNOWN, Meaning, pbs_meaning, slurm_meaning
+from pretrain.campaign.table import Table
 from pretrain.campaign.world import Job, JobState, Node
 
-_SLURM_JOB = re.compile(r"(\d[^|\s]*)\|([A-Z_]+)\|([^|]*)\|(.*)")
+_SLURM_JOB = re.compile(r"(\d[^|\s]*)\|([A-Z_?]+)(?:@([^|]*))?\|([^|]*)\|(.*)")
 _SLURM_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)*:(\d{1,9})\b")
-_SLURM_ERRORS = re.compile(r"launch.failed|requeued.in.held|BadConstraints|NeverSatisfied|JobHoldMaxRequeue", re.I)
-_SLURM_FOR_NODES = re.compile(
-    r"None|Resources|WaitingForScheduling|NodeDown|Nodes required|ReqNodeNotAvail(?!.*eserved)"
+_SLURM_RUNNING = ("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING", "STOPPED", "SUSPENDED")
+_SLURM_ENDING = re.compile(
+    "COMPLET(ING|ED)|STAGE_OUT|CANCELLED|FAILED|TIMEOUT|(NODE|BOOT)_FAIL|PREEMPTED|DEADLINE|OUT_OF_MEMORY|REVOKED"
 )
 _SLURM_BUSY = ("alloc", "mix", "comp", "draining", "planned", "blocked", "idle", "reserved")
-_PBS_FOR_NODES = re.compile("Insufficient amount of resource|Not enough free nodes")  # not of a queue's resource
 _PBS_DOWN = re.compile("down|offline|unknown|stale|unresolvable|maintenance", re.I)
 
 
@@ -26,24 +27,35 @@ def _slurm_lines(text: str) -> list[str]:
     return [line for line in text.split("\n") if line.strip() and not line.startswith("CLUSTER: ")]
 
 
-def _slurm_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
+def _slurm_jobs(text: str, table: Table) -> Iterator[Job]:
     lines = _slurm_lines(text)
     # Other lines are a site's notice, or the rest of a name that has a line break.
     listed = [found.groups() for line in lines if (found := _SLURM_JOB.fullmatch(line))]
     if lines and not listed:
         raise ValueError(lines[0])
-    for job_id, word, reason, name in listed:
-        state: JobState = "running"
-        if word in ("COMPLETING", "STAGE_OUT"):
-            state = "ending"
-        elif word == "SPECIAL_EXIT" or (word in ("PENDING", "REQUEUE_HOLD") and _SLURM_ERRORS.search(reason)):
-            state = "error"
-        elif word == "PENDING":
+    is_alone = all(word == "PENDING" for _, word, *_ in listed)
+    for job_id, word, partitions, reason, name in listed:
+        meaning = slurm_meaning("ReservationDeleted" if word == "RESV_DEL_HOLD" else reason, is_alone)
+        if word in _SLURM_RUNNING or _SLURM_ENDING.fullmatch(word):
+            meaning = Meaning("running" if word in _SLURM_RUNNING else "ending")
+        elif word in ("SPECIAL_EXIT", "REQUEUE_HOLD"):
+            meaning = Meaning("error")
+        elif word.startswith(("REQUEUE", "EXPEDITING")):
+            meaning = Meaning("held")
+        elif word not in ("PENDING", "RESV_DEL_HOLD"):  # it may be training
+            meaning, reason = Meaning("running", UNKNOWN), word
+        elif reason == "Priority" and table.reservation:
             # Elsewhere, idle nodes beside a job of low priority are being kept for someone's larger one.
-            state = "queued" if _SLURM_FOR_NODES.match(reason) or (in_reservation and reason == "Priority") else "held"
-        elif word.startswith(("REQUEUE", "RESV_DEL", "EXPEDITING")):
-            state = "held"
-        yield Job(job_id, name, state, reason)
+            meaning = Meaning("queued")
+        elif word == "PENDING" and meaning.state == "barred" and _may_have_other_partitions(partitions, table):
+            meaning = Meaning("held", f"Unless another of its partitions takes it, it never starts. {meaning.advice}")
+        yield Job(job_id, name, meaning.state, reason, meaning.advice)
+
+
+def _may_have_other_partitions(listed: str | None, table: Table) -> bool:
+    """Slurm gives the reason of only one. An older launch/ does not list them, and a site's file may name several."""
+    partitions = listed or table.queue
+    return "," in partitions if partitions else table.site != "slurm"
 
 
 def _slurm_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
@@ -63,17 +75,19 @@ def _pbs_records(text: str, head: str) -> Iterator[tuple[str, dict[str, str]]]:
         yield name, dict(reversed(re.findall(r"(?m)^ +(\S+) = (.*)$", body)))
 
 
-def _pbs_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
+def _pbs_jobs(text: str, table: Table) -> Iterator[Job]:
     for job_id, job in _pbs_records(text, "Job Id: "):
         letter, comment = job.get("job_state", ""), job.get("comment", "")
         if len(letter) != 1 or "Job_Name" not in job:
             raise ValueError(job_id)
-        state: JobState = "running" if letter in "RSUB" else "ending" if letter == "E" else "held"
-        if letter in "HQ" and re.search("too many failed attempts|Can Never Run", comment):
-            state = "error"
-        elif letter == "Q" and (not comment or _PBS_FOR_NODES.search(comment)):
-            state = "queued"
-        yield Job(job_id, job["Job_Name"], state, comment)
+        meaning = pbs_meaning(comment)
+        if letter in "RSUBEFX":
+            meaning = Meaning("running" if letter in "RSUB" else "ending")
+        elif letter not in "QHWTM":  # it may be training
+            meaning, comment = Meaning("running", UNKNOWN), letter
+        elif letter != "Q" and meaning.state in ("queued", "barred"):  # the comment is from before
+            meaning = Meaning("held")
+        yield Job(job_id, job["Job_Name"], meaning.state, comment, meaning.advice)
 
 
 def _pbs_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
@@ -97,17 +111,16 @@ def _xml(text: str) -> ElementTree.Element:
         raise ValueError(error) from None
 
 
-def _sge_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
+def _sge_jobs(text: str, table: Table) -> Iterator[Job]:
     if (root := _xml(text)).tag != "job_info":
         raise ValueError(root.tag)
-    meanings: dict[str, JobState] = {"d": "ending", "E": "error", "r": "running", "t": "running", "h": "held"}
+    meanings: dict[str, JobState] = {"[dxz]": "ending", "E": "error", "[rtsST]": "running", "h": "held", "q": "queued"}
     for job in root.iter("job_list"):
         letters = job.findtext("state", "")
-        state = next((state for letter, state in meanings.items() if letter in letters), None)
-        state = state or ("queued" if "q" in letters else "running")
+        state = next((state for pattern, state in meanings.items() if re.search(pattern, letters)), None)
         if not (job_id := job.findtext("JB_job_number")):
             raise ValueError("a job has no number")
-        yield Job(job_id, job.findtext("JB_name", ""), state, letters)
+        yield Job(job_id, job.findtext("JB_name", ""), state or "running", letters, "" if state else UNKNOWN)
 
 
 def _sge_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
@@ -122,7 +135,7 @@ def _sge_nodes(text: str, in_reservation: bool) -> Iterator[Node]:
         yield _node(name, not is_used and is_reserved == in_reservation, is_down, None if has_gpus else 0)
 
 
-def _local_jobs(text: str, in_reservation: bool) -> Iterator[Job]:
+def _local_jobs(text: str, table: Table) -> Iterator[Job]:
     for pid, name in map(str.split, text.splitlines()):
         yield Job(pid, name, "running")
 
@@ -133,7 +146,7 @@ def _node(name: str, is_idle: bool, is_down: bool, gpus: int | None) -> Node:
 
 
 class Dialect(NamedTuple):
-    jobs: Callable[[str, bool], Iterator[Job]]
+    jobs: Callable[[str, Table], Iterator[Job]]
     nodes: Callable[[str, bool], Iterator[Node]] | None
 
 

@@ -36,6 +36,13 @@ def nodes_to_avoid(run: Run, nodes: Sequence[Node], bad: Collection[str], suspec
 def why_stuck(job: Job, run: Run, progress: Progress, nodes: Sequence[Node], bad: Collection[str]) -> str | None:
     if job.state == "error":
         return f"job {job.id} is in an error state ({job.reason})"
+    if job.state == "doubtful":
+        return f"job {job.id} may never start ({job.reason})"
+    if job.state == "barred":
+        suited = [node for node in nodes if _suits(node, run)]
+        awaits_repair = sum(node.state != "down" for node in suited) < run.nodes <= len(suited)
+        is_of_nodes = job.reason in ("PartitionNodeLimit", "PartitionConfig")  # Slurm may say so of nodes that are down
+        return None if awaits_repair and is_of_nodes else f"job {job.id} can never start ({job.reason}). {job.advice}"
     if job.state == "queued":
         idle = sum(node.state == "idle" and short_name(node.name) not in bad and _suits(node, run) for node in nodes)
         return f"job {job.id} waits beside free nodes" if idle >= run.nodes else None

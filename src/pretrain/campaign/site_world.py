@@ -12,10 +12,11 @@ from pathlib import Path
 from pretrain.campaign.host import Answer, Host
 from pretrain.campaign.listings import DIALECTS
 from pretrain.campaign.places import Places
+from pretrain.campaign.reasons import submission_error
 from pretrain.campaign.table import Table
-from pretrain.campaign.world import Job, NoAnswerError, Node, Order, Progress, QueueFullError, RefusedError
+from pretrain.campaign.world import BusyError, Job, NoAnswerError, Node, NoRoomError, Order, Progress, RefusedError
 from pretrain.cores import usable_cores
-from pretrain.errors import EXIT_BAD_INPUT, InputError
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError
 from pretrain.jobs.records import newest_step, past_jobs
 from pretrain.report.status import RunStatus, status_of
 from pretrain.runs.folder import RunFolder
@@ -25,8 +26,8 @@ from pretrain.settings.recovery import RestartSettings
 from pretrain.settings.yaml_text import read_config
 
 _NO_SUCH_COMMAND = 127
+_SGE_TRY_LATER = 25
 _LOG_TAIL_BYTES = 1 << 14
-_QUEUE_IS_FULL = re.compile(r"MaxSubmit|would exceed .*limit|jobs are allowed per")  # Slurm, PBS, Grid Engine
 
 
 class SiteWorld:
@@ -34,6 +35,7 @@ class SiteWorld:
         self.places, self.table, self.shell = places, table, shell
         self.user, self.host = user, socket.gethostname()
         self._dialect = DIALECTS[table.scheduler]
+        self._has_jobs = True
 
     def now(self) -> float:
         return time.time()
@@ -45,9 +47,11 @@ class SiteWorld:
         if answer.status:
             raise NoAnswerError(answer.problem)
         try:
-            return list(self._dialect.jobs(answer.output, bool(self.table.reservation)))
+            listed = list(self._dialect.jobs(answer.output, self.table))
         except ValueError:
             raise NoAnswerError(f"its listing makes no sense: {answer.output!r:.200}") from None
+        self._has_jobs = bool(listed)
+        return listed
 
     def nodes(self) -> list[Node]:
         with suppress(ValueError):
@@ -65,7 +69,7 @@ class SiteWorld:
             if not folder.path.exists():
                 return Progress(RunStatus(str(folder.path), "starting"))
             lease, jobs = look_at_lease(folder.lease), past_jobs(folder)
-            said = _last_error(folder.log) if jobs and jobs[-1].status == EXIT_BAD_INPUT else None
+            said = _last_error(folder.log) if jobs and jobs[-1].status in (EXIT_BAD_INPUT, EXIT_FAILED) else None
             return Progress(status_of(folder), bool(lease and lease.is_live()), jobs, newest_step(folder), said)
         except (OSError, ValueError, TypeError, KeyError, InputError) as error:
             return Progress(RunStatus(str(folder.path), "unreadable", reason=str(error)))
@@ -93,9 +97,14 @@ class SiteWorld:
         options = [f"--{key}={value}" for key, value in asked.items() if value not in (None, "")]
         answer = self._errand("submit", *options, "--", *table.arguments(run))
         if submitted := re.search(r"(?m)^submitted job (\S+)\. ", answer.output):
+            self._has_jobs = True
             return submitted[1]
-        if _QUEUE_IS_FULL.search(answer.complaint):
-            raise QueueFullError(answer.problem)
+        if answer.timed_out:  # whatever it has said: sbatch complains of a full queue, and keeps trying
+            raise BusyError(f"{answer.problem}; if that goes on, raise scheduler_timeout")
+        if error := submission_error(answer.complaint, answer.problem, not self._has_jobs):
+            raise error
+        if (table.scheduler, answer.status) == ("sge", _SGE_TRY_LATER):
+            raise NoRoomError(answer.problem)
         raise (RefusedError if answer.status == EXIT_BAD_INPUT else NoAnswerError)(answer.problem)
 
     def cancel(self, job_ids: Sequence[str]) -> None:

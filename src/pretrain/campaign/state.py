@@ -41,9 +41,11 @@ class Submission:
     waits_for: str = ""
     """In the scheduler's words."""
     refusal: str | None = None
+    """Why it was not submitted, if that may be the run's own fault."""
     odd_since: float | None = None
     """Since when it has looked stuck."""
     ending_since: float | None = None
+    """Since when its job has been ending, or missing from the queue."""
     leaving_since: float | None = None
     """Since when the campaign has wanted it gone."""
 
@@ -113,6 +115,10 @@ class State:
         self.untold.append(News(now, event, run, message))
         if run and event not in ("submitted", "finished"):
             self.entry(run).incident = message
+
+    def warn_once(self, now: float, run: str, message: str) -> None:
+        if self.entry(run).incident != message:
+            self.tell(now, "warning", run, message)
 
     def take_up(self, table: Table, digest: str, now: float) -> None:
         before, self.table, self.file_digest = self.table.runs, table, digest

@@ -12,7 +12,17 @@ from pretrain.campaign.nodes import AVOID_SECONDS, gpus_to_be_had, nodes_to_avoi
 from pretrain.campaign.planner import Claim, Plan, plan
 from pretrain.campaign.review import Review
 from pretrain.campaign.state import State, Submission
-from pretrain.campaign.world import Job, NoAnswerError, Order, Progress, QueueFullError, RefusedError, World
+from pretrain.campaign.world import (
+    BarredError,
+    BusyError,
+    Job,
+    NoAnswerError,
+    NoRoomError,
+    Order,
+    Progress,
+    RefusedError,
+    World,
+)
 from pretrain.errors import counted
 
 SHORTEST_JOB_SECONDS = 30
@@ -143,15 +153,21 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
     job_name = f"{run.name[:_LONGEST_NAME]}.{state.token}-{submission.serial}"
     try:
         submission.job_id = world.submit(Order(run, job_name, walltime, stop_at, avoid))
-    except QueueFullError as error:
-        entry.submission, entry.incident = None, f"the site takes no more jobs for now: {error}"
+    except NoRoomError as error:
+        entry.submission, why = None, f"the site takes no more jobs for now: {error}"
+        if not state.submissions:  # so nothing trains
+            state.warn_once(now, run.name, why)
+        entry.incident = why
         return False
+    except BarredError as error:
+        entry.submission = None
+        review.conclude(run.name, "failed", f"it cannot be submitted: {error}")
     except RefusedError as error:
         submission.refusal = f"it cannot be submitted: {error}"
         review.close(run.name, progress)
     except NoAnswerError as error:
-        submission.refusal = f"it was not submitted: {error}"
-        state.tell(now, "warning", run.name, f"its submission failed, unless the job turns up: {error}")
+        submission.refusal = None if isinstance(error, BusyError) else f"it was not submitted: {error}"
+        state.warn_once(now, run.name, f"its submission failed, unless the job turns up: {error}")
         return False
     else:
         where = f"job {submission.job_id}, {counted(run.size, table.unit)}" + ", in a gap" * claim.fills_gap

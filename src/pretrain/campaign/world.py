@@ -10,8 +10,9 @@ from pretrain.jobs.records import JobRecord
 from pretrain.report.status import RunStatus
 from pretrain.settings.recovery import RestartSettings
 
-JobState = Literal["running", "queued", "held", "error", "ending"]
-"""`queued` waits for nodes alone. `held` has another good reason: a limit, a hold, or its turn."""
+JobState = Literal["running", "queued", "held", "error", "doubtful", "barred", "ending"]
+"""`queued` waits for nodes alone. `held` has another good reason: a limit, a hold, or its turn. `error` needs a new
+job. `barred` can never start as it was asked for. Of a `doubtful` one, only a new submission tells."""
 
 
 class Job(NamedTuple):
@@ -19,6 +20,8 @@ class Job(NamedTuple):
     name: str
     state: JobState
     reason: str = ""
+    advice: str = ""
+    """If a person should hear of the reason."""
 
 
 class Node(NamedTuple):
@@ -37,7 +40,7 @@ class Progress:
     jobs: list[JobRecord] = field(default_factory=list)
     saved_step: int = 0
     last_error: str | None = None
-    """From the log, if the last job refused its input."""
+    """From the log, if the last job failed or refused its input."""
 
     @property
     def restarts(self) -> int:
@@ -56,12 +59,20 @@ class NoAnswerError(RunError):
     """The scheduler failed or was silent. What it was asked to do may have happened all the same."""
 
 
+class BusyError(NoAnswerError):
+    """For a cause that passes, and that is no fault of the run."""
+
+
 class RefusedError(RunError):
     """Nothing was submitted."""
 
 
-class QueueFullError(RefusedError):
-    """The user has as many jobs as the site allows."""
+class NoRoomError(RefusedError):
+    """The user has as many jobs as the site allows, or the queue is closed for now."""
+
+
+class BarredError(RefusedError):
+    """The site would never take this request. The message says what to change."""
 
 
 class World(Protocol):
