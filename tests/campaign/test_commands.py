@@ -1,19 +1,26 @@
 """`run`, `status`, `cancel` and `retry` as real processes, before a Slurm that is a file and starts nothing."""
 
+import errno
+import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from pretrain.campaign.host import Host
+from pretrain.campaign import driver as driving
+from pretrain.campaign.host import Answer, Host
 from pretrain.campaign.places import Places
-from pretrain.campaign.state import State
+from pretrain.campaign.reasons import HUB_IS_BUSY
+from pretrain.campaign.state import State, read_state
 from pretrain.campaign.table import Run, Table
+from pretrain.cli import campaign as command_line
 from pretrain.cli.main import main
 from tests.commands import PRETRAIN, ROOT, require, wait_for
 
@@ -71,7 +78,7 @@ def told():
     return Path("told").read_text() if Path("told").exists() else ""
 
 
-def test_killed_while_it_submits_then_edited_broken_and_cancelled():
+def test_killed_while_it_submits_then_edited_hung_up_broken_and_cancelled():
     write_table({"name": "a"}, {"name": "b", "from": "a"})
     Path("slow").touch()
     command = [ROOT / "launch/campaign.sh", "run", "t.yaml", "--quick"]
@@ -86,6 +93,7 @@ def test_killed_while_it_submits_then_edited_broken_and_cancelled():
             Path("slow").unlink()
             write_table({"name": "a"}, {"name": "b", "from": "a"}, {"name": "c"}, gpu_budget=2)
             wait_for(lambda: sorted(queued()) == ["a", "c"])
+            second.send_signal(signal.SIGHUP)
             write_table({"name": "a", "nodse": 2})
             wait_for(lambda: "Did you mean nodes?" in told())
             board = campaign("status")
@@ -187,11 +195,60 @@ def begun(file="t.yaml"):
     return places
 
 
-def test_a_request_that_cannot_be_read_is_reported(capsys):
+def test_a_request_that_cannot_be_read_is_reported_and_a_strangers_file_stays(capsys):
     write_table({"name": "a"})
-    (begun().inbox / "damaged.json").write_text('{"cancel": [')
+    inbox = begun().inbox
+    (inbox / "0123456789abcdef.json").write_text('{"cancel": [')
+    (inbox / "notes.json").write_text("{}")
     assert main(["campaign", "cancel", "t.yaml"]) == 0
     assert "cannot be read (it is damaged). Give that command again" in capsys.readouterr().out
+    assert os.listdir(inbox) == ["notes.json"]
+
+
+def quick_driver(monkeypatch, checks=()):
+    """Its checks give these answers and then find no fault, and its submissions skip launch/submit.sh."""
+    host, checks = Host(Path.cwd()), list(checks)
+    really_run = host.run
+
+    def run(seconds, errand, *words):
+        if errand == "submit":
+            job_id = subprocess.check_output(["sbatch", words[1].replace("--", "--job-", 1)], text=True)
+            return Answer(0, f"submitted job {job_id.strip()}. ", "")
+        return (checks or [Answer(0, "", "")]).pop(0) if errand == "check" else really_run(seconds, errand, *words)
+
+    host.run = run
+    monkeypatch.setattr(command_line, "_BEGIN_AGAIN_SECONDS", 0)
+    return closing(command_line._driver_when_it_can(Places("t.yaml"), host, [])), checks
+
+
+@pytest.mark.parametrize("first", range(5))
+def test_a_disk_that_is_full_at_any_save_loses_and_doubles_nothing(monkeypatch, first):
+    really_write, saves = driving.safe_write, itertools.count()
+
+    def write(*arguments):
+        if first <= next(saves) < first + 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return really_write(*arguments)
+
+    monkeypatch.setattr(driving, "safe_write", write)
+    write_table({"name": "a"}, {"name": "b"}, gpu_budget=2)
+    with quick_driver(monkeypatch)[0] as driver:
+        driver.step_when_it_can()
+    assert (queued(), list(read_state(STATE).submissions)) == (["a", "b"], ["a", "b"])
+    assert (told().count("\n"), "No space left on device" in told()) == (1, True)
+
+
+def test_a_check_that_a_busy_hub_holds_up_is_made_again(monkeypatch):
+    busy = Answer(1, "", f"error: {HUB_IS_BUSY}")
+    write_table({"name": "a"}, gpu_budget=2)
+    driving_it, checks = quick_driver(monkeypatch, [busy])
+    with driving_it as driver:
+        checks += [busy, busy]
+        write_table({"name": "a"}, {"name": "b"}, gpu_budget=2)
+        for expected in (["a"], ["a"], ["a", "b"]):
+            driver.step()
+            assert queued() == expected
+    assert told().count(HUB_IS_BUSY) == 1
 
 
 @pytest.mark.parametrize("action", ["check", "run", "status", "cancel"])

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.campaign_world import Conditions, SimulatedJob, SimulatedWorld
+from pretrain.campaign.reasons import HUB_IS_BUSY
 from pretrain.campaign.state import State, read_state
 from pretrain.campaign.table import Run, Table
 from pretrain.campaign.tick import tick
@@ -358,6 +359,17 @@ def test_a_job_that_found_its_run_in_use_is_no_bad_input():
     night.world.progress = lambda name: replace(seen(name), last_error=str(refusal.value))
     night.world.end(night.job("a"), EXIT_BAD_INPUT)
     assert night.go(20).verdicts == {"a": "finished"}
+
+
+def test_a_run_outlasts_an_hour_of_a_busy_hub():
+    night = Night(run("a"))
+    seen = night.world.progress
+    night.world.progress = lambda name: replace(seen(name), last_error=f"cannot download it now: {HUB_IS_BUSY}")
+    for _ in range(120):
+        if night.go().world.queue:
+            night.world.end(night.job("a"), EXIT_FAILED)
+    assert 5 < len(night.submitted) < 10
+    assert (night.go(40).verdicts, night.world.submitted[-1].avoid) == ({"a": "finished"}, [])
 
 
 def test_a_job_that_begins_while_a_slow_scheduler_is_asked_is_not_given_up():

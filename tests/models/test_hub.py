@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import socket
 import threading
+import time
 from pathlib import Path
 
 import huggingface_hub
@@ -12,14 +13,16 @@ import timm
 import torch
 from huggingface_hub import constants
 
-from pretrain.errors import InputError
+from pretrain.campaign.reasons import HUB_IS_BUSY
+from pretrain.cli.main import main
+from pretrain.errors import InputError, RunError
 from pretrain.jobs.paths import input_paths, paths_to_bind
 from pretrain.models.heads import choose_head
 from pretrain.models.hub import hub_folder
 from pretrain.models.opening import open_weights
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
-from tests.commands import pretrain, printed_scores, require
+from tests.commands import ROOT, pretrain, printed_scores, require
 from tests.models.networks import gap, images, rebuilt, shaken
 from tests.samples import encoded, photo
 
@@ -116,15 +119,40 @@ def hub_at(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def requests_to_a_hub(hub_at):
-    files = {"config.json": json.dumps({"architecture": "resnet18"}).encode(), "model.safetensors": b"weights"}
+def files():
+    return {"config.json": json.dumps({"architecture": "resnet18"}).encode(), "model.safetensors": b"weights"}
+
+
+@pytest.fixture
+def troubles():
+    """For a method and a file, the statuses to answer with first. 0 drops the connection."""
+    return {}
+
+
+@pytest.fixture
+def _a_vit_and_no_waits(monkeypatch, files):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    files |= {"config.json": b'{"model_type": "vit"}', "preprocessor_config.json": b"{}"}
+
+
+troubled = pytest.mark.usefixtures("_a_vit_and_no_waits", "requests_to_a_hub")
+
+
+@pytest.fixture
+def requests_to_a_hub(hub_at, files, troubles):
     requests = []
 
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             content = files.get(self.path.removeprefix("/lab/model/resolve/main/"), b"")
             requests.append((self.command, self.path.rpartition("/")[2]))
+            if statuses := troubles.get(requests[-1]):
+                if status := statuses.pop():
+                    self.send_error(status)
+                return
             self.send_response(200 if content else 404)
+            if not content:
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", hashlib.sha1(content).hexdigest())
             self.send_header("Content-Length", str(len(content)))
@@ -152,6 +180,48 @@ def test_many_ranks_download_once_and_later_need_no_network(requests_to_a_hub):
 def test_a_wrong_name_is_told_from_a_missing_network(requests_to_a_hub):
     with pytest.raises(InputError, match="the hub has no hf-hub:lab/modle"):
         hub_folder("hf-hub:lab/modle")
+
+
+@troubled
+@pytest.mark.parametrize("status", [429, 503, 0])
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_each_request_is_tried_again(troubles, files, method, status):
+    troubles |= {(method, file): [status] for file in files}
+    assert {path.name: path.read_bytes() for path in hub_folder("hf-hub:lab/model").iterdir()} == files
+    assert not any(troubles.values())
+
+
+@troubled
+@pytest.mark.parametrize("file", ["config.json", "preprocessor_config.json", "model.safetensors"])
+@pytest.mark.parametrize(("method", "status"), [("HEAD", 429), ("HEAD", 503), ("HEAD", 0), ("GET", 500)])
+def test_lasting_trouble_is_no_bad_input_and_is_not_remembered(troubles, files, file, method, status):
+    troubles[method, file] = [status] * 99
+    with pytest.raises(RunError, match=HUB_IS_BUSY) as caught:
+        hub_folder("hf-hub:lab/model")
+    assert caught.value.exit_status == 1
+    troubles.clear()
+    assert {path.name for path in hub_folder("hf-hub:lab/model").iterdir()} == files.keys()
+
+
+@troubled
+@pytest.mark.parametrize("answers", [[], [403]])
+def test_a_model_that_truly_has_no_preprocessor_is_asked_for_once(requests_to_a_hub, troubles, files, answers):
+    del files["preprocessor_config.json"]
+    troubles["HEAD", "preprocessor_config.json"] = list(answers)
+    folder = hub_folder("hf-hub:lab/model")
+    requests_to_a_hub.clear()
+    assert (hub_folder("hf-hub:lab/model"), requests_to_a_hub) == (folder, [])
+
+
+@troubled
+def test_a_campaigns_check_finds_no_fault_in_runs_that_a_busy_hub_holds_up(requests_to_a_hub, troubles, capsys):
+    troubles["GET", "config.json"] = [503] * 99
+    row = {"config": f"{ROOT}/tests/tiny.yaml", "gpus": 0, "grid": {"trainer.max_steps": [2, 3]}}
+    row["overrides"] = {"model.init_from": "hf-hub:lab/model"}
+    Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "runs": [row]}))
+    assert main(["campaign", "check", "t.yaml"]) == 1
+    assert f"{HUB_IS_BUSY} (HTTP 503)" in capsys.readouterr().err
+    assert requests_to_a_hub.count(("GET", "config.json")) == 4
 
 
 def test_offline_it_says_what_to_download(hub_at, caplog):

@@ -1,30 +1,43 @@
 """The process that drives a campaign: holds its lease, takes up edits and requests, ticks, and tells the news."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import secrets
 import socket
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from pretrain.campaign.host import Host
+from pretrain.campaign.host import Host, NotNowError
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, sound_table
+from pretrain.campaign.reasons import PASSING
 from pretrain.campaign.site_world import SiteWorld
 from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import Table
 from pretrain.campaign.tick import is_open, tick
-from pretrain.errors import InputError, RunError, printable
+from pretrain.errors import EXIT_BAD_INPUT, InputError, RunError, printable
 from pretrain.runs.files import create, make_folder, remove_partials, safe_write
 from pretrain.runs.lease import Lease
 
 _GLANCE_SECONDS = 0.5
+_SAVE_AGAIN_SECONDS = 5
+_MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_NOTE = "[0-9a-f]" * 16 + ".json"
+"""As `leave_note` names them. No other file is obeyed, or removed."""
 
 
 class AlreadyDrivenError(InputError):
     pass
+
+
+def cannot_write(path: Path, error: OSError) -> RunError:
+    if error.errno in _MAY_PASS:
+        return NotNowError(f"cannot write to {path}: {error.strerror}. Make room there.")
+    return InputError(f"cannot write to {path}: {error.strerror}. Ask its owner for access.")
 
 
 class Driver:
@@ -35,6 +48,8 @@ class Driver:
         self.places, self.host, self._check_options = places, host, check_options
         self._seen_version: object = ()
         self._saved = b""
+        self._waits_to_check = False
+        self._user = host.user()
         # Bad input must leave no folder behind.
         first = None if state_of(places) else self._first_state()
         try:
@@ -44,10 +59,9 @@ class Driver:
         except InputError:
             raise AlreadyDrivenError(f"another process drives {places.given}. See `campaign status`.") from None
         except OSError as error:
-            raise InputError(f"cannot write to {places.own}: {error.strerror}. Ask its owner for access.") from None
+            raise cannot_write(places.own, error) from None
         remove_partials(places.own)
         self.state = state_of(places) or first or self._first_state()
-        self._user = host.run(0, "user").output.strip()
         self._refuse_foreign_jobs()
 
     def close(self) -> None:
@@ -60,6 +74,22 @@ class Driver:
         self._obey_requests(world)
         tick(self.state, world, self._save, may_submit=self._check_options is not None)
         self._tell_news()
+        self._save()
+
+    def step_when_it_can(self) -> None:
+        """Nothing is done that was not saved first, so a tick that a full disk cuts short is safe to begin again."""
+        has_told = False
+        while True:
+            try:
+                if has_told:
+                    self._save()  # before the scheduler is asked again
+                return self.step()
+            except NotNowError as error:
+                if not has_told:
+                    self.state.tell(time.time(), "warning", "", f"the campaign waits, and its jobs go on: {error}")
+                    self._tell_news()
+                has_told = True
+            time.sleep(min(self.state.table.poll_every, _SAVE_AGAIN_SECONDS))
 
     def rest(self) -> None:
         """Until the next poll is due, or something else is."""
@@ -72,7 +102,7 @@ class Driver:
     @property
     def is_over(self) -> bool:
         state, now = self.state, time.time()
-        if state.submissions or self._requests():
+        if state.submissions or self._requests() or self._waits_to_check:
             return False
         if not is_open(state, max(now, state.table.start or 0)):
             return True
@@ -92,21 +122,27 @@ class Driver:
         answer = self.host.run(0, "check", str(self.places.file), "--new_runs", *(self._check_options or ()))
         if answer.status:
             said = answer.complaint.strip().removeprefix("error: ") or answer.problem
-            raise InputError(said.replace(str(self.places.file), self.places.given))
+            is_lost = answer.status <= EXIT_BAD_INPUT and not answer.complaint  # on a full disk
+            kind = NotNowError if is_lost or re.search(PASSING, said) else InputError
+            raise kind(said.replace(str(self.places.file), self.places.given))
         if file_bytes(self.places) != text:
             raise InputError(f"{self.places.given} changed while it was checked.")
         return sound_table(self.places, text, self.host.describe_site)
 
     def _take_up_edit(self) -> None:
         state, version = self.state, self._version()
-        if version == self._seen_version:
+        if version == self._seen_version and not self._waits_to_check:
             return
-        self._seen_version = version
+        self._seen_version, has_waited, self._waits_to_check = version, self._waits_to_check, False
         try:
             text = file_bytes(self.places)
             if (digest := hashlib.sha256(text).hexdigest()) != state.file_digest:
                 state.take_up(self._checked_table(text), digest, time.time())
             state.broken_edit = None
+        except NotNowError as error:
+            self._waits_to_check, state.broken_edit = True, None
+            if not has_waited:
+                state.tell(time.time(), "warning", "", f"the edit is taken up once it can be checked: {error}")
         except InputError as error:
             if state.broken_edit != str(error):
                 state.tell(time.time(), "warning", "", f"the file is broken, so its last good table stays: {error}")
@@ -119,7 +155,7 @@ class Driver:
         return None
 
     def _requests(self) -> list[Path]:
-        return sorted(self.places.inbox.glob("[!.]*.json"), key=os.path.getmtime)
+        return sorted(self.places.inbox.glob(_NOTE), key=os.path.getmtime)
 
     def _obey_requests(self, world: SiteWorld) -> None:
         state = self.state
@@ -159,6 +195,8 @@ class Driver:
             with safe_write(self.places.state, self._lease.check) as file:
                 file.write(content)
         except OSError as error:
+            if error.errno in _MAY_PASS:
+                raise cannot_write(self.places.state, error) from None
             raise RunError(f"cannot write {self.places.state}: {error.strerror}. The jobs go on.") from None
         self._saved = content
 
@@ -180,7 +218,6 @@ class Driver:
                 if (answer := self.host.run(table.scheduler_timeout, "hook", *command)).status:
                     self._say(time.time(), f"{'warning':13}the hook failed: {answer.problem}")
         self.state.untold.clear()
-        self._save()
 
     def _say(self, moment: float, text: str) -> None:
         stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

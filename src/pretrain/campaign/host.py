@@ -15,6 +15,10 @@ _TIMED_OUT = (124, 137)
 _SITE_SECONDS = 60
 
 
+class NotNowError(RunError):
+    """Trouble that may pass by itself, such as a full disk."""
+
+
 class Answer(NamedTuple):
     status: int
     output: str
@@ -59,8 +63,11 @@ class Host:
         answer = self.run(_SITE_SECONDS, "describe", site)
         if answer.status:
             raise InputError(answer.problem)
-        scheduler, gpus, check = answer.output.splitlines()[-1].split()
+        scheduler, gpus, check = _last_line(answer).split()
         return Site(scheduler, int(gpus), check != "quick")
+
+    def user(self) -> str:
+        return _last_line(self.run(0, "user"))
 
     @staticmethod
     def _ask(asking: BinaryIO, answered: BinaryIO, request: list[bytes]) -> Answer:
@@ -71,6 +78,12 @@ class Host:
         except (OSError, ValueError):
             raise RunError("launch/campaign.sh has ended. The jobs go on; the same command takes them up.") from None
         return Answer(status, _text(answered.read(output)), _text(answered.read(complaint)))
+
+
+def _last_line(answer: Answer) -> str:
+    if not answer.output:  # launch/campaign.sh passes it on through a file
+        raise NotNowError("the shell's answer was lost. Make room in /tmp, or set TMPDIR.")
+    return answer.output.splitlines()[-1]
 
 
 def _text(output: bytes) -> str:

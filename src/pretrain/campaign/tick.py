@@ -23,7 +23,7 @@ from pretrain.campaign.world import (
     RefusedError,
     World,
 )
-from pretrain.errors import counted
+from pretrain.errors import RunError, counted
 
 SHORTEST_JOB_SECONDS = 30
 _STOP_SECONDS = 180
@@ -148,7 +148,11 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
         step_before=progress.saved_step,
         fills_gap=claim.fills_gap,
     )
-    save()
+    try:
+        save()
+    except RunError:
+        entry.submission = None  # it need not be waited for
+        raise
     avoid = nodes_to_avoid(run, review.nodes, state.bad_nodes, entry.suspects)
     job_name = f"{run.name[:_LONGEST_NAME]}.{state.token}-{submission.serial}"
     try:

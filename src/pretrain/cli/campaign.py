@@ -13,8 +13,8 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 
 from pretrain.campaign.board import board, lines_of
-from pretrain.campaign.driver import AlreadyDrivenError, Driver
-from pretrain.campaign.host import Host
+from pretrain.campaign.driver import AlreadyDrivenError, Driver, cannot_write
+from pretrain.campaign.host import Host, NotNowError
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, sound_table
 from pretrain.campaign.state import State, state_of
@@ -25,6 +25,7 @@ from pretrain.settings.durations import clock_text
 
 _WATCH_SECONDS = 5
 _CANCEL_SECONDS = 300
+_BEGIN_AGAIN_SECONDS = 30
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -45,7 +46,11 @@ def main(command: str, arguments: list[str]) -> int:
 
             return check(places, host, options.quick, options.new_runs)
         case "run":
-            return _run(places, host, options.once, options.quick)
+            before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup, for its errands too
+            try:
+                return (_run_once if options.once else _run)(places, host, ["--quick"] * options.quick)
+            finally:
+                signal.signal(signal.SIGHUP, before)
         case "status":
             return _status(places, host, options.watch, options.json)
         case "cancel":
@@ -82,23 +87,19 @@ def parser_of(command: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
-    try:
-        with closing(Driver(places, host, ["--quick"] * quick)) as driver:
-            if not once:
-                print(
-                    f"driving {counted(len(driver.state.table.runs), 'run')}. Ctrl-C leaves their jobs alone",
-                    flush=True,
-                )
-            driver.step()
-            while not (once or driver.is_over):
-                driver.rest()
-                driver.step()
-    except AlreadyDrivenError:
-        if not once:
-            raise
-    if once:
-        return EXIT_FINISHED
+def _run_once(places: Places, host: Host, check_options: list[str]) -> int:
+    with suppress(AlreadyDrivenError), closing(Driver(places, host, check_options)) as driver:
+        driver.step()
+    return EXIT_FINISHED
+
+
+def _run(places: Places, host: Host, check_options: list[str]) -> int:
+    with closing(_driver_when_it_can(places, host, check_options)) as driver:
+        print(f"driving {counted(len(driver.state.table.runs), 'run')}. Ctrl-C leaves their jobs alone", flush=True)
+        driver.step_when_it_can()
+        while not driver.is_over:
+            driver.rest()
+            driver.step_when_it_can()
     state = driver.state
     lines = lines_of(state)
     counts = Counter(line.state for line in lines)
@@ -107,6 +108,15 @@ def _run(places: Places, host: Host, once: bool, quick: bool) -> int:
         print(f"to start failed and cancelled runs again: campaign retry {shlex.quote(places.given)}")
     print(f"results: pretrain report {shlex.quote(os.path.abspath(state.table.folder))}")
     return EXIT_FAILED if counts["failed"] else EXIT_FINISHED if counts["finished"] == len(lines) else EXIT_STOPPED
+
+
+def _driver_when_it_can(places: Places, host: Host, check_options: list[str]) -> Driver:
+    while True:
+        try:
+            return Driver(places, host, check_options)
+        except NotNowError as error:
+            print(f"warning: {error}\ntrying again in {_BEGIN_AGAIN_SECONDS} s", flush=True)
+        time.sleep(_BEGIN_AGAIN_SECONDS)
 
 
 def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
@@ -193,4 +203,4 @@ def _request(places: Places, note: dict[str, list[str]]) -> None:
     try:
         leave_note(places.inbox, note)
     except OSError as error:
-        raise InputError(f"cannot write to {places.inbox}: {error.strerror}. Ask its owner for access.") from None
+        raise cannot_write(places.inbox, error) from None

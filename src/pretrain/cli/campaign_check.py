@@ -12,12 +12,13 @@ from pretrain.campaign.checks import Checker, Finding, as_lines
 from pretrain.campaign.host import Host
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
+from pretrain.campaign.reasons import HUB_IS_BUSY
 from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import Run
 from pretrain.cluster.job import Job
 from pretrain.cluster.layout import choose_layout
 from pretrain.cluster.ranks import Rank
-from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
+from pretrain.errors import EXIT_FINISHED, InputError, RunError, counted, printable
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.recovery.signals import StopSignals
 from pretrain.recovery.verdicts import verdict_of
@@ -40,11 +41,15 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     changed = [run for run in table.runs.values() if run.name not in known or known[run.name].work != run.work]
     findings = [(run, problem) for run in table.runs.values() for problem in checker.of_request(run)]
     faults = list(checker.of_runs(changed))
+    postponed: dict[str, str] = {}
     if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:
-        faults += _dry_runs(checker, changed, {run.name for run, _ in faults})
+        faults += _dry_runs(checker, changed, {run.name for run, _ in faults}, postponed)
     if problems := problems + as_lines(places.given, findings + faults):
         count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)
         raise InputError(count + "\n".join(map(printable, problems)))
+    if postponed:
+        rest = "The runs that need no such weights have no problems. --quick does not ask the hub."
+        raise RunError("\n".join([*postponed.values(), rest]))
     state = replace(state, table=table) if state else State(table, now)
     tunings = sum(run.parent is not None for run in table.runs.values())
     print(f"{places.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; no problems")
@@ -55,7 +60,8 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     return EXIT_FINISHED
 
 
-def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str]) -> Iterator[Finding]:
+def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str], postponed: dict[str, str]) -> Iterator[Finding]:
+    """`postponed` gets the weights that the hub would not give. That is no fault of the runs that need them."""
     table, found = checker.table, dict[str, str]()
     for run in runs:
         if run.parent in faulty:
@@ -71,10 +77,14 @@ def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str]) -> Iterator[F
         except InputError as error:
             yield run, str(error)
             continue
+        if (weights := values["model.init_from"]) in postponed:
+            continue
         kind = json.dumps([run.size, {key: values[key] for key in values if has_begun or key not in _HARMLESS}])
         if kind not in found:
             found[kind] = _dry_run(run, layers)
-        if found[kind]:
+        if HUB_IS_BUSY in found[kind]:
+            postponed[weights] = found[kind]
+        elif found[kind]:
             faulty.add(run.name)
             yield run, found[kind]
 

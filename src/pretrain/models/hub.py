@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from contextlib import suppress
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +10,18 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 
 from pretrain.cache import cache_folders
-from pretrain.errors import InputError
+from pretrain.errors import InputError, RunError
 from pretrain.models.model_folder import CONFIG, PREPROCESSOR, WEIGHT_FILES, read_config, require_supported
 from pretrain.runs.once import Product, obtain
 from pretrain.settings.weight_names import HUB
+
+_PAUSES_SECONDS = (1, 4, 15)
+_CUT_SHORT = ("ReadTimeout", "ReadError", "RemoteProtocolError")
+"""Errors of a connection that was made. By name, since the client's HTTP library changes."""
+
+
+class HubBusyError(RunError):
+    """The hub can be reached, and fails in a way that may pass. A campaign knows it by its words."""
 
 
 class _Model(NamedTuple):
@@ -57,35 +65,89 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _download(model: _Model, cache: Path) -> bytes:
-    def fetch(file: str) -> Path | None:
-        # A mirror may answer for a missing file as for a forbidden one.
-        with suppress(errors.EntryNotFoundError):
-            return Path(hub.hf_hub_download(model.repo, file, revision=model.revision, cache_dir=cache))
+    """The client waits as long as a 429 asks. But it gives up at once on a 5xx for a file's content."""
+    _require_network(model, cache)
+    print(f"downloading {model} to {cache}", flush=True)
+    pauses = list(_PAUSES_SECONDS)
+    while True:
+        try:
+            _fetch_files(model, cache)
+            return str(model).encode()
+        except RunError:
+            raise
+        except Exception as error:  # the client's errors share no base
+            failure = _failure(error, model, cache)
+            if not (pauses and isinstance(failure, HubBusyError)):
+                raise failure from None
+            print(f"the hub failed ({_cause(error)}); trying again in {pauses[0]} s", flush=True)
+        time.sleep(pauses.pop(0))
+
+
+def _require_network(model: _Model, cache: Path) -> None:
+    """One try: without a network, a download would keep retrying for half a minute or more."""
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(model.repo, CONFIG, revision=model.revision))
+    except Exception as error:
+        if not (_status(error) or type(error).__name__ in _CUT_SHORT):
+            raise _cannot_download(error, model, cache) from None
+        if not isinstance(failure := _failure(error, model, cache), HubBusyError):
+            raise failure from None
+
+
+def _fetch_files(model: _Model, cache: Path) -> None:
+    def fetch(file: str) -> Path:
+        return Path(hub.hf_hub_download(model.repo, file, revision=model.revision, cache_dir=cache))
+
+    def fetch_if_there(file: str) -> Path | None:
+        try:
+            return fetch(file)
+        except errors.EntryNotFoundError as error:  # also for a file that it could not ask about
+            if _status(error) not in (403, 404):  # a mirror may answer for a missing file as for a forbidden one
+                raise
         return None
 
-    try:
-        # One try first: without a network, a download would keep retrying for half a minute or more.
-        hub.get_hf_file_metadata(hub.hf_hub_url(model.repo, CONFIG, revision=model.revision))
-        print(f"downloading {model} to {cache}", flush=True)
-        config = read_config(Path(hub.hf_hub_download(model.repo, CONFIG, revision=model.revision, cache_dir=cache)))
-        require_supported(config, str(model))
-        if "architecture" not in config:
-            fetch(PREPROCESSOR)
-        if not any(map(fetch, WEIGHT_FILES)):
-            raise InputError(f"cannot get a {' or '.join(WEIGHT_FILES)} of {model}. {_by_hand(model)}")
-    except InputError:
-        raise
-    except Exception as error:  # the client's errors share no base, and change with its HTTP library
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            raise InputError(
-                f"the hub has no {model}, or not for you (HTTP {status}). Check the name; a private or gated model "
-                "needs HF_TOKEN."
-            ) from None
-        cause = "HF_HUB_OFFLINE is set" if isinstance(error, errors.OfflineModeIsEnabled) else str(error)
-        cause = cause.partition("\n")[0].rstrip(".") or type(error).__name__
-        raise InputError(f"{model} is not in {cache}, and cannot be downloaded: {cause}. {_by_hand(model)}") from None
-    return str(model).encode()
+    config = read_config(fetch(CONFIG))
+    require_supported(config, str(model))
+    if "architecture" not in config:
+        fetch_if_there(PREPROCESSOR)
+    if not any(map(fetch_if_there, WEIGHT_FILES)):
+        raise InputError(f"cannot get a {' or '.join(WEIGHT_FILES)} of {model}. {_by_hand(model)}")
+
+
+def _failure(error: Exception, model: _Model, cache: Path) -> RunError:
+    """Of a hub that can be reached."""
+    status = _status(error)
+    if status in (401, 403, 404):
+        return InputError(
+            f"the hub has no {model}, or not for you (HTTP {status}). Check the name; a private or gated model "
+            "needs HF_TOKEN."
+        )
+    if isinstance(error, OSError) and error.errno:
+        return RunError(f"cannot keep {model} in {cache}: {error.strerror}. Make room, or set HF_HOME.")
+    if (status and status < 500 and status not in (408, 429)) or isinstance(error.__cause__, errors.FileMetadataError):
+        return _cannot_download(error, model, cache)
+    return HubBusyError(
+        f"cannot download {model} now: the hub is busy or failing ({_cause(error)}). Try again later; with HF_TOKEN "
+        "set it allows more requests."
+    )
+
+
+def _cannot_download(error: Exception, model: _Model, cache: Path) -> InputError:
+    return InputError(f"{model} is not in {cache}, and cannot be downloaded: {_cause(error)}. {_by_hand(model)}")
+
+
+def _status(error: Exception) -> int | None:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return next((each.status_code for each in responses if each is not None), None)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set"
+    if status := _status(error):
+        return f"HTTP {status}"
+    first = (error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None) or error
+    return str(first).partition("\n")[0].rstrip(".") or type(first).__name__
 
 
 def _by_hand(model: _Model) -> str:
