@@ -141,6 +141,20 @@ def test_an_index_with_a_damaged_record_is_refused_once_and_then_made_anew():
     assert open_source("a.tar").label(0) == 1
 
 
+def test_a_damaged_index_of_the_set_is_made_anew_without_a_scan(folder, monkeypatch):
+    expected = open_source(str(folder)).labels().tolist()
+    (path,) = folder.glob(".pretrain-index/set-*")
+    sound = path.read_bytes()
+    monkeypatch.setattr(index, "scan_shard", None)
+    for damaged in (b"", sound[:-1], sound + b"x", b"\xff" * 4 + sound[4:], sound[:50] + b"x" + sound[51:]):
+        path.write_bytes(damaged)
+        assert open_source(str(folder)).labels().tolist() == expected
+    path.write_bytes(sound[:-4] + b"\1\0\0\0")
+    with pytest.raises(InputError, match=r"index of .*part-002\.tar is damaged"):
+        open_source(str(folder)).label(24)
+    assert open_source(str(folder)).labels().tolist() == expected
+
+
 def with_first(member, content=b""):
     """A tar that begins with this, and goes on with the samples a and b."""
     rest = tar_of({f"{key}.{kind}": b"1" for key in "ab" for kind in ("png", "cls")}).read_bytes()

@@ -9,15 +9,16 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Protocol
 
 import cv2
 from torch.utils.data import DataLoader, Dataset
 
-from pretrain.data.batches import Images
+from pretrain.data.batches import Images, TrainingBatches
+from pretrain.data.open_files import OpenFiles
 from pretrain.errors import InputError, RunError
 from pretrain.lifetime import STOP_SIGNALS, die_with_parent
 
@@ -52,15 +53,14 @@ class Loader:
     def __iter__(self) -> Iterator[Images]:
         """A generator, so that the spare iterators that Lightning asks for start no workers."""
         asked = time.perf_counter()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on the number of workers
-            batches: Any = iter(self._torch_loader())
+        processes = ExitStack()
         try:
-            for count, batch in enumerate(batches, 1):
+            for count, batch in enumerate(self._start(processes), 1):
                 if isinstance(batch, RunError):
                     raise batch
                 self.waited_seconds += time.perf_counter() - asked
-                if self.workers and count == len(self):  # Lightning counts too, and would never ask again
-                    batches._shutdown_workers()
+                if count == len(self):  # Lightning counts too, and would never ask again
+                    processes.close()
                 yield batch
                 asked = time.perf_counter()
         except (ConnectionError, EOFError) as error:
@@ -68,21 +68,30 @@ class Loader:
                 raise
             raise RuntimeError("DataLoader worker died as it handed over a batch") from error
         finally:
-            if self.workers:
-                batches._shutdown_workers()
+            processes.close()
 
-    def _torch_loader(self) -> DataLoader:
-        return DataLoader(
-            _ErrorsAsValues(self.batches),
-            batch_size=None,
-            sampler=self.numbers,
-            collate_fn=_unchanged,
-            num_workers=self.workers,
-            pin_memory=self.pin,
-            worker_init_fn=partial(_prepare_worker, os.getpid(), self.cores),
-            prefetch_factor=self.prefetch if self.workers else None,
-            multiprocessing_context="fork" if self.workers else None,
-        )
+    def _start(self, processes: ExitStack) -> Iterator[Images | RunError]:
+        """Closing the stack ends what this starts."""
+        files = getattr(getattr(self.batches, "source", None), "open_files", None)
+        prepare = partial(_prepare_process, os.getpid(), self.cores)
+        if files and self.workers and isinstance(self.batches, TrainingBatches):
+            processes.enter_context(files.served(self.workers, prepare))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on the number of workers
+            loader = DataLoader(
+                _ErrorsAsValues(self.batches),
+                batch_size=None,
+                sampler=self.numbers,
+                collate_fn=_unchanged,
+                num_workers=self.workers,
+                pin_memory=self.pin,
+                worker_init_fn=partial(_prepare_worker, prepare, files),
+                prefetch_factor=self.prefetch if self.workers else None,
+                multiprocessing_context="fork" if self.workers else None,
+            )
+            batches: Any = iter(loader)
+        if self.workers:
+            processes.callback(batches._shutdown_workers)
+        return batches
 
 
 class _ErrorsAsValues(Dataset):
@@ -112,7 +121,13 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _prepare_worker(parent_pid: int, cores: Sequence[int] | None, _: int) -> None:
+def _prepare_worker(prepare: Callable[[], None], files: OpenFiles | None, number: int) -> None:
+    prepare()
+    if files:
+        files.enter_worker(number)
+
+
+def _prepare_process(parent_pid: int, cores: Sequence[int] | None) -> None:
     gc.freeze()  # collecting a GPU tensor that the fork inherited would abort it
     die_with_parent(parent_pid)
     if cores:

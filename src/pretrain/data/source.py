@@ -9,6 +9,7 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
+from pretrain.data.open_files import OpenFiles
 from pretrain.errors import InputError
 
 
@@ -27,6 +28,8 @@ class Source(ABC):
     """Classes that the data names, but has no images of. They are not among `classes`."""
     is_sorted_by_class = False
     """Whether reading it in blocks gives badly mixed batches."""
+    open_files: OpenFiles | None = None
+    """Files that hold many images each, which a rank's workers had better share."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -15,7 +15,7 @@ class Part(ListedSource):
     def __init__(self, source: Source, is_taken: np.ndarray, which: str, classes: int | None = None) -> None:
         self.source, self._which = source, which
         self.classes, self.numbered = source.classes[:classes], source.numbered
-        self.empty_classes, self.notes = source.empty_classes, source.notes
+        self.empty_classes, self.notes, self.open_files = source.empty_classes, source.notes, source.open_files
         self._indices = np.flatnonzero(is_taken)
         self._labels = source.labels()[self._indices]
         if 2 * len(self) >= len(source):  # a sparser choice is cheaper to read one by one

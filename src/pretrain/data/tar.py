@@ -5,6 +5,7 @@ header claims.
 """
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -89,10 +90,9 @@ def size_in(header: bytes) -> int:
     return int(header[124:136].partition(b"\0")[0].strip() or b"0", 8)
 
 
-def name_at(file: BinaryIO, offset: int) -> str:
+def name_at(descriptor: int, offset: int) -> str:
     """The name of the member whose content is there. A long one, or one beyond ASCII, has a block of its own."""
-    file.seek(max(0, offset - 3 * BLOCK))
-    before = file.read(min(offset, 3 * BLOCK))
+    before = os.pread(descriptor, min(offset, 3 * BLOCK), max(0, offset - 3 * BLOCK))
     extra, content, header = (before[-3 * BLOCK : -2 * BLOCK], before[-2 * BLOCK : -BLOCK], before[-BLOCK:])
     with suppress(DamagedTarError):
         if extra[257:262] == b"ustar" and (kind := extra[156:157]) in _EXTENSIONS:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ _MAGIC = b"PTRAINIX"
 _HEADER = struct.Struct("<8sIQqqQIQiII")
 _SEAL_BYTES = 4
 _END_BYTES = 64 << 10
+_IN_JSON = ("names", "distinct_labels", "label_changes", "problem")
 
 
 class _Header(NamedTuple):
@@ -44,24 +46,31 @@ class _Header(NamedTuple):
 class ShardIndex(NamedTuple):
     shard: Path
     path: Path
-    shard_bytes: int
-    samples: int
-    highest_label: int
-    labels_crc: int
-    records_crc: int
+    header: _Header
     names: list[str]
     distinct_labels: int
     label_changes: int
     """How many samples have another label than the one before them."""
     problem: str | None
     """Why the shard is of no use. It is kept, so that not every rank scans it to find out."""
+    records_at: int = _HEADER.size
 
-    def records(self) -> np.ndarray:
-        """Memory-mapped, so that all processes on a node share one copy. Only those that are used get checked."""
-        with suppress(ValueError):
-            records = np.asarray(np.memmap(self.path, SAMPLE, "r", offset=_HEADER.size, shape=(self.samples,)))
-            if zlib.crc32(records.data) == self.records_crc and self._can_be(records):
-                return records
+    @property
+    def samples(self) -> int:
+        return self.header.samples
+
+    def summary(self) -> bytes:
+        """All but the records, as `index_from` reads it."""
+        header = _HEADER.pack(*self.header)
+        rest = json.dumps({name: getattr(self, name) for name in _IN_JSON}).encode()
+        return header + rest + _seal(header, rest)
+
+    def records(self, descriptor: int) -> np.ndarray:
+        """Read from the file at `path`, and checked."""
+        content = os.pread(descriptor, length := self.samples * SAMPLE.itemsize, self.records_at)
+        is_whole = len(content) == length and zlib.crc32(content) == self.header.records_crc
+        if is_whole and self._can_be(records := np.frombuffer(content, SAMPLE)):
+            return records
         raise self.discarded(f"the index of {self.shard} is damaged or was replaced.")
 
     def discarded(self, cause: str) -> InputError:
@@ -74,46 +83,54 @@ class ShardIndex(NamedTuple):
     def _can_be(self, records: np.ndarray) -> bool:
         offsets, sizes, labels = (records[field] for field in ("offset", "size", "label"))
         return bool(
-            BLOCK <= offsets.min() <= offsets.max() <= self.shard_bytes
-            and (offsets + sizes).max() <= self.shard_bytes
+            BLOCK <= offsets.min() <= offsets.max() <= self.header.shard_bytes
+            and (offsets + sizes).max() <= self.header.shard_bytes
             and sizes.max() <= MOST_IMAGE_BYTES
-            and 0 <= labels.min() <= labels.max() <= self.highest_label
+            and 0 <= labels.min() <= labels.max() <= self.header.highest_label
             and (offsets[1:] > offsets[:-1]).all()
         )
 
 
+def index_folders(folder: Path) -> list[Path]:
+    """For the shards in that folder, best first."""
+    return [folder / ".pretrain-index", *(each / "index" / name_for(folder.resolve()) for each in cache_folders())]
+
+
 def indexes_of(shards: Sequence[Path], workers: int | None = None) -> list[ShardIndex]:
     """Each shard that lacks one is scanned by one of the processes that ask."""
-    hashed = {folder: name_for(folder.resolve()) for folder in {shard.parent for shard in shards}}
+    folders = {folder: index_folders(folder) for folder in {shard.parent for shard in shards}}
     products = []
     for shard in shards:
         name = f"{shard.name}.v{INDEX_FORMAT}"  # with the format, so that two releases can share a data set
-        folders = [
-            shard.parent / ".pretrain-index",
-            *(each / "index" / hashed[shard.parent] for each in cache_folders()),
-        ]
-        products.append(Product([folder / name for folder in folders], partial(_read, shard), partial(_build, shard)))
+        places = [folder / name for folder in folders[shard.parent]]
+        products.append(Product(places, partial(_read, shard), partial(_build, shard)))
     return obtain(products, "indexing shards", workers)
 
 
-def _read(shard: Path, path: Path) -> ShardIndex | None:
-    with path.open("rb", buffering=0) as file, suppress(struct.error, ValueError, TypeError, RecursionError):
-        header = _Header._make(_HEADER.unpack(start := file.read(_HEADER.size)))
-        rest_at = _HEADER.size + header.samples * SAMPLE.itemsize
-        rest_bytes = os.fstat(file.fileno()).st_size - rest_at - _SEAL_BYTES
-        if header[:2] != (_MAGIC, INDEX_FORMAT) or not 0 < rest_bytes <= MOST_LIST_BYTES:
-            return None
-        file.seek(rest_at)
-        rest = file.readall()
-        if rest[rest_bytes:] == _seal(start, rest[:rest_bytes]) and _is_of(shard, header):
-            index = ShardIndex(shard, path, header.shard_bytes, *header[-4:], **json.loads(rest[:rest_bytes]))
+def index_from(shard: Path, path: Path, summary: bytes) -> ShardIndex | None:
+    """None if it is damaged, or of other content. Its header then describes this copy of the shard."""
+    start, rest, seal = summary[: _HEADER.size], summary[_HEADER.size : -_SEAL_BYTES], summary[-_SEAL_BYTES:]
+    with suppress(struct.error, ValueError, TypeError, KeyError, RecursionError):
+        header, stat = _Header._make(_HEADER.unpack(start)), shard.stat()
+        if header[:2] == (_MAGIC, INDEX_FORMAT) and seal == _seal(start, rest) and _is_of(shard, stat, header):
+            header = header._replace(ctime_ns=stat.st_ctime_ns, inode=stat.st_ino)
+            index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(json.loads(rest)))
             return index if _is_consistent(index) else None
     return None
 
 
-def _is_of(shard: Path, header: _Header) -> bool:
+def _read(shard: Path, path: Path) -> ShardIndex | None:
+    with path.open("rb", buffering=0) as file, suppress(struct.error):
+        header = _Header._make(_HEADER.unpack(start := file.read(_HEADER.size)))
+        rest_at = _HEADER.size + header.samples * SAMPLE.itemsize
+        if 0 < os.fstat(file.fileno()).st_size - rest_at - _SEAL_BYTES <= MOST_LIST_BYTES:
+            file.seek(rest_at)
+            return index_from(shard, path, start + file.readall())
+    return None
+
+
+def _is_of(shard: Path, stat: os.stat_result, header: _Header) -> bool:
     """Anyone can set a file's mtime, but not its ctime. A copy has a new ctime too, and should keep its index."""
-    stat = shard.stat()
     times = (header.mtime_ns, header.mtime_ns - header.mtime_ns % 10**9)  # squashfs and tar keep only whole seconds
     if stat.st_size != header.shard_bytes or stat.st_mtime_ns not in times:
         return False
@@ -126,8 +143,8 @@ def _is_of(shard: Path, header: _Header) -> bool:
 def _is_consistent(index: ShardIndex) -> bool:
     return (
         are_class_names(index.names)
-        and index.samples * BLOCK <= index.shard_bytes
-        and index.highest_label < (len(index.names) or MOST_CLASSES)
+        and index.samples * BLOCK <= index.header.shard_bytes
+        and index.header.highest_label < (len(index.names) or MOST_CLASSES)
         and all(type(count) is int for count in (index.distinct_labels, index.label_changes))
         and (index.problem is None if index.samples else isinstance(index.problem, str) and index.problem != "")
     )
@@ -140,14 +157,14 @@ def _build(shard: Path) -> bytes:
     except UnusableShardError as error:
         (records, names), problem = Scan(np.empty(0, SAMPLE), []), str(error)
     labels = records["label"]
-    header = _HEADER.pack(
+    header = _Header(
         *(_MAGIC, INDEX_FORMAT, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _ends_crc(shard)),
         *(len(records), labels.max(initial=-1), zlib.crc32(labels.tobytes() + ascii(names).encode())),
         zlib.crc32(records.data),
     )
-    mixing = {"distinct_labels": len(np.unique(labels)), "label_changes": int(np.count_nonzero(np.diff(labels)))}
-    rest = json.dumps({"names": names, **mixing, "problem": problem}).encode()
-    return b"".join([header, records.tobytes(), rest, _seal(header, rest)])
+    mixing = len(np.unique(labels)), int(np.count_nonzero(np.diff(labels)))
+    summary = ShardIndex(shard, Path(), header, names, *mixing, problem).summary()
+    return b"".join([summary[: _HEADER.size], records.tobytes(), summary[_HEADER.size :]])
 
 
 def _seal(header: bytes, rest: bytes) -> bytes:

@@ -3,15 +3,17 @@
 import math
 import mmap
 import os
-import resource
-from collections import OrderedDict
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from pretrain.data.open_files import Descriptor, OpenFiles
 from pretrain.data.shards.index import ShardIndex
+from pretrain.data.shards.scan import RECORD
 from pretrain.data.tar import BLOCK, name_at, size_in
 from pretrain.errors import InputError
 
@@ -22,36 +24,36 @@ _REMEMBERED_BLOCKS = 4096  # 16 GB: what a page cache can be trusted to keep
 
 class ShardReader:
     def __init__(self, indexes: Sequence[ShardIndex]) -> None:
-        self.indexes = indexes
-        self._starts = np.cumsum([0] + [index.samples for index in indexes])
-        self.samples = int(self._starts[-1])
+        """The indexes lie in one file. It is read by offset, not mapped, so that it adds to no worker's memory."""
+        self.indexes, self.files = indexes, OpenFiles([index.shard for index in indexes])
+        self._index_file = Descriptor(os.open(indexes[0].path, os.O_RDONLY))
+        self._starts = [0, *accumulate(index.samples for index in indexes)]
+        self.samples = self._starts[-1]
         # A power of two, so that replacing a damaged image leaves the order of the samples as it is.
-        fitting = BLOCK_BYTES * self.samples / sum(index.shard_bytes for index in indexes)
+        fitting = BLOCK_BYTES * self.samples / sum(index.header.shard_bytes for index in indexes)
         self.samples_per_block = 2 ** max(0, round(math.log2(fitting)))
-        self._open: OrderedDict[int, tuple[BinaryIO, np.ndarray]] = OrderedDict()
+        # Forks share this memory, or each of a rank's workers would check every index and fetch every block.
+        self._is_checked = mmap.mmap(-1, len(indexes))
         # For each block, how many had been fetched when it was last used; at the end, how many have been by now.
-        # Forks share this memory, or each of a rank's workers would fetch every block.
         self._used_at = np.frombuffer(mmap.mmap(-1, 8 * (self.samples // self.samples_per_block + 2)), np.int64)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_open": OrderedDict()}
-
-    def __del__(self) -> None:
-        for file, _ in getattr(self, "_open", {}).values():
-            file.close()
+    def __reduce__(self) -> Any:
+        return type(self), (self.indexes,), {"files": self.files}  # which its source refers to
 
     def locate(self, sample: int) -> tuple[int, int]:
         """Its shard, and its row there."""
-        shard = int(self._starts.searchsorted(sample, side="right")) - 1
-        return shard, int(sample - self._starts[shard])
+        shard = bisect_right(self._starts, sample := int(sample)) - 1
+        return shard, sample - self._starts[shard]
 
     def label(self, shard: int, row: int) -> int:
-        return int(self._opened(shard)[1][row]["label"])
+        return self._record(shard, row)[2]
+
+    def records(self, shard: int) -> np.ndarray:
+        return self.indexes[shard].records(self._index_file.number)
 
     def content(self, shard: int, row: int) -> bytes:
-        file, records = self._opened(shard)
-        offset, size, _ = records[row].item()
-        stretch = os.pread(file.fileno(), BLOCK + size, offset - BLOCK)
+        (offset, size, _), file = self._record(shard, row), self._opened(shard)
+        stretch = os.pread(file.number, BLOCK + size, offset - BLOCK)
         with suppress(ValueError):  # the member's header shows whether the index still holds
             if len(stretch) == BLOCK + size and size_in(stretch) == size:
                 return stretch[BLOCK:]
@@ -59,8 +61,8 @@ class ShardReader:
         raise index.discarded(f"{index.shard} was cut or changed since it was indexed. Copy it again if need be.")
 
     def member_name(self, shard: int, row: int) -> str:
-        with self.indexes[shard].shard.open("rb") as file:  # its own, since forks share the position of an open file
-            return name_at(file, int(self._opened(shard)[1][row]["offset"]))
+        file = self._opened(shard)
+        return name_at(file.number, self._record(shard, row)[0])
 
     def read_ahead(self, samples: np.ndarray) -> None:
         """Fetch each new block in one large read. The node's page cache then serves its samples."""
@@ -71,31 +73,28 @@ class ShardReader:
             used_at[block] = used_at[-1]
             if is_cold:
                 self._read_through(block * self.samples_per_block)
+        self.files.expect(self.locate(sample)[0] for sample in samples.tolist())
 
     def _read_through(self, sample: int) -> None:
         end = min(sample + self.samples_per_block, self.samples)
         while sample < end:
             shard, row = self.locate(sample)
-            file, records = self._opened(shard)
-            block = records[row : row + end - sample]
-            first = int(block[0]["offset"]) - BLOCK
-            length = int(block[-1]["offset"]) + int(block[-1]["size"]) - first
-            os.pread(file.fileno(), min(length, _LONGEST_READ), first)
-            sample += len(block)
+            count = min(end, self._starts[shard + 1]) - sample
+            first, file = self._record(shard, row)[0] - BLOCK, self._opened(shard)
+            last, size, _ = self._record(shard, row + count - 1)
+            os.pread(file.number, min(last + size - first, _LONGEST_READ), first)
+            sample += count
 
-    def _opened(self, shard: int) -> tuple[BinaryIO, np.ndarray]:
-        """Shards stay open, since an open is a trip to the metadata server. pread lets forks share them."""
-        if shard not in self._open:
-            # Each takes two descriptors; half of the allowance is left for everything else.
-            if len(self._open) >= min(4096, abs(resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4 or 4096):
-                self._open.popitem(last=False)[1][0].close()
-            index = self.indexes[shard]
-            try:
-                records = index.records()
-                self._open[shard] = index.shard.open("rb", buffering=0), records
-            except (FileNotFoundError, PermissionError) as error:
-                raise InputError(
-                    f"cannot open {error.filename}: {error.strerror}. The same command continues."
-                ) from None
-        self._open.move_to_end(shard)
-        return self._open[shard]
+    def _record(self, shard: int, row: int) -> tuple[int, int, int]:
+        """The image's offset, size and label."""
+        index = self.indexes[shard]
+        if not self._is_checked[shard]:
+            self.records(shard)
+            self._is_checked[shard] = True
+        return RECORD.unpack(os.pread(self._index_file.number, RECORD.size, index.records_at + row * RECORD.size))
+
+    def _opened(self, shard: int) -> Descriptor:
+        try:
+            return self.files[shard]
+        except (FileNotFoundError, PermissionError) as error:
+            raise InputError(f"cannot open {error.filename}: {error.strerror}. The same command continues.") from None

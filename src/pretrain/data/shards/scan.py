@@ -19,7 +19,7 @@ from pretrain.data.tar import DamagedTarError, Member, members_of
 from pretrain.data.tree import is_litter
 
 SAMPLE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
-_RECORD = struct.Struct("<QIi")
+RECORD = struct.Struct("<QIi")
 _JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
 _META = re.compile(r"(\./)?__[^/]*__($|/)")
 
@@ -51,11 +51,9 @@ def scan_shard(path: Path) -> Scan:
                     names[label], name_bytes = len(names), name_bytes + len(json.dumps(label))
                     if len(names) > MOST_CLASSES or name_bytes > MOST_LIST_BYTES // 2:
                         raise UnusableShardError(f"has too many class names, such as {label!r:.60}. Are they captions?")
-                records += _RECORD.pack(image.offset, image.size, names[label] if isinstance(label, str) else label)
+                records += RECORD.pack(image.offset, image.size, names[label] if isinstance(label, str) else label)
         except DamagedTarError as error:
-            raise UnusableShardError(
-                f"{error} after {len(records) // _RECORD.size:,} samples. Copy it again."
-            ) from None
+            raise UnusableShardError(f"{error} after {len(records) // RECORD.size:,} samples. Copy it again.") from None
     if not records:
         raise UnusableShardError("has no samples. Copy it again, or remove it.")
     return Scan(np.frombuffer(records, SAMPLE), list(names))

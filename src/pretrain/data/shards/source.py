@@ -13,10 +13,11 @@ from pretrain.augment.views import Picture
 from pretrain.data.contents import compression_of
 from pretrain.data.decode import decode
 from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
-from pretrain.data.shards.index import ShardIndex, indexes_of
+from pretrain.data.shards.index import ShardIndex
 from pretrain.data.shards.manifest import MANIFEST, read_manifest
 from pretrain.data.shards.naming import pattern_of
 from pretrain.data.shards.reader import ShardReader
+from pretrain.data.shards.set_index import set_index
 from pretrain.data.source import Source, checksum, numbered_classes
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
@@ -44,18 +45,18 @@ class ShardSource(Source):
             refuse_unfinished(folder, split)
         _refuse(paths, {path: f"{path} {why}" for path in paths if (why := _why_not_there(path))})
         lengths, listed_classes, left_out = _from_manifests(paths)
-        self._indexes = indexes = indexes_of(paths)
+        self._indexes = indexes = set_index(paths)
         _refuse(paths, {each.shard: why for each in indexes if (why := _problem(each, lengths.get(each.shard)))})
         self._reader = ShardReader(indexes)
-        self.samples_per_block = self._reader.samples_per_block
+        self.samples_per_block, self.open_files = self._reader.samples_per_block, self._reader.files
         self._to_class: list[np.ndarray] = []
         if any(index.names for index in indexes):
             self._take_names()
         else:
-            highest = max(indexes, key=lambda index: index.highest_label)
+            highest = max(indexes, key=lambda index: index.header.highest_label)
             self.numbered = listed_classes is None
-            self.classes = listed_classes or numbered_classes(highest.highest_label + 1)
-            if highest.highest_label >= len(self.classes):
+            self.classes = listed_classes or numbered_classes(highest.header.highest_label + 1)
+            if highest.header.highest_label >= len(self.classes):
                 raise InputError(f"{highest.shard} has labels past the class list in {MANIFEST}. Pack the set again.")
         self.is_sorted_by_class = _is_clumped(indexes, len(self.classes))
         if left_out:
@@ -70,7 +71,7 @@ class ShardSource(Source):
         return int(self._to_class[shard][label]) if self._to_class else label
 
     def labels(self) -> np.ndarray:
-        stored = (np.array(index.records()["label"]) for index in self._indexes)
+        stored = (np.array(self._reader.records(shard)["label"]) for shard in range(len(self._indexes)))
         return np.concatenate([self._to_class[at][each] if self._to_class else each for at, each in enumerate(stored)])
 
     def picture(self, index: int) -> Picture:
@@ -96,7 +97,7 @@ class ShardSource(Source):
         return None if len(self) > _CHEAP_TO_COUNT else set(np.unique(self.labels()).tolist())
 
     def fingerprint(self) -> str:
-        return checksum([(index.samples, index.labels_crc) for index in self._indexes], self.samples_per_block)
+        return checksum([(index.samples, index.header.labels_crc) for index in self._indexes], self.samples_per_block)
 
     def _take_names(self) -> None:
         if unnamed := next((index.shard for index in self._indexes if not index.names), None):
@@ -153,7 +154,7 @@ def _problem(index: ShardIndex, length: int | None) -> str | None:
         convert = convert or f"Convert the set with `pretrain data shard {pattern} OUT_DIR`"
         return f"{shard} is compressed, so it cannot be read by offset. {convert}."
     if index.problem:
-        return f"{shard} {index.problem}" if index.shard_bytes else f"{shard} is empty. Copy it again."
+        return f"{shard} {index.problem}" if index.header.shard_bytes else f"{shard} is empty. Copy it again."
     if length not in (None, index.samples):
         return f"{shard} has {index.samples:,} of the {length:,} samples that {MANIFEST} lists. Copy it again."
     return None

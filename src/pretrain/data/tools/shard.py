@@ -18,6 +18,7 @@ from pretrain.data.order import shuffled
 from pretrain.data.shards.index import indexes_of
 from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
 from pretrain.data.shards.reader import ShardReader
+from pretrain.data.shards.set_index import set_index
 from pretrain.data.shares import even_part
 from pretrain.data.source import Source, refuse_too_many_to_list
 from pretrain.data.tools.encoding import file_of
@@ -65,6 +66,7 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
         left_out = sorted(each for _, part in parts for each in part)
         output.refuse_too_many(left_out, len(source))
         lengths = {packer.path(number).name: samples for number, (samples, _) in enumerate(parts) if samples}
+        set_index([folder / name for name in lengths])
         add_split(folder, split, entry := SplitEntry(lengths, classes, description, left_out))
     return Packed(entry, notes)
 
