@@ -8,6 +8,13 @@ unset PYTHONPATH PYTHONHOME
 command -v "${CC:-}" >/dev/null || unset CC
 command -v "${CXX:-}" >/dev/null || unset CXX
 
+# So does a host name certificates that are not, and then no download works. launch/ binds them.
+[ -e "${SSL_CERT_FILE:-}" ] || unset SSL_CERT_FILE
+[ -e "${REQUESTS_CA_BUNDLE:-}" ] || unset REQUESTS_CA_BUNDLE
+[ -e "${CURL_CA_BUNDLE:-}" ] || unset CURL_CA_BUNDLE
+[ -e "${PIP_CERT:-}" ] || unset PIP_CERT
+(IFS=: && for folder in ${SSL_CERT_DIR:-}; do [ ! -e "$folder" ] || exit 0; done && exit 1) || unset SSL_CERT_DIR
+
 # Triton asks ldconfig for libcuda, and ldconfig does not know what --nv has bound.
 if [ -e /.singularity.d/libs/libcuda.so.1 ]; then
   export TRITON_LIBCUDA_PATH="${TRITON_LIBCUDA_PATH:-/.singularity.d/libs}"

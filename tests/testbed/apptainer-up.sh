@@ -1,8 +1,8 @@
 #!/bin/bash
 # Apptainer plus a registry-free Debian base image. Needs root and micromamba.
 #   apptainer-up.sh up      installs $STATE/bin/{singularity,apptainer} and bootstraps $STATE/rootfs
-#   apptainer-up.sh build OUT.sif DEF [OPTION...]   builds DEF on that base; its header must be
-#                           "Bootstrap: {{ BOOTSTRAP }}" and "From: {{ BASE }}"
+#   apptainer-up.sh build OUT.sif DEF [OPTION...]   builds DEF on that base, as the user nobody and in a copy of
+#                           this checkout; its header must be "Bootstrap: {{ BOOTSTRAP }}" and "From: {{ BASE }}"
 #   apptainer-up.sh dockerfile OUT.sif CONTEXT [OPTION...]   builds CONTEXT/Dockerfile ("ARG BASE") with
 #                           buildah on that base and converts it
 #   apptainer-up.sh mount IMAGE.sif   mounts its files at $STATE/image. Containers of that folder share one page
@@ -49,12 +49,20 @@ EOF
 }
 
 build() {
-  local out=$1 def=$2 wheels binds=(--bind "$CA:/mnt/ca.crt:ro"); shift 2
+  local out=$1 def=$2 wheels binds=(--bind "$CA:/mnt/ca.crt:ro") home=$STATE/user; shift 2
+  local as_user=(setpriv --reuid=nobody --regid=nogroup --clear-groups env -C "$home/checkout" "HOME=$home" "TMPDIR=$home" "APPTAINER_CONFIGDIR=$home")
   if wheels=$(wheel_folder); then binds+=(--bind "$wheels:/mnt/wheels:ro"); fi
+  rm -rf "$home"
+  install -d -o nobody "$home" "$home"/{base,checkout}
+  # The user owns both, as after a pull and a clone.
+  tar -C "$STATE/rootfs" --exclude='./dev/*' -c . | "${as_user[@]}" tar -C "$home/base" -xp
+  git ls-files -z --cached --others --exclude-standard | tar --ignore-failed-read -c .git --null -T - | "${as_user[@]}" tar -xp
   # %post gets a clean environment except APPTAINERENV_*; neither that nor the binds stay in the image.
-  APPTAINERENV_PIP_CERT=/mnt/ca.crt APPTAINERENV_PIP_EXTRA_INDEX_URL=file:///mnt/wheels/simple \
-    "$STATE/bin/apptainer" build --force "${binds[@]}" --build-arg BOOTSTRAP=localimage --build-arg "BASE=$STATE/rootfs" \
-    --mksquashfs-args "${SQUASH:--comp lz4}" "$@" "$out" "$def"
+  "${as_user[@]}" APPTAINERENV_PIP_CERT=/mnt/ca.crt APPTAINERENV_PIP_EXTRA_INDEX_URL=file:///mnt/wheels/simple \
+    "$STATE/bin/apptainer" build "${binds[@]}" --build-arg BOOTSTRAP=localimage --build-arg "BASE=$home/base" \
+    --mksquashfs-args "${SQUASH:--comp lz4}" "$@" "$home/image.sif" "$def"
+  mv "$home/image.sif" "$out"
+  rm -rf "$home"
 }
 
 bah() { buildah --root "$STATE/buildah/root" --runroot "$STATE/buildah/run" --storage-driver overlay "$@"; }
@@ -93,6 +101,6 @@ case ${1:-up} in
   down)
     ! mountpoint -q "$STATE/image" || umount --lazy "$STATE/image"
     ! mountpoint -q "$STATE/buildah/root/overlay" || umount "$STATE/buildah/root/overlay"
-    rm -rf --one-file-system "${STATE:?}"/{bin,env,rootfs,rootfs.new,debootstrap.log,buildah,oci,pip.conf} ;;
+    rm -rf --one-file-system "${STATE:?}"/{bin,env,rootfs,rootfs.new,debootstrap.log,buildah,oci,pip.conf,user} ;;
   *) echo "usage: $0 up | build OUT.sif DEF [OPTION...] | dockerfile OUT.sif CONTEXT [OPTION...] | mount IMAGE.sif | down" >&2; exit 2 ;;
 esac
