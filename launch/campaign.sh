@@ -13,10 +13,10 @@ cr=
 # sizes of the two outputs, and then those. It ends when pretrain does, however that ends.
 serve_errands() {
   local count word words status
-  trap '' INT
+  trap '' INT HUP
   spool=$(mktemp -d) || exit
   trap 'rm -rf "$spool"' EXIT
-  trap exit TERM HUP PIPE
+  trap exit TERM PIPE
   while IFS= read -r -d '' count; do
     words=()
     while ((${#words[@]} < count)); do
@@ -37,12 +37,12 @@ derive_campaign_binds() {
   want_nearest "$PWD"
   want "$1" "$home" "$home/runs" "$home/runs/campaigns" "$launch" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
   if [[ $action == check ]]; then
-    read_list listed pretrain_exec campaign needs "$1" configs || exit
+    ask_pretrain listed campaign needs "$1" configs || exit
     for word in "${listed[@]}"; do want_config "$word" "$home"; done
-    read_list listed pretrain_exec campaign needs "$1" inputs || exit
+    ask_pretrain listed campaign needs "$1" inputs || exit
     want "${listed[@]}"
   fi
-  read_list listed pretrain_exec campaign needs "$1" folder || exit
+  ask_pretrain listed campaign needs "$1" folder || exit
   for word in "${listed[@]}"; do want_nearest "$word"; done
 }
 
@@ -52,6 +52,7 @@ set_up_site() {
   name=$(LC_ALL=C sed -nE "s/\r//; s/ +#.*//; s/^(\xEF\xBB\xBF)?site: *[\"']?([^\"']*[^\"' ]).*/\2/p" "$1" 2>/dev/null)
   name=$(with_home "$name")
   [[ $name != */* || $name == /* ]] || name=$home/$name
+  # shellcheck disable=SC2317,SC2329  # prepare_host calls it
   if [[ -f $(site_file "$name") ]]; then load_site "$name"; else set_up() { :; }; fi
   prepare_host >&2
 }

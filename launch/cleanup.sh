@@ -16,7 +16,7 @@ want_nearest "$PWD"
 want "$@"
 # shellcheck disable=SC2034  # for start_on
 left=() status=0 start_by=ssh
-read_list left pretrain_exec job leftovers "$@" || exit
+ask_pretrain left job leftovers "$@" || exit
 
 # shellcheck disable=SC2016  # for the node's shell; on one line, since a login shell may be tcsh
 remove='if [ ! -e "$1" ]; then echo "already gone"; elif [ ! -O "$1/lock" ]; then echo "not yours"; elif flock -n "$1/lock" rm -rf "$1"; then echo removed; else echo "in use"; fi'

@@ -23,8 +23,8 @@ find_runtime
 derive_binds
 [[ -n $detach ]] || pretrain_exec "$(fit_or_tune)" "${arguments[@]}"
 
-(pretrain_exec job check -- "${arguments[@]}") || exit
-read_list log pretrain_exec job log -- "${arguments[@]}" || exit
+ask_pretrain said job check -- "${arguments[@]}" || exit
+ask_pretrain log job log -- "${arguments[@]}" || exit
 set -m  # its own process group, which a closing terminal does not signal
 (
   trap '' HUP

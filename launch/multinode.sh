@@ -10,9 +10,20 @@
 cr=
 [[ -z $cr ]] || { echo "error: launch/multinode.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
+set +eu
+
 # In batch this file is a copy, so its folder has to be looked for.
-submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/multinode\.sh.*|\1|p')
-for launch in "${PRETRAIN_LAUNCH/#\~/$HOME}" "$(dirname "$0")" "$submitted" "$SLURM_SUBMIT_DIR/launch" "$SLURM_SUBMIT_DIR"; do
+submitted_from() {
+  local pause said
+  [[ ! -f $PRETRAIN_LAUNCH/lib/job.sh && ! -f $(dirname "$0")/lib/job.sh ]] || return
+  for pause in 2 8 20 30 0; do
+    said=$(scontrol show job "$SLURM_JOB_ID" 2>&1) && break
+    [[ $said =~ timed\ out|Unable\ to\ contact|Zero\ Bytes|temporarily|retry|standby ]] || break
+    sleep $pause
+  done
+  echo "$said" | sed -n 's|^ *Command=\(.*\)/multinode\.sh.*|\1|p'
+}
+for launch in "${PRETRAIN_LAUNCH/#\~/$HOME}" "$(dirname "$0")" "$(submitted_from)" "$SLURM_SUBMIT_DIR/launch" "$SLURM_SUBMIT_DIR"; do
   if [[ -f $launch/lib/job.sh ]]; then
     # shellcheck source=lib/job.sh
     . "$launch/lib/job.sh"

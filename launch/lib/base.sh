@@ -1,8 +1,10 @@
 # shellcheck shell=bash disable=SC2028,SC2034,SC2154  # variables are shared with the other files
 # What every script needs: errors, durations, and passing variables on. All of launch/ runs on bash 4.2.
-crlf=$(grep -l $'\r' "${BASH_SOURCE[@]}" "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these two comments take a CR
+set +aefuC +o pipefail # as from bash -u, BASH_ENV or an exported SHELLOPTS
+crlf=$(grep -l $'\r' "${BASH_SOURCE[@]}" "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these three comments take a CR
 [[ -z $crlf ]] || { echo "error: $crlf has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } #
 
+shopt -u failglob nullglob nocasematch
 launch=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=site.sh
 . "$launch/lib/site.sh"
@@ -10,7 +12,12 @@ launch=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 . "$launch/lib/variables.sh"
 HOSTNAME=$(uname -n)  # a scheduler may have copied another host's
 
-say() { echo "job: $*"; }
+# How Slurm, PBS and Grid Engine say that they gave no answer, in lower case.
+NO_ANSWER='timed out|timeout|unable to (contact|send)|cannot connect|connection|communication|commlib error|gdi request'
+NO_ANSWER+='|zero bytes|socket error|message (send|receive) failure|end of (file|message)|protocol (failure|error|authentication)'
+NO_ANSWER+='|temporarily|try again|please retry|standby mode'
+
+say() { echo "job: $*" || :; }
 
 refuse() {
   echo "error: $*" >&2
@@ -31,13 +38,29 @@ wait_out() {
 
 # read_list ARRAY COMMAND...: the command's output, split at NULs. Returns its exit status.
 read_list() {
-  local word _items=()
+  local word _items=() _count
   while IFS= read -r -d '' word; do _items+=("$word"); done < <(
     ("${@:2}")
-    printf '%s\0' $?
+    printf '\0%s\0' $?
   )
-  eval "$1=(\"\${_items[@]:0:\${#_items[@]}-1}\")"
-  return "${_items[${#_items[@]} - 1]##*$'\n'}"
+  _count=$((${#_items[@]} - 1))
+  [[ -n ${_items[_count - 1]} ]] || _count=$((_count - 1))
+  eval "$1=(\"\${_items[@]:0:_count}\")"
+  return "${_items[${#_items[@]} - 1]}"
+}
+
+# patiently SECONDS COMMAND...: asks a busy scheduler again, with pauses of about that long in all. A refusal is final.
+patiently() {
+  local complaint status pause=1 left=$1
+  while :; do
+    { complaint=$("${@:2}" 2>&1 >&3 3>&-); } 3>&1
+    status=$?
+    [[ -z $complaint || $status == 127 ]] || echo "$complaint" >&2
+    [[ $status != 0 && $left -gt 0 && ${complaint,,} =~ $NO_ANSWER ]] || return $status
+    say "the scheduler gave no answer; asking again in $pause s" >&2
+    sleep $pause
+    left=$((left - pause)) pause=$((pause < 16 ? pause * 2 : 30))
+  done
 }
 
 # seconds_in 90s | 1h30m | 2d | 24:00:00 | 2-00:00:00
@@ -49,25 +72,44 @@ seconds_in() {
   echo $((((10#0${part[1]} * 24 + 10#0${part[2]}) * 60 + 10#0${part[3]}) * 60 + 10#0${part[4]}))
 }
 
-# Some schedulers show their own log only after the job.
+# Some schedulers show their own log only after the job. Unlike tee, this takes the file up again after a full disk.
 keep_log() {
   exec > >(
-    trap '' TERM INT USR1 USR2 HUP
-    exec tee -a "$1"
+    trap '' TERM INT USR1 USR2 HUP PIPE XFSZ
+    lost=0
+    while IFS= read -r line || [[ -n $line ]]; do
+      ((lost == 0)) || { printf '\njob: lines lost here to a full or failing disk: %s\n' $lost >&3 && lost=0; }
+      printf '%s\n' "$line" >&3 || lost=$((lost + 1))
+      printf '%s\n' "$line"
+    done 2>/dev/null
   ) 2>&1
+} 3>>"$1"
+
+# For a shell, and as easy to read as may be.
+quoted() {
+  local LC_ALL=C
+  if [[ $1 =~ ^[A-Za-z0-9_/.,:@%+-][A-Za-z0-9_/.,:@%+=-]*$ ]]; then
+    printf %s "$1"
+  elif [[ $1 == *[\'[:cntrl:]]* ]]; then
+    printf %q "$1"
+  else
+    printf "'%s'" "$1"
+  fi
+}
+
+# assignments NAME...: lines that set these variables again.
+assignments() {
+  local name all value gap
+  for name; do
+    all="${name}[@]" gap="$name=("
+    for value in "${!all}"; do printf %s "$gap" && quoted "$value" && gap=' '; done
+    [[ $gap != ' ' ]] || printf ')\n'
+  done
 }
 
 # pack NAME...: these variables as one word that no scheduler or remote shell garbles. It is compressed, since
 # Grid Engine cuts a variable at 10,000 characters and a site's PATH may have thousands.
-pack() {
-  local name all value
-  for name; do
-    all="${name}[@]"
-    printf '%s=(' "$name"
-    for value in "${!all}"; do printf '%q ' "$value"; done
-    printf ')\n'
-  done | gzip | base64 -w0
-}
+pack() { assignments "$@" | gzip | base64 -w0; }
 
 unpack() {
   local _lines
@@ -83,7 +125,7 @@ carried_variables() {
   for name in $(compgen -e); do
     case $name in
       NCCL_IB_PKEY) ;; # names a part of the network
-      PRETRAIN_REQUEST | PRETRAIN_CORES | *PASS* | *TOKEN* | *KEY* | *SECRET* | *DIR) continue ;;
+      PRETRAIN_REQUEST | PRETRAIN_CORES | PRETRAIN_PLAN_FOR | *PASS* | *TOKEN* | *KEY* | *SECRET* | *DIR) continue ;;
       PRETRAIN_* | NCCL_* | GLOO_* | TORCH_* | PYTORCH_* | HF_* | PATH | PYTHONPATH) ;;
       APPTAINER_* | APPTAINERENV_* | SINGULARITY_* | SINGULARITYENV_*) ;;
       *) continue ;;
@@ -92,16 +134,21 @@ carried_variables() {
   done
 }
 
-# submit WORD...: runs `command` with all that the job needs to know of its submission, and prints the job's id.
+# All that a job needs to know of its submission.
+request_lines() {
+  carried_variables
+  assignments site work_dir arguments walltime asked_cores asked_gpus submission ${submits_successors:+command} carried
+}
+
+# submit WORD...: runs `command` with the request, and prints the job's id.
 submit() {
   local packed said status id
-  carried_variables
-  packed=$(pack site work_dir carried arguments command walltime asked_cores asked_gpus submission)
+  packed=$(request_lines | gzip | base64 -w0)
   ((${#packed} <= ${longest_variable:-100000})) || refuse "the job's flags and PATH are too long to submit. Move flags into a config."
   said=$(PRETRAIN_REQUEST=$packed PRETRAIN_LAUNCH=$launch exec_outside "${command[@]}" "$@")
   status=$?
   # A site's filter may print lines of its own. Slurm may add ;CLUSTER.
-  id=$(sed -nE 's/^([0-9][^ ;]*)(;[^ ]*)?$/\1/p' <<<"$said" | tail -n 1)
+  id=$(echo "$said" | sed -nE 's/^([0-9][^ ;]*)(;[^ ]*)?$/\1/p' | tail -n 1)
   [[ $said == "$id" || $said == "$id;"* ]] || echo "$said" >&2
   ((status == 0)) || return $status
   [[ -n $id ]] || { echo "error: ${command[0]} gave no job id. Look in the queue before you submit again." >&2 && return 1; }

@@ -1,5 +1,8 @@
-# shellcheck shell=bash disable=SC2034,SC2154  # callers set `arguments`, and a site may set `runtime` and `binds`
+# shellcheck shell=bash disable=SC2034,SC2154  # callers set `arguments`, and a site may set `runtime`
 # Runs pretrain in PRETRAIN_IMAGE with the binds that a run needs, or a plain install if no image is named.
+
+# shellcheck source=binds.sh
+. "$launch/lib/binds.sh"
 
 find_runtime() {
   if [[ -z $PRETRAIN_IMAGE ]]; then
@@ -31,79 +34,6 @@ pull_image() {
   PRETRAIN_IMAGE=$file
 }
 
-# want PATH...: binds the folder of each that exists, and the far end of it or of links directly in it.
-want() {
-  local path
-  for path; do
-    [[ $path == /* ]] || path=$PWD/$path
-    [[ -e $path ]] || continue
-    want_folder "$path"
-    want_folder "$(readlink -f "$path")"
-    [[ ! -d $path ]] || while IFS= read -r -d '' path; do want_folder "$(dirname "$path")"; done < <(
-      find "$path/" -maxdepth 1 -type l -print0 2>/dev/null | xargs -0r readlink -ez
-    )
-  done
-}
-
-# want_nearest PATH: both ends of the nearest folder that exists, for what is yet to be written.
-want_nearest() {
-  local path=${1:-/}
-  until [[ -e $path ]]; do path=$(dirname "$path"); done
-  want_folder "$(readlink -f "$path")"
-  want_folder "$path"
-}
-
-want_folder() {
-  local folder=$1 known
-  [[ -d $folder ]] || folder=$(dirname "$folder")
-  # These would hide the image's own.
-  [[ ! $folder =~ ^/(bin|dev|etc|lib|lib64|opt|proc|sbin|sys|usr|usr/(bin|lib|local|share))?/?$ ]] || return 0
-  for known in "${folders[@]}"; do [[ $known != "$folder" ]] || return 0; done
-  folders+=("$folder")
-}
-
-# want_config WORD FOLDER: the file that WORD means there, by path or by name, and all that it extends.
-# The image cannot tell us, since it does not see them yet. See settings/configs.py for the rules.
-want_config() {
-  local path library=$2/ word
-  path=$(with_home "$1")
-  [[ $path == /* ]] || path=$2/$path
-  if [[ $library == */configs/* ]]; then library=${library%/configs/*}/configs; else library+=configs; fi
-  if [[ ! -f $path ]]; then
-    path=$library/$1.yaml
-    [[ -f $path ]] || return 0  # the image has it, or will say that it is missing
-    want "$library"
-  fi
-  want "$path"
-  path=$(readlink -f "$path")
-  [[ $configs_seen != *"<$path>"* ]] || return 0
-  configs_seen+="<$path>"
-  while IFS= read -r word; do want_config "$word" "$(dirname "$path")"; done < <(
-    # From `extends:` to the next key. A stray word does no harm, since it names no file.
-    tr -d '\r' <"$path" | awk '/^[^ #-]/ { on = sub(/^[^#a-z]*extends"? *:/, "") } on' |
-      sed -E 's/(^| )#.*//; s/^ *- //' | tr ',[]' '\n' | sed -E "s/^[ \"']+|[ \"']+$//g; /^$/d"
-  )
-}
-
-# Only the image can read a config, and only then is it known what else to bind. Sets run_dir and folders.
-derive_binds() {
-  local at paths=() configs_seen=
-  folders=()
-  want_nearest "$PWD"
-  for at in "${binds[@]}"; do [[ -e $at ]] || say "warning: $HOSTNAME has no $at, which the site binds" >&2; done
-  want "${binds[@]}" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
-  for at in "${!arguments[@]}"; do
-    case ${arguments[at]} in
-      --config | -c) want_config "${arguments[at + 1]}" "$(pwd -P)" ;;
-      --config=*) want_config "${arguments[at]#*=}" "$(pwd -P)" ;;
-    esac
-  done
-  read_list paths pretrain_exec job paths -- "${arguments[@]}" || exit
-  run_dir=${paths[0]}
-  want_nearest "$run_dir"
-  want "${paths[@]:1}"
-}
-
 # With --budget, the arguments ask to tune instead of to train.
 fit_or_tune() {
   local word
@@ -111,19 +41,85 @@ fit_or_tune() {
   echo fit
 }
 
-# Replaces this shell, so that signals reach pretrain. Call it in a subshell.
+# in_image SCRIPT WORD...: sets `container` to the command that runs this script of sh there. Call it in a subshell.
+in_image() {
+  local folder field special=$'[,:^"\\\n\r]|[^!-~]$' LC_ALL=C # --bind splits at these, and trims all kinds of spaces
+  container=()
+  if [[ -n $PRETRAIN_IMAGE ]]; then
+    want_certificates
+    for folder in "${folders[@]}"; do
+      if [[ ! -e $folder ]]; then
+        continue  # the node's check says so
+      elif [[ $folder =~ $special ]]; then
+        field=${folder//\"/\"\"}
+        container+=(--mount "type=bind,\"source=$field\",\"destination=$field\"")
+      else
+        container+=(--bind "$folder")
+      fi
+    done
+    container=("$runtime" --silent exec --nv "${container[@]}" --pwd "$PWD" "$PRETRAIN_IMAGE")
+  fi
+  container+=(/bin/sh -c "$1" sh "${@:2}")
+}
+
+# ask_pretrain ARRAY WORD...: its output, split at NULs. Returns its exit status.
+# Both are marked, since a site's wrapper of the runtime may print lines of its own, and lose the status.
+ask_pretrain() {
+  local _words=() _status _first=0 _last
+  read_list _words run_with_marks "${@:2}"
+  _status=$? _last=$((${#_words[@]} - 1))
+  while ((_first < _last)) && [[ ${_words[_first]} != '<pretrain>' ]]; do _first=$((_first + 1)); done
+  while ((_last > _first)) && [[ ${_words[_last]} != '</pretrain>' ]]; do _last=$((_last - 1)); done
+  if ((_last <= _first)); then
+    printf %s "${_words[@]}" >&2
+    ((_status != 0)) || echo "error: $runtime ended without running pretrain. Name another in PRETRAIN_RUNTIME." >&2
+    return $((_status ? _status : 1))
+  fi
+  _status=${_words[_last - 1]}
+  [[ -n ${_words[_last - 2]} ]] || _last=$((_last - 1))
+  eval "$1=(\"\${_words[@]:_first + 1:_last - _first - 2}\")"
+  return "$_status"
+}
+
+run_with_marks() {
+  # shellcheck disable=SC2016
+  in_image 'printf "\0<pretrain>\0"; pretrain "$@"; printf "\0%s\0</pretrain>\0" $?' "$@"
+  exec_outside "${container[@]}"
+}
+
+# Takes this shell's place, with its signals and its exit status. Call it in a subshell.
+# Apptainer serves an image through squashfuse, which any stop signal ends, however it is ignored or blocked here. PBS
+# signals a job's whole session and some Slurms all its descendants, so the container runs apart from both.
 pretrain_exec() {
   [[ -n $PRETRAIN_IMAGE ]] || exec_outside pretrain "$@"
-  local folder quoted options=()
-  for folder in "${folders[@]}"; do
-    if [[ ! -d $folder ]]; then
-      continue  # the node's check says so
-    elif [[ $folder == *[,:\"\\]* ]]; then
-      quoted=${folder//\"/\"\"}
-      options+=(--mount "type=bind,\"source=$quoted\",\"destination=$quoted\"")
-    else
-      options+=(--bind "$folder")
-    fi
-  done
-  exec_outside "$runtime" --silent exec --nv "${options[@]}" --pwd "$PWD" "$PRETRAIN_IMAGE" pretrain "$@"
+  # shellcheck disable=SC2016
+  hash setsid pkill 2>/dev/null || { in_image 'exec pretrain "$@"' "$@" && exec_outside "${container[@]}"; }
+  local owner=$BASHPID session name who code status=
+  # Its output and its status go past a wrapper, on descriptors 5 and 6, unless that closes them.
+  # shellcheck disable=SC2016
+  in_image 'trap : TERM INT HUP USR1 USR2 QUIT; ! (: >&5) 2>/dev/null || exec >&5 5>&-
+    (exec pretrain "$@" 6>&-); set -- $?; echo "pretrain $1" 2>/dev/null >&6; exit $1' "$@"
+  exec 4<&0 5>&1
+  exec 6< <(exec_outside setsid bash "$launch/lib/session.sh" "$owner" "${container[@]}" 6>&1 >&2 <&4 4<&- &)
+  read -r session <&6 || exit
+  {
+    trap '' TERM INT HUP USR1 USR2
+    while read -r who code; do
+      [[ $who == runtime && -n $status ]] || status=$code
+      [[ $who != runtime || -n $(inner_shell) ]] || break # a signal may have ended a wrapper alone
+    done
+    exit "${status:-137}"
+  } <&6 &
+  # shellcheck disable=SC2064
+  for name in TERM INT HUP USR1 USR2 QUIT; do [[ $(trap -p $name) == *"''"* ]] || trap "pass_on $name" $name; done
+  wait_out $!
+  exit
 }
+
+inner_shell() { pgrep -o -s "$session" -f '^[^ ]*sh -c trap : '; }
+
+# To pretrain alone, or to the runtime while that is starting.
+pass_on() (
+  trap '' TERM INT HUP USR1 USR2
+  if shell=$(inner_shell); then pkill "-$1" -P "$shell"; else kill "-$1" -- "-$session" 2>/dev/null; fi
+)

@@ -14,6 +14,7 @@ TOO_SHORT_SECONDS=20
 # run_job SCHEDULER ARGUMENT...
 run_job() {
   local words=() status
+  trap : PIPE # nobody may be reading
   take_request "$@"
   describe_job
   [[ ${#hosts[@]} -gt 0 ]] || refuse "this is no $1 job. Submit it, use launch/submit.sh, or use launch/local.sh."
@@ -24,11 +25,12 @@ run_job() {
   prepare_host
   find_runtime
   derive_binds
-  read_list words pretrain_exec job log -- "${arguments[@]}" || exit
+  ask_pretrain words job log -- "${arguments[@]}" || exit
   log=${words[0]}
   keep_log "$log"
   say "$job_id began $(date '+%F %T') on ${hosts[*]}${deadline:+, with $((deadline - $(date +%s))) s left}"
-  read_list words pretrain_exec job begin "$scheduler" "$job_id" "$submission" "${hosts[@]}" -- "${arguments[@]}" || exit
+  [[ -n $deadline || -z $is_batch ]] || say "warning: no walltime is known, so it stops only when it is signalled"
+  ask_pretrain words job begin "$scheduler" "$job_id" "$submission" "${hosts[@]}" -- "${arguments[@]}" || exit
   job_folder=${words[0]}
   start_agents
   lead
@@ -40,6 +42,12 @@ run_job() {
 
 # That of submit.sh's --end. A run stops early enough to save, so the last seconds count as past.
 is_past_end() { [[ -n $PRETRAIN_END ]] && (($(date +%s) > PRETRAIN_END - TOO_SHORT_SECONDS)); }
+
+# deadline_by_walltime [START], for a scheduler that does not tell. Without a start, the job began with this shell.
+deadline_by_walltime() {
+  local limit
+  limit=$(seconds_in "$walltime") && deadline=$((${1:-$(date +%s) - SECONDS} + limit))
+}
 
 # A short job gives up a quarter of its time at most.
 margin_within() { echo $(($1 / 4 < margin_seconds ? $1 / 4 : margin_seconds)); }
@@ -76,7 +84,7 @@ start_agents() {
     host=${hosts[at]} node_cores=${asked_cores:-${host_cores[at]:-$cores}} own_log=
     [[ $start_by != pbsdsh ]] || is_this_host "$host" || own_log=$log  # PBS does not hand a task's output back
     {
-      trap : TERM INT USR1 USR2
+      trap : TERM INT USR1 USR2 HUP
       start_on "$host" /bin/bash "$launch/lib/node.sh" \
         "$(pack site work_dir carried arguments folders job_folder job_id first_host host node_cores asked_gpus own_log)" </dev/null
       touch "$job_folder/ended-$host"

@@ -16,21 +16,27 @@ start_by_srun() (
   unset SRUN_CPUS_PER_TASK SLURM_EXACT
   unset SLURM_MEM_PER_{CPU,GPU,NODE} # a job submitted from another may have two of them, which srun refuses
   export SLURM_OVERLAP=1             # Slurm before 20.11 has no --overlap
-  exec srun --nodes=1 --ntasks=1 --nodelist="$1" ${count:+"--gpus=$count"} \
-    --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
+  export SLURM_EXIT_ERROR=213        # srun's own, as when a busy controller does not confirm the job
+  trap exit TERM INT USR1 USR2 HUP   # once srun has ended
+  for _pause in 2 8 20 0; do
+    srun --nodes=1 --ntasks=1 --nodelist="$1" ${count:+"--gpus=$count"} \
+      --cpu-bind=none --mpi=none --export=ALL --quiet "${@:2}"
+    (($? == SLURM_EXIT_ERROR)) || break
+    sleep $_pause
+  done
 )
 
 # As with --exclusive. A step inherits only those that its job asked for.
 has_gpus_unasked() {
   local job
-  [[ -n $SLURM_GPUS_ON_NODE ]] && job=$(scontrol show job "$job_id" 2>/dev/null) && ! grep -q 'TresPer.*gpu' <<<"$job"
+  [[ -n $SLURM_GPUS_ON_NODE ]] && job=$(patiently 30 scontrol show job "$job_id") && ! echo "$job" | grep -q 'TresPer.*gpu'
 }
 
 gpus_on() {
   local names count
   while read -r names count; do
     ! scontrol show hostnames "$names" | grep -qxF "$1" || { echo "$count" && return; }
-  done < <(scontrol -d show job "$job_id" | sed -n 's/^ *Nodes=\([^ ]*\) .*GRES=gpu[^(]*:\([0-9]*\)(.*/\1 \2/p')
+  done < <(patiently 30 scontrol -d show job "$job_id" | sed -n 's/^ *Nodes=\([^ ]*\) .*GRES=gpu[^(]*:\([0-9]*\)(.*/\1 \2/p')
   echo "$SLURM_GPUS_ON_NODE"
 }
 

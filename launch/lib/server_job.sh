@@ -9,8 +9,8 @@
 arguments=("${@:2}") log=()
 find_runtime
 derive_binds
-read_list log pretrain_exec job log -- "${arguments[@]}" || exit
+ask_pretrain log job log -- "${arguments[@]}" || exit
 pretrain_exec campaign job $$ "${arguments[@]}" >>"${log[0]}" 2>&1 &
 pid=$!
-trap 'kill -TERM $pid 2>/dev/null' TERM
+trap 'kill -TERM $pid 2>/dev/null' TERM INT USR1 USR2 HUP
 wait_out $pid

@@ -5,7 +5,7 @@ start_by=${start_by:-qrsh} job_script=multinode.sge longest_variable=9900
 gpu_resource=${gpu_resource:-gpu}
 
 describe_job() {
-  local limit limits shortest=
+  local job limit limits shortest=
   job_id=$JOB_ID
   [[ -n $job_id ]] || return
   if [[ -r $SGE_JOB_HOSTLIST ]]; then
@@ -16,9 +16,10 @@ describe_job() {
   else
     hosts=("$HOSTNAME")
   fi
-  submission=$(qstat -j "$job_id" 2>/dev/null | sed -n 's/^context:.*\bsubmission=\([0-9]*\).*/\1/p')
+  job=$(patiently 60 qstat -j "$job_id")
+  submission=$(echo "$job" | sed -n 's/^context:.*\bsubmission=\([0-9]*\).*/\1/p')
   # The job's own limits, in seconds, and those of its queue.
-  limits=$({ qstat -j "$job_id" | grep '^hard.resource_list'; qconf -sq "$QUEUE"; } 2>/dev/null | grep -oE '\b[hs]_rt[= ]+[0-9:]+')
+  limits=$({ echo "$job" | grep '^hard.resource_list'; patiently 15 qconf -sq "$QUEUE" 2>/dev/null; } | grep -oE '\b[hs]_rt[= ]+[0-9:]+')
   for limit in ${limits//[hs]_rt?/} $walltime; do
     [[ $limit == *:* ]] || limit=${limit}s
     limit=$(seconds_in "$limit") && ((limit < ${shortest:-limit + 1})) && shortest=$limit
@@ -38,13 +39,13 @@ name_gpus() {
 # By a copy of itself. After exit 99, a job may never again run on the other nodes that it had.
 continue_job() {
   local successor
-  successor=$(qresub -h u "$job_id" | sed -n 's/^Your job \([0-9]*\).*/\1/p')
-  if [[ -z $successor ]]; then  # compute nodes may not submit
+  successor=$(patiently 15 qresub -h u "$job_id" | sed -n 's/^Your job \([0-9]*\).*/\1/p')
+  if [[ -z $successor ]]; then  # compute nodes may not submit, and this needs no answer
     say "requeueing job $job_id"
     exit 99
   fi
-  qalter -hold_jid "$job_id" -ac "submission=$submission" "$successor" >/dev/null
-  qalter -h U "$successor" >/dev/null && say "job $successor continues it"
+  patiently 600 qalter -hold_jid "$job_id" -ac "submission=$submission" "$successor" >/dev/null
+  patiently 600 qalter -h U "$successor" >/dev/null && say "job $successor continues it"
 }
 
 submit_command() {
@@ -61,6 +62,24 @@ submit_command() {
   fi
   command+=(${queue:+-q "$queue"} ${account:+"${account_option:--P}" "$account"} ${reservation:+-ar "$reservation"})
   command+=(${exclude:+-l "h=!(${exclude//,/|})"} ${logs:+-o "$logs/"} "${request[@]}")
+}
+
+MEGABYTES='function megabytes(size) { return int(size * 1024 ^ (index("KMGT", toupper(substr(size, length(size)))) - 2)) }'
+
+# For sizes.sh. Only a host's own record has all of its GPUs, and not just the idle ones, so a few hosts stand for all.
+describe_nodes() {
+  local host
+  sizes=$(ask_scheduler qhost -F "$gpu_resource" |
+    awk -v gpus="$gpus" '/^[^ \t]/ { host = $1 } gpus + 0 ? /=/ : $3 ~ /^[0-9]+$/ { print host }' | head -n 16 | while read -r host; do
+      ask_scheduler qconf -se "$host" | tr -s ', \\\n' '\n' | awk -F'[=(]' -v gpu="$gpu_resource" "$MEGABYTES"'
+        !($1 in has) { has[$1] = $2 } END { print 0, has["num_proc"] + 0, has[gpu] + 0, megabytes(has["mem_total"]) }'
+    done)
+}
+
+# For each slot, if the resource is consumable.
+default_megabytes() {
+  ask_scheduler qconf -sc | awk -v name="${memory_resource:-mem_free}" -v slots=$((gpus > 0 ? gpus : ${cores:-1})) "$MEGABYTES"'
+    $1 == name && $6 == "YES" { print megabytes($7) * slots }'
 }
 
 # list_jobs USER,... Only the XML has whole names.

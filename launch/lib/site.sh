@@ -113,7 +113,8 @@ check_site_settings() {
       refuse "$site:${line_of[$name]}: $name is no setting${scheduler:+ for $scheduler}. There are: ${known[*]}."
   done
   [[ -n $scheduler ]] || refuse "$site must set scheduler to slurm, pbs or sge."
-  for name in gpus cores cores_per_gpu memory memory_per_gpu; do site_needs "$name" "$number?" "a whole number with no unit"; done
+  for name in gpus cores memory memory_per_gpu; do site_needs "$name" "$number?" "a whole number with no unit"; done
+  site_needs cores_per_gpu "$number?|auto" "a whole number with no unit, or auto"
   site_needs margin_seconds "$number" "a whole number"
   site_needs check 'full|quick' "full or quick"
   site_needs scratch_variable '([A-Za-z_][A-Za-z0-9_]*)?' "a variable's name, with no \$"
@@ -141,4 +142,15 @@ run_set_up() {
     [[ ! -r $script || ! ${script##*/} =~ module|lmod ]] || . "$script"
   done
   set_up && eval "${PRETRAIN_SETUP-}"
+}
+
+# A strict site may read an option that was not given. In any other, ${queue-default} must go on working.
+run_site_request() {
+  local key shared="nodes name walltime exclude logs select"
+  if site_text | grep -qE '(^|[ ;{])set +(-[a-z]+ +)*-[a-z]*u|nounset'; then
+    for key in "${SITE_SETTINGS[@]#*:}" $shared; do
+      [[ $key == request || $key == binds ]] || printf -v "$key" %s "${!key}"
+    done
+  fi
+  as_site "$shared" site_request
 }

@@ -27,7 +27,7 @@ as_site() {
   for _name in "${_hidden[@]}"; do eval "${_theirs[$_name]-}"; done
   "${@:2}"
   _status=$?
-  set +eu +o pipefail # a site may ask for these in its own lines
+  set +aefuC +o pipefail # a site may ask for these in its own lines
   put_aside "${_hidden[@]}"
   return $_status
 }

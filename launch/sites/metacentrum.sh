@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # launch/lib reads and sets these
 # MetaCentrum. From its documentation alone.
 scheduler=pbs
-gpus=1 cores_per_gpu=4 memory_per_gpu=16  # its own default is 400 MB
+gpus=1 cores_per_gpu=auto memory_per_gpu=16  # its own default is 400 MB
 chunk_extras=:scratch_local=20gb
 scratch_variable=SCRATCHDIR
 check=quick         # no heavy work on a front end

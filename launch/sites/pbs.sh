@@ -2,7 +2,7 @@
 # Any PBS cluster. Copy it for yours; docs/clusters.md has all the settings, and submit.sh's options win over them.
 scheduler=pbs
 gpus=1              # for each node
-cores_per_gpu=4     # or cores=, for each node
+cores_per_gpu=auto  # the GPUs' share of a node; or a number; or cores=, for each node
 memory_per_gpu=16   # GB; or memory=, for each node
 chunk_extras=       # the end of each chunk, such as :scratch_local=20gb
 account_option=-A   # or -P

@@ -2,7 +2,7 @@
 # Any Grid Engine cluster. Copy it for yours; docs/clusters.md has all the settings, and submit.sh's options win over them.
 scheduler=sge
 gpus=1              # for each node. It asks for one slot for each GPU, or for each core with --gpus 0
-cores_per_gpu=4     # or cores=, for each node
+cores_per_gpu=auto  # the GPUs' share of a node; or a number; or cores=, for each node
 memory_per_gpu=     # GB; or memory=, for each node
 pe=mpi              # a parallel environment with control_slaves, which puts that many slots on each node
 one_node_pe=smp     # one that keeps all slots on one node

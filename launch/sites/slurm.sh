@@ -3,7 +3,7 @@
 scheduler=slurm
 gpus=1              # for each node
 gpu_type=           # such as a100
-cores_per_gpu=4     # or cores=, for each node
+cores_per_gpu=auto  # the GPUs' share of a node; or a number; or cores=, for each node
 memory_per_gpu=     # GB; or memory=, for each node
 scratch_variable=SLURM_TMPDIR  # the variable that names a node's own disk; without it, TMPDIR or /tmp
 time=               # of each job, such as 24:00:00

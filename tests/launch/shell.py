@@ -10,9 +10,17 @@ from tests.commands import ROOT
 LAUNCH = ROOT / "launch"
 
 
-def script(*command, expect=0, **env):
+def environment(**env):
+    """No test asks this machine's own scheduler."""
+    for name in ("scontrol", "squeue", "sinfo", "qstat", "qconf", "qhost", "pbsnodes"):
+        if not Path("bin", name).exists():
+            program(name, "exit 1")
     path = f"{Path('bin').absolute()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = {**os.environ, "PATH": path, "PRETRAIN_IMAGE": "", **env}
+    return {**os.environ, "PATH": path, "PRETRAIN_IMAGE": "", **env}
+
+
+def script(*command, expect=0, **env):
+    env = environment(**env)
     done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=240)
     assert done.returncode == expect, done.stdout + done.stderr
     return done.stdout + done.stderr

@@ -19,7 +19,7 @@ def test_a_task_of_a_slurm_array_requeues_only_itself(own_id, requeued):
 
 @pytest.mark.parametrize("gpus", ["GPUS_PER_TASK", "GPUS_ON_NODE"], ids=["for each task", "exclusive"])
 def test_a_slurm_step_gets_all_of_its_node_however_the_job_counted(gpus):
-    program("srun", 'echo "$*"; env | grep ^SLURM_ | grep -v ON_NODE')
+    program("srun", 'echo "$*"; env | grep ^SLURM_ | grep -vE "ON_NODE|EXIT_ERROR"')
     program("scontrol", '[[ $1 == -d ]] && echo "  Nodes=a CPU_IDs=0-7 Mem=8 GRES=gpu:a100:4(IDX:0-3)" || echo "$3"')
     counts = (gpus, "TRES_BIND", "NTASKS_PER_GPU", "CPUS_PER_TASK", "MEM_PER_CPU", "MEM_PER_NODE")
     words, *variables = in_library("start_by_srun a true", **{f"SLURM_{name}": "1" for name in counts}).splitlines()
@@ -63,9 +63,9 @@ def test_what_a_job_needs_goes_with_it_and_secrets_do_not():
 
 
 def test_both_ends_of_a_linked_working_folder_are_bound():
-    program("apptainer", 'printf "%s\\n" "$@" >>"$HOME/asked"')
+    program("apptainer", 'printf "%s\\n" "$@" >>"$HOME/asked"; exit 9')
     Path("disk").mkdir()
     Path("link").symlink_to("disk")
     Path("my.sif").touch()
-    in_library("cd link; find_runtime; derive_binds", HOME=str(Path.cwd()), PRETRAIN_IMAGE="~/my.sif")
+    in_library("cd link; find_runtime; derive_binds", HOME=str(Path.cwd()), PRETRAIN_IMAGE="~/my.sif", expect=9)
     assert {str(Path.cwd() / name) for name in ("disk", "link", "my.sif")} <= set(Path("asked").read_text().split("\n"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import ROOT, actions, events, reached, result, weight_gap
+from tests.commands import ROOT, actions, checkpoint, events, reached, require, result, weight_gap
 from tests.faults import fault
 from tests.launch.clusters import RUN, running_cluster
 from tests.samples import numbered_images, write_shards
@@ -18,6 +18,13 @@ EVERY = ["slurm", "sge", "pbs"]
 # How nodes fail is the scheduler's own affair, which a stand-in would not prove.
 REAL = EVERY if os.environ.get("PRETRAIN_TEST_PBS") else EVERY[:2]
 ENDLESS = ["--trainer.max_steps", 10**6, "--job.check_nodes", "false"]
+READS_IMAGE = """
+import pathlib, lightning
+
+class AtSave(lightning.Callback):
+    def on_save_checkpoint(self, *_):
+        pathlib.Path(lightning.__file__).read_bytes()  # as a late import would
+"""
 
 
 def on(schedulers, always=()):
@@ -74,6 +81,35 @@ def test_a_cancelled_job_stays_cancelled(cluster):
     assert result(cluster.run_dir)["status"] == "stopped"
     assert (cluster.run_dir / "checkpoints/last.ckpt").exists()
     assert cluster.scratch_left() == []
+
+
+@on(["slurm", "pbs"], always=["pbs"])
+def test_the_last_save_survives_a_term_for_every_process_with_an_image_that_squashfuse_serves(cluster, monkeypatch):
+    cluster.image = os.environ.get("PRETRAIN_TEST_SIF", cluster.image)
+    require(os.path.isfile(cluster.image), "a SIF in PRETRAIN_TEST_SIF or PRETRAIN_TEST_IMAGE")
+    monkeypatch.setenv("APPTAINER_USERNS", "1")  # or root would have the kernel mount it
+    (cluster.home / "reads_image.py").write_text(READS_IMAGE)
+    job_id = cluster.submit(*ENDLESS, "--trainer.callbacks+", "reads_image.AtSave")
+    cluster.until(reached(cluster.run_dir, 4))
+    hosts = cluster.jobs()[0]["hosts"]
+    assert [cluster.as_root(host, "pgrep", "squashfuse").stdout != "" for host in hosts] == [True, True]
+    cluster.cancel(job_id)
+    cluster.until_ended()
+    stopped = result(cluster.run_dir)
+    assert (stopped["status"], checkpoint(cluster.run_dir)["global_step"]) == ("stopped", stopped["step"])
+    assert (len(cluster.jobs()), cluster.scratch_left()) == (1, [])
+    cluster.until(lambda: not any(cluster.do("on", host, "pgrep", "squashfuse", check=False).stdout for host in hosts))
+
+
+@on(EVERY)
+def test_submit_asks_the_scheduler_for_the_size_of_its_nodes_and_its_dry_run_can_be_pasted(cluster):
+    flags = ["--site", cluster.scheduler, "-t", "10m", "--gpus", 2, "--job.check_nodes", "false", "--quick"]
+    shown = cluster.do("run", "launch/submit.sh", *flags, "-c", "tests/tiny.yaml", "--run_dir", RUN, "--dry_run")
+    cores = os.cpu_count() if cluster.scheduler == "sge" else 8  # Grid Engine counts the real ones
+    assert f"{cores} cores on each node, the share" in shown.stderr
+    cluster.do("run", "env", "-u", "PRETRAIN_IMAGE", "bash", "-c", shown.stdout)
+    cluster.until_ended()
+    assert result(cluster.run_dir)["status"] == "finished"
 
 
 @on(REAL)

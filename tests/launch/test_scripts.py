@@ -2,7 +2,7 @@
 
 import json
 import os
-import shlex
+import re
 import shutil
 import socket
 import subprocess
@@ -55,7 +55,7 @@ def test_the_scripts_read_a_length_of_time_as_configs_do(text):
 def test_a_dry_run_shows_each_sites_command_and_writes_nothing(site, expected):
     program("module", "")
     flags = ["--site", *site.split(), "--nodes", 2, "--time", "1-02:00:00", "--quick", "--dry_run"]
-    assert expected in " ".join(shlex.split(script(LAUNCH / "submit.sh", *flags, *RUN)))
+    assert expected in " ".join(re.sub(r"['\\]", "", script(LAUNCH / "submit.sh", *flags, *RUN)).split())
     assert not Path("my run").exists()
 
 
@@ -135,7 +135,7 @@ def test_a_job_whose_gpus_are_counted_but_not_there_says_so():
 
 
 def test_local_can_detach():
-    script(LAUNCH / "local.sh", *RUN, "--detach", "--time_limit", 90, "--trainer.max_steps", 10**6)
+    script(LAUNCH / "local.sh", *RUN, "--detach", "--time_limit", 300, "--trainer.max_steps", 10**6)
     wait_for(reached("my run", 2))
     pretrain("stop", "my run")
     assert result("my run")["stopped_by"] == "user"

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from pretrain.cli.main import main
 from tests.commands import ROOT, pretrain, result
 from tests.launch.clusters import running_cluster
+from tests.launch.shell import environment
 from tests.manual.lab import write_images, write_small_recipes
 from tests.manual.pages import PAGES, blocks
 
@@ -82,7 +82,7 @@ def _run(command, env):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(each.commands() for each in blocks(page))])
 def test_the_commands_of_a_page_work(page, prepared, tmp_path):
     shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
-    env = {"PRETRAIN_IMAGE": "", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = {"PRETRAIN_IMAGE": "", "PATH": environment()["PATH"]}
     for block in blocks(page):
         if name := block.file_name():
             Path(name).write_text(block.text)
@@ -106,3 +106,4 @@ def test_the_readmes_image_and_job_work_as_written_on_slurm():
         cluster.until_ended()
         for name in ("smoke", "visualatom-21k-tiny"):
             assert result(cluster.home / "runs" / name)["status"] == "finished"
+        assert "NumNodes=2 NumCPUs=16 " in cluster.do("run", "scontrol", "show", "job").stdout
