@@ -37,7 +37,7 @@ END
 # For a shell in which the site has not been set up.
 show_command() {
   local word line=
-  printf 'cd %s &&\nPRETRAIN_REQUEST=$(gzip <<'"'END'"' | base64 -w0\n%s\nEND\n) ' "$(quoted "$PWD")" "$(request_lines)"
+  printf 'cd %s && {\n  PRETRAIN_REQUEST=$(gzip -n | base64 -w0) ' "$(quoted "$PWD")"
   for word in PATH "${!SBATCH_@}" "${!SLURM_@}" "${!PBS_@}" "${!SGE_@}"; do
     word=$word=$(printenv "$word") && [[ $first_environment != *$'\n'"$word"$'\n'* ]] || continue
     printf '%s=%s ' "${word%%=*}" "$(quoted "${word#*=}")"
@@ -48,7 +48,7 @@ show_command() {
     [[ -z $line ]] || ((${#line} + ${#word} < 100)) || { echo " $line \\" && line=; }
     line+=" $word"
   done
-  echo " $line"
+  printf " %s\n} <<'END'\n%s\nEND\n" "$line" "$(request_lines)"
 }
 
 declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)

@@ -109,7 +109,7 @@ assignments() {
 
 # pack NAME...: these variables as one word that no scheduler or remote shell garbles. It is compressed, since
 # Grid Engine cuts a variable at 10,000 characters and a site's PATH may have thousands.
-pack() { assignments "$@" | gzip | base64 -w0; }
+pack() { assignments "$@" | gzip -n | base64 -w0; }
 
 unpack() {
   local _lines
@@ -143,7 +143,7 @@ request_lines() {
 # submit WORD...: runs `command` with the request, and prints the job's id.
 submit() {
   local packed said status id
-  packed=$(request_lines | gzip | base64 -w0)
+  packed=$(request_lines | gzip -n | base64 -w0)
   ((${#packed} <= ${longest_variable:-100000})) || refuse "the job's flags and PATH are too long to submit. Move flags into a config."
   said=$(PRETRAIN_REQUEST=$packed PRETRAIN_LAUNCH=$launch exec_outside "${command[@]}" "$@")
   status=$?
