@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -221,3 +222,15 @@ class SmallDisk(pl.Callback):
         time.sleep(0.1)  # for the save that is under way
         most = 100_000 if trainer.global_step in self.steps else resource.RLIM_INFINITY
         resource.setrlimit(resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))
+
+
+class FullDisk(pl.Callback):
+    def __init__(self, disk: str, since: int, until: int):
+        self.filler, self.since, self.until = Path(disk, "filler"), since, until
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == self.since:
+            with suppress(OSError):
+                self.filler.write_bytes(bytes(16 << 20))
+        elif trainer.global_step == self.until:
+            self.filler.unlink()

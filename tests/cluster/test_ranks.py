@@ -46,6 +46,23 @@ def test_variables_that_make_no_sense_are_named(env, named):
         rank_from_launcher(env)
 
 
+PALS = {"PALS_RANKID": "1", "PALS_LOCAL_RANKID": "1", "PALS_LOCAL_SIZE": "2", "PMIX_RANK": "1"}
+
+
+@pytest.mark.parametrize("size", ["PMI_SIZE", "WORLD_SIZE"])
+def test_crays_mpiexec(size):
+    rank = rank_from_launcher({**PALS, size: "2"})
+    assert (rank.index, rank.world_size, rank.local_index, rank.local_size) == (1, 2, 1, 2)
+
+
+@pytest.mark.parametrize("env", [PALS, {"PMI_RANK": "0", "PMI_SIZE": "2"}, {"RANK": "0", "WORLD_SIZE": "2"}])
+def test_a_launcher_that_says_too_little_is_refused_unless_it_only_reaches_the_nodes(env):
+    with pytest.raises(InputError, match=f"{next(iter(env))}=|PMI_SIZE=2"):
+        rank_from_launcher(env)
+    assert rank_from_launcher({**env, "NODE_RANK": "1"}) is None
+    assert rank_from_launcher({**env, "PRETRAIN_STARTS_RANKS": "1"}) is None
+
+
 def test_the_innermost_launcher_counts():
     torchrun = {"RANK": "9", "WORLD_SIZE": "16", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
     meeting = {"MASTER_ADDR": "first", "MASTER_PORT": "5"}

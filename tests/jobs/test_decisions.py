@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 
 from pretrain.accelerator import data_sheet_tflops, is_supported
 from pretrain.jobs import decisions
+from pretrain.jobs.blame import Blame
 from pretrain.jobs.records import JobRecord
+from pretrain.recovery.verdicts import Account, Verdict
 from pretrain.settings.job import JobSettings
 
 
@@ -38,6 +40,37 @@ def test_a_slow_gpu_is_judged_against_its_like():
     gpus = {"a": [("H100", 700)], "b": [("H100", 690), ("H100", 200)], "c": [("V100", 90)], "d": []}
     assert decisions.lagging_nodes(gpus).keys() == {"b", "d"}
     assert decisions.lagging_nodes({"a": [], "b": []}) == {}
+
+
+def test_a_slow_network_card_is_told_from_its_neighbours():
+    speeds = {("a", "b"): [20, 21], ("b", "c"): [19, 2], ("c", "d"): [20, 2], ("d", "a"): [22, 20]}
+    assert decisions.slow_links(speeds) == {"c": "GPU 1 makes 2 GB/s, where others make 21"}
+    assert decisions.slow_links({}) == decisions.slow_links({("a", "b"): [0.1]}) == {}
+
+
+def rounds_until_dropped(*verdicts, hosts="abc", has_spare=False):
+    """Each node of two ranks gives the same verdict in each round."""
+    blame, accounts = Blame(), [Account([each], 2, True) for each in verdicts]
+    drops = (list(blame.nodes_to_drop(hosts, accounts, has_spare)) for _ in range(9))
+    return next(((count, dropped) for count, dropped in enumerate(drops, 1) if dropped), None)
+
+
+def test_a_node_is_dropped_when_the_fault_is_its_own_and_recurs():
+    bystander = Verdict("lost_peer")
+    assert rounds_until_dropped(*[Verdict("refusal", 3, ranks=[3])] * 3) == (1, ["b"])
+    assert rounds_until_dropped(bystander, bystander, Verdict("device_error", ranks=[4])) == (2, ["c"])
+    assert rounds_until_dropped(Verdict("unconnected", ranks=[2, 3]), Verdict("unconnected")) == (2, ["b"])
+    assert rounds_until_dropped(bystander, Verdict("exception", ranks=[2])) == (3, ["b"])
+    assert rounds_until_dropped(Verdict("hang", lead=9, ranks=[0]), Verdict("hang", lead=8, ranks=[2])) == (3, ["b"])
+    assert rounds_until_dropped(Verdict("exception", ranks=[0]), hosts="a", has_spare=True) == (3, ["a"])
+
+
+def test_no_node_is_dropped_for_what_is_the_runs_own_fault():
+    for kind in ("exception", "hang"):
+        assert rounds_until_dropped(Verdict(kind, ranks=[0]), Verdict(kind, ranks=[2])) is None
+    assert rounds_until_dropped(Verdict("refusal", 3), Verdict("refusal", 3)) is None
+    assert rounds_until_dropped(Verdict("out_of_host_memory"), Verdict("lost_peer")) is None
+    assert rounds_until_dropped(Verdict("exception", ranks=[0]), hosts="a") is None
 
 
 def test_a_node_that_failed_before_is_the_first_to_be_a_spare():

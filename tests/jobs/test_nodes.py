@@ -1,19 +1,23 @@
 import json
+import re
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from pretrain.cluster.ranks import free_port
 from pretrain.data.opening import open_source
 from pretrain.errors import InputError
 from pretrain.health.devices import check_arithmetic
 from pretrain.jobs.fleet import CONTACT, Fleet
+from pretrain.jobs.node_checks import NodeChecks
 from pretrain.jobs.records import JobRecord
 from pretrain.jobs.staging import stage
 from pretrain.settings.data import DataSettings
 from pretrain.settings.schema import Settings
-from tests.commands import TINY, pretrain
+from tests.commands import TINY, Command, pretrain
 from tests.samples import numbered_images, write_folders, write_idx, write_shards
 
 
@@ -86,3 +90,16 @@ def test_a_damaged_job_record_is_named(text, tmp_path):
     (tmp_path / "job.json").write_text(text)
     with pytest.raises(InputError, match=r"job\.json is no job record"):
         JobRecord.read(tmp_path)
+
+
+def test_two_nodes_time_an_all_reduce_on_each_of_their_gpus_and_a_fall_back_to_tcp_is_told(tmp_path, capsys):
+    port = free_port()
+    script = Path(__file__).with_name("meeting.py")
+    nodes = [Command(rank, port, script=script, env={"SECOND_DEVICES": "0,1"}) for rank in "01"]
+    answers = [json.loads(node.wait(expect=0).output.splitlines()[-1]) for node in nodes]
+    assert [(len(each["speeds"]), min(each["speeds"]) > 0, each["tcp"]) for each in answers] == [(2, True, True)] * 2
+
+    NodeChecks(SimpleNamespace(present=["a", "b"]), None, None)._judge_links({("a", "b"): answers})
+    said = capsys.readouterr().out
+    assert re.search(r"all-reduce between nodes: [\d.]+ GB/s", said)
+    assert "NCCL uses plain TCP on a, b" in said

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from pretrain.errors import InputError
 from pretrain.runs.files import safe_link, safe_write
 from pretrain.runs.folder import RunFolder, RunWriter
 from pretrain.runs.lease import Holder, Lease, LeaseLostError
+from tests.commands import fit
 
 QUICK = {"renew_seconds": 0.05, "expiry_seconds": 2.0}
 FORK = multiprocessing.get_context("fork")
@@ -109,3 +111,20 @@ def test_a_users_own_config_is_not_overwritten(tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(InputError, match="overwrite"):
         RunFolder(tmp_path).check_usable()
+
+
+def test_a_run_in_a_users_own_folder_deletes_nothing_of_theirs():
+    theirs = [Path(name) for name in (".thesis.partial", "inbox/mail.json", "lease/2024", "checkpoints/.a.partial")]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("{}")
+        os.utime(path, (0, 0))
+    fit(".", "--trainer.max_steps", 1)
+    assert [path.read_text() for path in theirs] == ["{}"] * 4
+
+
+def test_a_folder_of_other_checkpoints_does_not_make_a_config_ours():
+    Path("checkpoints").mkdir()
+    Path("config.yaml").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite"):
+        RunFolder(".").check_usable()

@@ -78,6 +78,8 @@ def _has_mask_index(operation, tensors):
 
 def _copy(target, source, non_blocking=False):
     to_device, from_device = isinstance(target, DeviceTensor), isinstance(source, DeviceTensor)
+    if to_device and not from_device and torch._C._is_alias_of(target.on_host, source):
+        return target  # gloo hands DDP its own sum, unwrapped
     if from_device and not to_device and non_blocking:
         return QUEUE.download(target, source.on_host)
     is_pinned = getattr(source, "pinned", False)

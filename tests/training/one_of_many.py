@@ -2,11 +2,12 @@
 
 import sys
 
+import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from pretrain.cli.main import main
-from pretrain.training import fit, peers
+from pretrain.training import fit, peers, strategy
 
 
 def connect(rank, *_):
@@ -18,6 +19,14 @@ def decided_alone(decide):
     return peers.decided_by_first(decide) if dist.get_rank() == 0 else fit.Attempt()
 
 
+def exchange(_, bucket):
+    """DDP needs the sum in a future, and the fake group's are empty."""
+    dist.all_reduce(bucket.buffer())
+    (done := torch.futures.Future()).set_result(bucket.buffer())
+    return done
+
+
+strategy.RepeatableDDP._register_ddp_hooks = lambda ddp: ddp.model.register_comm_hook(None, exchange)
 fit.connect, fit.decided_by_first = connect, decided_alone
 dist.broadcast_object_list = lambda *_, **__: None
 sys.exit(main())

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pretrain.runs.folder import RunFolder
-from pretrain.training.saving import BackgroundSaver
+from pretrain.training.saving import BackgroundSaver, SafeCheckpointIO
 from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, refusal, result, wait_for, weight_gap
 from tests.faults import fault
 
@@ -34,7 +34,7 @@ def test_a_background_save_holds_what_was_there_when_it_began():
 
 def test_a_saver_leaves_no_thread_to_crowd_those_that_train():
     before, saver = set(threading.enumerate()), BackgroundSaver(torch.device("cpu"))
-    saver.prepare(content := {"weights": torch.zeros(3)}, torch.device("cpu"))
+    saver.prepare(content := {"weights": torch.zeros(3)})
     saver.start(content, lambda _: None)
     assert saver.finish()
     wait_for(lambda: set(threading.enumerate()) <= before, 10)
@@ -128,3 +128,14 @@ def test_ckpt_path_forks_a_run_and_leaves_the_first_alone():
     assert "data.global_batch_size" in refusal(*fork, "--run_dir", "third", "--data.global_batch_size", 5)
     assert before == {path: path.read_bytes() for path in Path("first").rglob("*") if path.is_file()}
     assert "ckpt_path" in refusal(*fork)
+
+
+@pytest.mark.parametrize("for_gpu", [False, True])
+def test_a_checkpoint_is_mapped_but_nothing_that_stays_in_use_hangs_on_its_file(tiny_run, for_gpu):
+    path = (tiny_run / "checkpoints/last.ckpt").resolve()
+    content = SafeCheckpointIO(None, for_gpu).load_checkpoint(path)
+    lines = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = [range(*(int(end, 16) for end in line[0].split("-"))) for line in lines if line[-1] == str(path)]
+    state = content["optimizer_states"][0]["state"][0]
+    tensors = (content["state_dict"]["network.head.weight"], state["exp_avg"], state["step"])
+    assert [any(each.data_ptr() in span for span in spans) for each in tensors] == [True, for_gpu, False]

@@ -79,7 +79,8 @@ def test_ranks_of_crays_mpiexec_train_together():
     ranks = [
         start_fit("run", "--trainer.max_steps", 1, env={**common, "PMI_RANK": n, "PMI_LOCAL_RANK": n}) for n in "01"
     ]
-    assert "2 ranks on 1 node" in [each.wait(expect=0) for each in ranks][0].output
+    first, _ = (each.wait(expect=0) for each in ranks)
+    assert "2 ranks on 1 node" in first.output
 
 
 def test_notes_of_ranks_that_torchrun_has_restarted_do_not_count():

@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +59,14 @@ def test_out_of_memory_halves_the_micro_batch_and_keeps_the_global_one():
     assert result("run")["val_samples"] == 18
     hopeless = fit("tiny", "--data.micro_batch_size", 2, *fault("SmallMemory", images=0), expect=1)
     assert "Even one image" in hopeless.output
+
+
+def test_a_rank_that_the_kernel_kills_for_memory_comes_back_with_fewer_workers_and_then_smaller_batches():
+    flags = ["--data.num_workers", 3, "--restart.max_times", 0, *fault("KilledByKernel", step=3, times=2)]
+    output = fit("run", *flags, script=Path(__file__).with_name("impatient_supervisor.py")).output
+    starts = [(each["workers"], each["micro_batch"]) for each in events("run", "attempt_start")]
+    assert (actions("run"), starts) == (["fewer_workers", "smaller_batch"], [(3, 10), (1, 10), (1, 5)])
+    assert "for lack of host memory" in output
 
 
 def test_a_long_validation_is_no_hang():

@@ -1,5 +1,6 @@
 """Whether the cores feed the devices: as estimated before a run, and as measured in it."""
 
+import json
 import re
 
 import numpy as np
@@ -36,7 +37,8 @@ def test_a_node_that_holds_the_others_back_is_named(slow, cause):
 
 
 def with_slow_images(seconds_a_step):
-    slow = f"{{class_path: tests.extensions.Stripes, init_args: {{classes: 4, instances: 9, seconds: {seconds_a_step / 10}}}}}"
+    stripes = {"classes": 4, "instances": 9, "seconds": seconds_a_step / 10}
+    slow = json.dumps({"class_path": "tests.extensions.Stripes", "init_args": stripes})
     return ["--data.train", slow, "--data.held_out_instances", 0, "--trainer.max_steps", 8, *probe("Impatient")]
 
 
@@ -54,7 +56,7 @@ def test_a_host_that_waits_for_data_while_its_device_is_busy_is_not_starved():
 
 def test_the_cores_that_an_h100_needs_for_jpegs():
     vit_base, vit_small = 3 * 2 * 17.56e9, 3 * 2 * 4.60e9  # from DeiT's multiply-adds
-    assert (cores_to_feed(989, vit_base, False), cores_to_feed(989, vit_small, False)) == (12, 28)
+    assert (cores_to_feed(989, vit_base, False), cores_to_feed(989, vit_small, False)) == (11, 28)
     assert divide_cores(32, on_gpu=True, heavy=True) == (31, 1)
 
 

@@ -27,6 +27,7 @@ _BYTES_PER_PARAMETER = 24  # weights, gradients, two moments, the average and a 
 # With activation checkpointing or a linear probe, only about one block's activations are alive at a time.
 ONE_BLOCK_SHARE = 0.4
 HEAVY_FLOPS = 1e9  # past this an image costs a CPU far more to train on than to load
+_GPU_SIDE = 4096
 _MOST_WORKERS = 64  # ViT-Tiny on an H100 can use about as many
 
 
@@ -175,7 +176,7 @@ def peak_flops(hardware: Hardware) -> float:
     if device.is_gpu and hardware.precision != "fp32" and (tflops := data_sheet_tflops(device.name)):
         return tflops * 1e12
     slow_here = not device.is_gpu and not (hardware.precision == "bf16" and device.has_bf16)
-    side, dtype = 4096 if device.is_gpu else 512, torch.float32 if slow_here else DTYPES[hardware.precision]
+    side, dtype = _GPU_SIDE if device.is_gpu else 512, torch.float32 if slow_here else DTYPES[hardware.precision]
     matrix = torch.ones(side, side, dtype=dtype, device=device.torch_device)
     seconds = []
     for _ in range(5):
