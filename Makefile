@@ -12,7 +12,7 @@ build_args = $(foreach name,$(1),$(if $($(name)),--build-arg '$(name)=$($(name))
 
 LAUNCH_SCRIPTS := $(wildcard launch/*.sh launch/*.pbs launch/*.sge launch/lib/*.sh launch/sites/*.sh)
 
-.PHONY: demo image docker-image test test-cluster test-thorough test-image gpu-check lint benchmark
+.PHONY: demo image docker-image test test-cluster test-thorough test-image gpu-wheels gpu-check lint benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke.yaml --run_dir runs/demo/pretrain
@@ -41,11 +41,18 @@ test-thorough: $(INSTALLED)
 test-image: $(INSTALLED)
 	$(BIN)/pytest -m image
 
-# A GPU node may have no network, so a PYTHON that has all the packages is taken as it is.
+gpu-wheels:
+	$(PYTHON) -m benchmarks.gpu_wheels wheels $(GPU_WHEELS_FLAGS)
+
+# A GPU node may have no network. So a PYTHON that has the packages, or all but those in wheels/, is taken as it is.
 gpu-check:
 	@export PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}"; python='$(PYTHON)'; \
-	if test -e $(INSTALLED) || ! $$python -c 'import hypothesis, optuna, pretrain.training.commands, xdist' 2>/dev/null; \
-	then $(MAKE) -s $(INSTALLED) || exit; python=$(BIN)/python; fi; \
+	if test -d wheels; then \
+	  $$python -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target build/wheels wheels/*.whl || exit; \
+	  PYTHONPATH="$$PYTHONPATH:$(CURDIR)/build/wheels"; \
+	elif test -e $(INSTALLED) || ! $$python -c 'import hypothesis, optuna, pretrain.training.commands, xdist' 2>/dev/null; \
+	then $(MAKE) -s $(INSTALLED) || { echo "Without a network, bring the folder that make gpu-wheels collects."; exit 1; }; \
+	  python=$(BIN)/python; fi; \
 	$$python -m benchmarks.gpu_check $(GPU_CHECK_FLAGS)
 
 lint: $(INSTALLED)

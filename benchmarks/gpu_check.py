@@ -1,14 +1,17 @@
-"""`make gpu-check`: the GPU tests, then the GPU benchmark, on the screen and in a file."""
+"""`make gpu-check`: a real run, then the GPU tests, then the GPU benchmark, on the screen and in a file."""
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from benchmarks.gpu import first_gpu
 from pretrain.cores import usable_cores
 
 _GIGABYTES_A_TEST = 3
@@ -16,13 +19,42 @@ _GIGABYTES_A_TEST = 3
 _FOR_TESTS = {"PRETRAIN_TEST_PATIENCE": "400", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-def run(report: TextIO, *arguments: str, **more: str) -> bool:
-    env = {**os.environ, "PYTHONUNBUFFERED": "1", **more}
+class Part(NamedTuple):
+    name: str
+    command: list[str]
+    """What follows `python`."""
+    limit_seconds: float
+    env: dict[str, str] | None = None
+
+
+def run_all(parts: list[Part], report: TextIO) -> bool:
+    """A part that fails or hangs does not stop the others."""
+    outcomes = []
+    for part in parts:
+        say(report, f"== {part.name}")
+        began = time.monotonic()
+        outcomes.append(f"{run(part, report):9}{part.name}, in {time.monotonic() - began:.0f} s")
+        say(report, outcomes[-1])
+    say(report, "\n".join(["== summary", *outcomes]))
+    return all(each.startswith("passed") for each in outcomes)
+
+
+def run(part: Part, report: TextIO) -> str:
+    env = {**os.environ, "PYTHONUNBUFFERED": "1", **(part.env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
-    with subprocess.Popen([sys.executable, "-m", *arguments], env=env, **pipes) as process:
-        for line in process.stdout:
-            say(report, line.rstrip("\n"))
-    return process.returncode == 0
+    with subprocess.Popen([sys.executable, *part.command], env=env, start_new_session=True, **pipes) as process:
+        relay = threading.Thread(
+            target=lambda: [say(report, line.rstrip("\n")) for line in process.stdout], daemon=True
+        )
+        relay.start()
+        try:
+            return "FAILED" if process.wait(part.limit_seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            return "TOO SLOW"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            relay.join(5)
 
 
 def say(report: TextIO, line: str) -> None:
@@ -30,19 +62,54 @@ def say(report: TextIO, line: str) -> None:
         print(line, file=stream, flush=True)
 
 
+def parts_of(run_dir: str, rehearse: bool, benchmark_flags: list[str]) -> list[Part]:
+    pretrain = ["-m", "tests.second_device.cli" if rehearse else "pretrain"]
+    short = ["--trainer.max_steps=2", "--data.global_batch_size=4", "--trainer.limit_val_batches=1"]
+    first = ["fit", "--config=first/gpu-smoke", f"--run_dir={run_dir}", "--restart.max_times=0", "--time_limit=150"]
+    first += short if rehearse else ["--trainer.max_steps=100"]
+    tests = [
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--dist=worksteal",
+        "tests/gpu",
+        "-m",
+        "not gpu" if rehearse else "gpu",
+    ]
+    benchmark = ["-m", "benchmarks.gpu", *benchmark_flags]
+    parts = [
+        Part("ViT-Tiny trains, validates and saves", [*pretrain, *first], 180),
+        Part("the node's checks", [*pretrain, "doctor"], 90),
+        Part("the tests", [*tests, "-n", str(_tests_at_once())], 900, _FOR_TESTS),
+        Part("ViT-B beside timm", [*benchmark, "--only=end_to_end"], 600),
+        Part("the cost of a promotion and of a step", [*benchmark, "--only=overheads"], 600),
+    ]
+    return parts[:3] if rehearse else parts
+
+
+def _tests_at_once() -> int:
+    """Asked without torch, whose import would delay the first result."""
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+        gigabytes = min(map(int, subprocess.check_output(query, timeout=20).split())) >> 10
+        return max(1, min(usable_cores(), gigabytes // _GIGABYTES_A_TEST, 14))
+    return min(usable_cores(), 2)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to benchmarks.gpu.")
     parser.add_argument("--output", type=Path, default=Path("gpu-check.txt"))
+    parser.add_argument("--rehearse", action="store_true", help="without a GPU: on the tests' second device")
+    parser.add_argument("--only", choices=("end_to_end", "overheads"), help="just this half of the benchmark")
     options, flags = parser.parse_known_args()
-    began, at_once = time.monotonic(), max(1, min(usable_cores(), first_gpu().gigabytes // _GIGABYTES_A_TEST, 14))
-    with options.output.open("w") as report:
-        passed = run(
-            report, "pytest", "-q", "--tb=short", "-n", str(at_once), "--dist", "worksteal", "tests/gpu", **_FOR_TESTS
-        )
-        measured = run(report, "benchmarks.gpu", *flags)
-        outcome = f"The tests {'passed' if passed else 'FAILED'}, and the benchmark {'ran' if measured else 'FAILED'}"
-        say(report, f"{outcome}, in {(time.monotonic() - began) / 60:.1f} minutes. This is in {options.output}.")
-    return 0 if passed and measured else 1
+    with options.output.open("w") as report, tempfile.TemporaryDirectory() as run_dir:
+        parts = parts_of(run_dir, options.rehearse, flags)
+        if options.only:
+            parts = parts[:3] + [part for part in parts[3:] if f"--only={options.only}" in part.command]
+        passed = run_all(parts, report)
+    print(f"This is in {options.output}.")
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
