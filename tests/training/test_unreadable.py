@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import lightning.pytorch as pl
 import pytest
 
+from pretrain.data import absence
 from tests.commands import TINY, events, fit, pretrain, printed_scores, refusal, result, weight_gap
 from tests.samples import numbered_images, write_folders, write_shards
 
@@ -42,6 +44,33 @@ def test_past_the_share_the_run_stops_and_goes_on_once_they_are_mended():
     write_folders(Path("images"), *numbered_images(40))
     assert "continues from step" in fit("run", *ON_FOLDERS).output
     assert result("run")["val_samples"] == 40
+
+
+class Mover(pl.Callback):
+    """Takes the image 7 away as training starts, if it is there."""
+
+    def on_train_start(self, trainer, pl_module):
+        absence.PATIENCE_SECONDS = 0
+        if Path("move it").exists():
+            Path("move it").unlink()
+            Path("images/1/00007.png").rename("away.png")
+
+
+def test_an_image_that_goes_away_stops_each_start_and_leaves_the_weights_of_an_unbroken_run():
+    rows = [f"{path},{path.parent.name}" for path in sorted(Path("images").glob("*/*"))]
+    Path("t.csv").write_text("\n".join([*rows, "images/never.png,0"]))
+    flags = ["--data.train", "t.csv", "--data.held_out_instances", 0, "--trainer.max_steps", 8]
+    flags += ["--checkpoint.every_steps", 1, "--trainer.callbacks", "tests.training.test_unreadable.Mover"]
+    fit("unbroken", *flags)
+    Path("move it").touch()
+    for _ in range(2):
+        assert "00007.png: No such file" in refusal("fit", *TINY, "--run_dir", "run", *flags)
+    Path("away.png").rename("images/1/00007.png")
+    fit("run", *flags)
+    assert (weight_gap("run", "unbroken"), result("run")["unreadable_images"]) == (0, 1)
+    Path("images/2").rename("unmounted")
+    assert "14 of the 41 images of data.train are not there" in refusal("fit", *TINY, "--run_dir", "late", *flags)
+    assert not list(Path("late/checkpoints").iterdir())
 
 
 def test_a_set_without_a_readable_image_is_refused():

@@ -13,6 +13,7 @@ from torch.utils.data import get_worker_info
 
 from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
 from pretrain.augment.views import Picture, Views
+from pretrain.data.absence import when_present
 from pretrain.data.order import SampleOrder, partner_of
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
@@ -98,7 +99,7 @@ class TrainingBatches:
         index = wanted
         for turn in range(_MOST_SUBSTITUTES):
             try:
-                return index, self.source.picture(index)
+                return index, when_present(self.source, self.source.picture, index)
             except UnreadableImageError as error:
                 unreadable[index] = str(error)
             index = seed_for("substitute", self.order.seed, step, wanted, turn) % len(self.source)
@@ -124,13 +125,16 @@ class EvaluationBatches:
     def __len__(self) -> int:
         return -(-self.samples // (self.batch_size * self.ranks))
 
-    def __getitem__(self, number: int) -> Images:
+    def indices(self, number: int) -> range:
         first = (number * self.ranks + self.rank) * self.batch_size
+        return range(first, min(first + self.batch_size, self.samples))
+
+    def __getitem__(self, number: int) -> Images:
         blank = np.zeros((self.views.settings.image_size,) * 2, np.uint8)
         images, labels, unreadable = [], [], {}
-        for index in range(first, min(first + self.batch_size, self.samples)):
+        for index in self.indices(number):
             try:
-                images.append(self.views.central(self.source.picture(index)))
+                images.append(self.views.central(when_present(self.source, self.source.picture, index)))
                 labels.append(self.to_model_label[self.source.label(index)])
             except UnreadableImageError as error:
                 images.append(blank)

@@ -17,7 +17,11 @@ from pretrain.errors import UnreadableImageError
 from pretrain.paths import natural_order
 
 # Others, such as EIO and ESTALE, are the file system's trouble and may pass. The run restarts and reads again.
-_LASTING = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_ABSENT = (errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+class AbsentImageError(UnreadableImageError):
+    """Its file is not there, or may not be opened."""
 
 
 class FileList(NamedTuple):
@@ -40,6 +44,8 @@ class FileList(NamedTuple):
 
 
 class FileSource(ListedSource):
+    has_image_files = True
+
     def __init__(self, root: Path, files: FileList, kind: str) -> None:
         self.root, self.classes, self._files, self._kind = root, files.classes, files, kind
         self._labels = files.labels
@@ -76,8 +82,10 @@ def read_image_file(path: str) -> bytes:
                 if size > MOST_IMAGE_BYTES:
                     raise UnreadableImageError(f"{path}: it has over {MOST_IMAGE_BYTES:,} bytes")
                 return file.readall() if size else b""
+        except IsADirectoryError as error:
+            raise UnreadableImageError(f"{path}: {error.strerror}") from None
         except OSError as error:
-            if error.errno not in _LASTING:
+            if error.errno not in _ABSENT:
                 raise
             cause = error.strerror
-    raise UnreadableImageError(f"{path}: {cause}")
+    raise AbsentImageError(f"{path}: {cause}")

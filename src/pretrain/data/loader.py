@@ -99,11 +99,13 @@ class _ErrorsAsValues(Dataset):
 
     def __init__(self, batches: Batches) -> None:
         self.batches = batches
+        self._error: RunError | None = None
 
     def __getitem__(self, number: int) -> Images | RunError:
-        try:
-            return self.batches[number]
+        try:  # the first error ends the loader, which must not wait while more batches fail
+            return self._error or self.batches[number]
         except RunError as error:
+            self._error = error
             return error
 
 

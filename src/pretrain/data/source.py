@@ -30,6 +30,10 @@ class Source(ABC):
     """Whether reading it in blocks gives badly mixed batches."""
     open_files: OpenFiles | None = None
     """Files that hold many images each, which a rank's workers had better share."""
+    has_image_files = False
+    """Whether each image has a file of its own, whose path is its name."""
+    absent: frozenset[int] | None = None
+    """The images whose files were absent when the work began, once someone has looked."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pretrain.augment.views import Views
+from pretrain.data.absence import absent_among
 from pretrain.data.batches import EvaluationBatches
 from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.drawn import DrawnSource
@@ -41,7 +42,11 @@ class ScoredSplit:
         return cls(name, source, map_labels(source, key, classes), batch_size, samples)
 
     def batches(self, views: Views, rank: int, ranks: int) -> EvaluationBatches:
-        return EvaluationBatches(self.source, views, self.labels.to_model, self.batch_size, self.samples, rank, ranks)
+        source = self.source
+        batches = EvaluationBatches(source, views, self.labels.to_model, self.batch_size, self.samples, rank, ranks)
+        if source.has_image_files and source.absent is None:
+            source.absent = absent_among(source, [at for each in range(len(batches)) for at in batches.indices(each)])
+        return batches
 
     def fingerprint(self) -> str:
         return f"{self.source.fingerprint()}-{self.samples}"

@@ -4,18 +4,20 @@ from typing import Any
 
 import lightning.pytorch as pl
 
-from pretrain.data.source import most_unreadable
+from pretrain.data.absence import absent_among
+from pretrain.data.source import Source, most_unreadable
 from pretrain.errors import InputError, printable
 from pretrain.training.checkpoints import Checkpoints
 from pretrain.training.datamodule import ImageData
 from pretrain.training.journal import Journal
 from pretrain.training.loop import StepCallback, is_last_step
-from pretrain.training.peers import from_all
+from pretrain.training.peers import decided_by_first, from_all
 from pretrain.training.progress import Display
 from pretrain.training.pulse import Pulse, StepReport
 
 _MOST_LINES = 20
 _WISH = "unreadable"
+_FILES_WORTH_A_LINE = 100_000
 
 
 class UnreadableImages(StepCallback):
@@ -27,6 +29,44 @@ class UnreadableImages(StepCallback):
         self._met: dict[str, set[int]] = {"train": set(), "val": set()}
         pulse.wishes[_WISH] = lambda: not data.unreadable["train"].keys() <= self._met["train"]
         pulse.listeners.append(self._note)
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        """Before the workers are forked."""
+        run = self.journal.run
+        if run.folder is None:  # a trial, whose weights nobody gets
+            return
+        with self.checkpoints.heart.excused():
+            absent = self._note_absent("train", run.train, run.recipe.train_fingerprint)
+            if run.val:
+                self._note_absent("val", run.val.source, str(run.recipe.val_fingerprint))
+        to_come = (run.steps.total - self.journal.attempt.first_step) * run.settings.data.global_batch_size
+        to_meet = len(absent) * min(1, to_come / run.views.augment.repeats / len(run.train))
+        if to_meet > most_unreadable(run.settings.data.max_unreadable, len(run.train)):  # so it would stop half-way
+            raise InputError(
+                f"{len(absent):,} of the {len(run.train):,} images of data.train are not there or may not be opened, "
+                f"such as {printable(run.train.name_of(min(absent)))}. That is more than data.max_unreadable allows "
+                f"({run.settings.data.max_unreadable:g}). Bring them back, or raise that share."
+            )
+
+    def _note_absent(self, split: str, source: Source, fingerprint: str) -> frozenset[int]:
+        """Only those that every attempt found absent. A restart while a disk is away must not add to them."""
+        if not source.has_image_files:
+            return frozenset()
+        rank, earlier = self.journal.run.job.rank, decided_by_first(lambda: self._absent_so_far(split, fingerprint))
+        suspects = range(len(source)) if earlier is None else earlier
+        if len(suspects) > _FILES_WORTH_A_LINE:
+            self.display.say(f"looking for the {len(suspects):,} files of data.{split}, once")
+        own = absent_among(source, suspects[rank.index :: rank.world_size])
+        source.absent = frozenset[int]().union(*from_all(own))
+        if (indices := sorted(source.absent)) != earlier:
+            step = self.journal.attempt.first_step
+            self.journal.event("absent", step, split=split, fingerprint=fingerprint, indices=indices)
+        return source.absent
+
+    def _absent_so_far(self, split: str, fingerprint: str) -> list[int] | None:
+        events = self.journal.writer.read_events() if self.journal.writer else []
+        own = (each for each in reversed(events) if each["event"] == "absent" and each["split"] == split)
+        return next((each["indices"] for each in own if each["fingerprint"] == fingerprint), None)
 
     def on_step_end(self, trainer: pl.Trainer) -> None:
         if at_end := is_last_step(trainer):

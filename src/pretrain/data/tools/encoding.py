@@ -5,6 +5,7 @@ import io
 from PIL import Image
 
 from pretrain.augment.resize import resize
+from pretrain.data.absence import when_present
 from pretrain.data.decode import decode, plain_extension
 from pretrain.data.source import Source
 from pretrain.errors import UnreadableImageError
@@ -15,11 +16,11 @@ _LONGEST_JPEG_SIDE = 65_500
 
 def file_of(source: Source, index: int, short_side: int | None = None) -> tuple[str, bytes]:
     """The extension and the content. An ordinary file that is small enough is kept byte for byte."""
-    stored = source.stored(index)
+    stored = when_present(source, source.stored, index)
     try:
         pixels = source.picture(index).whole() if stored is None else decode(stored, "")
     except UnreadableImageError:
-        pixels = source.picture(index).whole()  # fails with the image's name
+        pixels = when_present(source, source.picture, index).whole()  # fails with the image's name
     if short_side and short_side < (side := min(pixels.shape[:2])):
         height, width = (round(length * short_side / side) for length in pixels.shape[:2])
         pixels = resize(pixels, height, width, cubic=True)

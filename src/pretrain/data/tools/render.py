@@ -3,6 +3,7 @@
 import os
 from functools import partial
 
+from pretrain.data.absence import absent_among
 from pretrain.data.source import Source, refuse_too_many_to_list
 from pretrain.data.tools.encoding import file_of
 from pretrain.data.tools.output import Output
@@ -23,6 +24,7 @@ def render(source: Source, output: Output) -> list[str]:
         raise InputError(f"{output.folder} is not empty. Choose a new folder.")
     if unfit := [repr(name) for name in source.classes if not _can_name_a_folder(name)]:
         raise InputError(f"these classes cannot name a folder: {some_of(unfit)}. Rename them, or use `data shard`.")
+    source.absent = absent_among(source, range(len(source)))
     with output.unfinished(marker, output.description(source)):
         for name in source.classes:
             make_folder(output.folder / name)  # also without images, or the classes after it would move up

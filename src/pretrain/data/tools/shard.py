@@ -1,6 +1,7 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
 import io
+import os
 import re
 import tarfile
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pretrain.data.absence import absent_among
 from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.limits import MOST_CLASSES, MOST_SHARDS
 from pretrain.data.order import shuffled
@@ -60,6 +62,7 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
         ):
             raise InputError(f"{folder} has other {split} shards already. Choose a new folder, or another --split.")
         return Packed(earlier, notes, was_there=True)
+    source.absent = absent_among(source, range(len(source)))
     with output.unfinished(marker, description):
         remove_partials(folder)
         parts = in_parallel(packer.pack, range(count), "packing", len(source), output.workers)
@@ -108,9 +111,10 @@ class _Packer:
         if self.is_there(path.name, len(part)):
             advance(len(part))
             return len(part), []
-        left_out = []
+        indices, left_out = self.order[part.start : part.stop].tolist(), []
+        _refuse_to_replace(path, indices)
         with safe_write(path) as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
-            for index in self.order[part.start : part.stop].tolist():
+            for index in indices:
                 try:
                     extension, content = file_of(self.source, index, self.output.short_side)
                 except UnreadableImageError as error:
@@ -123,6 +127,15 @@ class _Packer:
             path.unlink()
             return 0, left_out
         return indexes_of([path], workers=1)[0].samples, left_out
+
+
+def _refuse_to_replace(path: Path, indices: list[int]) -> None:
+    """Unless it is this command's earlier try, which begins with one of these samples."""
+    if os.path.lexists(path):
+        with path.open("rb") as file:
+            first = file.read(100).partition(b"\0")[0]
+        if first and first not in {b"%09d.cls" % index for index in indices}:
+            raise InputError(f"{path} was not written by this command. Move it away, or choose a new folder.")
 
 
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
