@@ -20,7 +20,8 @@ def refuse_empty_classes(train: Source, key: str) -> None:
     """Other trainers would count them, and number the rest differently."""
     if train.empty_classes:
         raise InputError(
-            f"{key} has class folders without images: {some_of(train.empty_classes)}. Fill or remove them."
+            f"{key} has class folders without images: {some_of(train.empty_classes)}. "
+            "Fill them, or move them out of the data."
         )
 
 

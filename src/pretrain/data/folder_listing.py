@@ -3,21 +3,24 @@
 import json
 import os
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pretrain.cache import cache_folders, name_for
 from pretrain.data.decode import is_image_name
 from pretrain.data.files import FileList
+from pretrain.data.outputs import is_output
 from pretrain.data.tree import files_below, may_be_a_lost_folder
 from pretrain.paths import natural_order
 from pretrain.runs.once import Product, obtain
 from pretrain.scratch import original_of, scratch_folder
 
-LISTING_FORMAT = 1
+LISTING_FORMAT = 2
+_MOST_SCANS = 3
 
 
 class Listing(NamedTuple):
@@ -26,6 +29,8 @@ class Listing(NamedTuple):
     """Files that are no image of a class."""
     empty_classes: list[str]
     broken_links: list[str]
+    outputs: list[str]
+    """Folders that pretrain wrote. What is in them changes all the time, and counts for nothing above."""
 
 
 def listing_of(root: Path) -> Listing:
@@ -39,6 +44,17 @@ def listing_of(root: Path) -> Listing:
 
 def _scan(root: Path) -> bytes:
     """One line of JSON, then the arrays of a FileList."""
+    for _ in range(_MOST_SCANS):  # another run may make its folder here meanwhile
+        header, files = _walk(root)
+        if _is_current(root, header):
+            break
+    line = json.dumps(header).encode()
+    return b"".join(
+        [line, b" " * (7 - len(line) % 8), b"\n", files.name_starts.data, files.labels.data, files.names.data]
+    )
+
+
+def _walk(root: Path) -> tuple[dict[str, Any], FileList]:
     times: dict[str, int] = {}
     others: list[str] = []
     broken_links: list[str] = []
@@ -51,6 +67,8 @@ def _scan(root: Path) -> bytes:
         else:
             (broken_links if may_be_a_lost_folder(entry) else others).append(name)
     files = FileList.of(names, class_names)
+    outputs = _outputs_among(root, times, names)
+    times = {folder: time for folder, time in times.items() if not folder.startswith(outputs)}
     empty = {name.partition("/")[0] for name in times} - {"", *files.classes}
     header = {
         "format": LISTING_FORMAT,
@@ -58,24 +76,35 @@ def _scan(root: Path) -> bytes:
         "images": len(names),
         "classes": files.classes,
         "fingerprint": files.fingerprint,
-        "others": others,
-        "broken_links": broken_links,
+        "others": [name for name in others if not name.startswith(outputs)],
+        "broken_links": [name for name in broken_links if not name.startswith(outputs)],
         "empty_classes": sorted(empty, key=natural_order),
+        "outputs": outputs,
     }
-    line = json.dumps(header).encode()
-    return b"".join(
-        [line, b" " * (7 - len(line) % 8), b"\n", files.name_starts.data, files.labels.data, files.names.data]
+    return header, files
+
+
+def _outputs_among(root: Path, folders: Iterable[str], images: list[str]) -> tuple[str, ...]:
+    """The topmost. The names of folders end in a slash."""
+    with_images = {Path()}.union(*(Path(at, "image").parents for at in set(map(os.path.dirname, images))))
+    topmost = [name for name in folders if Path(name) not in with_images and Path(name).parent in with_images]
+    return tuple(name for name in topmost if is_output(root / name))
+
+
+def _is_current(root: Path, header: dict[str, Any]) -> bool:
+    """A file that comes or goes changes the time of its folder, so one look at each folder shows a stale listing."""
+    return (
+        all(os.stat(root / folder).st_mtime_ns == then for folder, then in header["times"].items())
+        and not any(os.path.exists(root / link) for link in header["broken_links"])
+        and all(is_output(root / folder) for folder in header["outputs"])
     )
 
 
 def _read(root: Path, path: Path) -> Listing | None:
-    """A file that comes or goes changes the time of its folder, so one look at each folder shows a stale listing."""
     with path.open("rb") as file:
         try:
             header = json.loads(file.readline())
-            if any(os.stat(root / folder).st_mtime_ns != then for folder, then in header["times"].items()):
-                return None
-            if any(os.path.exists(root / link) for link in header["broken_links"]):
+            if not _is_current(root, header):
                 return None
             count, arrays = header["images"], np.asarray(np.memmap(file, np.uint8, "r", offset=file.tell()))
             starts, labels, names = np.split(arrays, [8 * count + 8, 12 * count + 8])
@@ -85,7 +114,7 @@ def _read(root: Path, path: Path) -> Listing | None:
         except (ValueError, KeyError, IndexError, TypeError):
             return None
     files = FileList(header["classes"], labels, starts, names, header["fingerprint"])
-    return Listing(files, header["others"], header["empty_classes"], header["broken_links"])
+    return Listing(files, header["others"], header["empty_classes"], header["broken_links"], header["outputs"])
 
 
 def _settled_time(folder: Path) -> int:

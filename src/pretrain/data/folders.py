@@ -5,6 +5,7 @@ from pathlib import Path
 from pretrain.data.decode import IMAGE_EXTENSIONS
 from pretrain.data.files import FileSource
 from pretrain.data.folder_listing import listing_of
+from pretrain.data.outputs import is_output
 from pretrain.data.split_names import Split, names_of, split_in, split_named
 from pretrain.data.table import TABLE_ENDINGS
 from pretrain.data.tree import BrokenLinksError, is_folder, may_be_a_lost_folder, visible_entries
@@ -19,10 +20,14 @@ class FolderSource(FileSource):
         root = user_path(root)
         refuse_unfinished(root)
         _refuse_wrong_level(root, split)
-        files, others, self.empty_classes, broken_links = listing_of(root)
+        files, others, self.empty_classes, broken_links, outputs = listing_of(root)
         super().__init__(root, files, "class folders")
         self.other_files = others
-        left_out = {"for their place or their name's ending": others, "as folders without images": self.empty_classes}
+        left_out = {
+            "for their place or their name's ending": others,
+            "as folders without images": self.empty_classes,
+            "as pretrain's own output": outputs,
+        }
         self.notes = [f"{root}: left out, {why}: {some_of(names)}" for why, names in left_out.items() if names]
         if broken_links:
             raise BrokenLinksError([str(root / link) for link in broken_links], self if len(self) else None)
@@ -36,6 +41,7 @@ class FolderSource(FileSource):
 def _refuse_wrong_level(root: Path, split: Split) -> None:
     entries = visible_entries(root)
     classes = [entry.name for entry in entries if is_folder(entry) or may_be_a_lost_folder(entry)]
+    classes = [name for name in classes if not (split_in(name) and is_output(root / name))]  # a run named test
     if not classes:
         found = "holds files but no class folders" if entries else "is empty"
         table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "such as a CSV")

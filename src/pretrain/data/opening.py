@@ -9,6 +9,7 @@ from pretrain.data.drawn import DrawnSource
 from pretrain.data.folders import FolderSource
 from pretrain.data.idx import IMAGES_NAME, IdxSource
 from pretrain.data.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
+from pretrain.data.outputs import is_output
 from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
 from pretrain.data.shards.manifest import MANIFEST
@@ -108,6 +109,9 @@ def _open_folder(folder: Path, split: Split | None) -> Source:
     refuse_unfinished(folder)
     entries = sorted(visible_entries(folder), key=lambda entry: natural_order(entry.name))
     names, folders = [entry.name for entry in entries], [entry.name for entry in entries if is_folder(entry)]
+    if any(is_shard_name(name) or VALIDATION_IMAGE.match(name) for name in names):  # the listing does this for classes
+        outputs = {name for name in folders if is_output(folder / name)}
+        names, folders = ([name for name in each if name not in outputs] for each in (names, folders))
     if cifar.holds_cifar(folder, names):
         return _open_cifar(folder, split)
     if packages := [name for name in names if cifar.PACKAGE_NAME.fullmatch(name)]:

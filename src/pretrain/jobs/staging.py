@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from pretrain.data.outputs import is_output
 from pretrain.jobs.paths import input_paths, matches_of
 from pretrain.scratch import copy_of, mark_as_staged, staged_path
 from pretrain.settings.schema import Settings
@@ -37,13 +38,21 @@ def stage(settings: Settings, scratch: Path) -> Iterator[str]:
 
 def _files_of(path: Path) -> Iterator[Path]:
     if path.is_dir():
-        for folder, _, names in os.walk(path, followlinks=True):
+        for folder, below, names in os.walk(path, onerror=_refuse_to_lose, followlinks=True):
+            below[:] = [name for name in below if not is_output(Path(folder, name))]
             yield from (Path(folder, name) for name in names)
         return
     yield path
     # What is read beside it: an IDX file's labels, and a shard's index.
     yield from path.parent.glob("*labels*idx1*") if "idx3" in path.name else ()
     yield from (path.parent / ".pretrain-index").glob(f"{path.name}.v*") if path.suffix == ".tar" else ()
+
+
+def _refuse_to_lose(error: OSError) -> None:
+    """The copy would lack a class, and pass for whole."""
+    name = os.path.basename(error.filename)
+    if not (name.startswith(".") or name == "lost+found"):
+        raise error
 
 
 def _copy(file: Path, target: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pretrain.data.braces import expand_braces
 from pretrain.data.decode import is_image_name
 from pretrain.data.limits import MOST_SHARDS
+from pretrain.data.outputs import is_output
 from pretrain.data.shards.manifest import read_manifest
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.errors import InputError, some_of
@@ -65,7 +66,7 @@ def shards_matching(pattern: str, key: str) -> list[Path]:
         raise InputError(f"{key}: {error}") from None
     shards: list[Path] = []
     for name in names:
-        matches = [Path(match) for match in glob_matches(name)]
+        matches = [Path(match) for match in glob_matches(name) if is_shard_name(match) or not is_output(Path(match))]
         if not matches and glob.has_magic(os.path.basename(name)):
             raise InputError(f"{key}: nothing matches {name}.")
         shards += _with_missing(matches) if matches and "*" in name and len(names) == 1 else matches or [Path(name)]
