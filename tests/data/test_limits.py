@@ -18,7 +18,7 @@ from pretrain.data import braces, contents, plain_pickle, table_text
 from pretrain.data.opening import open_source
 from pretrain.data.shards import BadShardsError, index
 from pretrain.data.subset import subset
-from pretrain.data.tools.unpack import unpacked
+from pretrain.data.tools.unpack import scratch_in, unpacked
 from pretrain.errors import InputError, UnreadableImageError
 from tests.data.mutations import PAST_THE_BOUND, bounded
 from tests.samples import write_hollow, write_tar
@@ -170,9 +170,9 @@ def test_a_compressed_file_that_expands_hugely_is_refused(monkeypatch):
             open_source(name)
     with pytest.raises(BadShardsError) as refusal:
         open_source(file("a.tar.gz", zeros))
-    with pytest.raises(InputError, match="over 100 times"):
-        unpacked(refusal.value, Path("scratch"))
-    assert not Path("scratch").exists()
+    with pytest.raises(InputError, match="over 100 times"), scratch_in(Path("out"), "train") as scratch:
+        unpacked(refusal.value, scratch)
+    assert not os.listdir("out")
 
 
 def test_the_lines_of_a_table_and_the_steps_of_a_pickle_are_counted(monkeypatch):

@@ -19,7 +19,7 @@ from pretrain.data.tools.output import Output
 from pretrain.data.tools.shard import shard
 from pretrain.errors import InputError
 from tests.commands import Command, pretrain, refusal
-from tests.samples import encoded, numbered_images, photo, write_folders, write_shards
+from tests.samples import encoded, numbered_images, photo, write_folders, write_shards, write_tar
 
 NAMES = ["1", "2", "10", "猫 a.b"]
 PAIRS = [(number, NAMES[number % 4]) for number in range(40)]
@@ -131,6 +131,42 @@ def test_the_command_that_compressed_shards_are_pointed_to_converts_them():
     pretrain("data", "shard", "old/part-*.tar.gz", "out")
     assert contents("out") == [(number, str(number % 3)) for number in range(30)]
     assert not list(Path("out").glob(".unpacked*"))
+
+
+def test_packing_deletes_and_replaces_nothing_of_the_users(folders):
+    theirs = [Path("out", name) for name in (".unpacked-train/a.tar", ".unpacked-train/more/a.tar", ".notes.partial")]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    os.truncate(folders / "2/00001.png", 30)
+    command = ["data", "shard", folders, "out", "--samples_per_shard", 40]
+    refusal(*command, "--max_unreadable", 0)
+    own = Path("out/train-000000.tar").rename("own.tar")
+    content = write_tar(Path("out/train-000000.tar"), {"a.cls": b"1", "a.png": b"x"}).read_bytes()
+    assert "was not written by this command" in refusal(*command)
+    assert Path("out/train-000000.tar").read_bytes() == content
+    own.rename("out/train-000000.tar")
+    pretrain(*command)
+    assert all(path.exists() for path in theirs)
+
+
+def test_unpacked_shards_do_not_stay_behind_a_refusal():
+    (path,) = write_shards(Path("old"), *numbered_images(9), 10).iterdir()
+    Path("a.tar.gz").write_bytes(gzip.compress(path.read_bytes()))
+    write_folders(Path("out"), *numbered_images(1))
+    assert "holds other files" in refusal("data", "shard", "a.tar.gz", "out")
+    assert os.listdir("out") == ["0"]
+
+
+def test_a_sheet_and_a_sets_index_clear_what_a_kill_left_of_them_alone():
+    write_shards(Path("s"), *numbered_images(9), 5)
+    open_source("s")
+    (joined,) = Path("s/.pretrain-index").glob("set-*")
+    joined.rename(joined.with_name(f".{joined.name}.0123abcd.partial"))
+    for name in ("sheet.png", "other.png"):
+        Path(f".{name}.0123abcd.partial").touch()
+    pretrain("data", "preview", "s", "sheet.png", "--count", 1)
+    assert list(map(str, Path().rglob("*.partial"))) == [".other.png.0123abcd.partial"]
 
 
 def test_packing_names_what_it_leaves_out_and_never_touches_a_finished_set(folders):

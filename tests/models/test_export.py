@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -10,12 +11,13 @@ from PIL import Image
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
+from pretrain.models import export as exporting
 from pretrain.models.export import export
 from pretrain.models.opening import open_weights
 from pretrain.models.stored import StoredWeights
 from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
-from tests.commands import checkpoint, result
+from tests.commands import PATIENCE_SECONDS, checkpoint, result
 from tests.models.networks import RESNET, SWIN, VIT, gap, images, rebuilt, trained
 from tests.samples import numbered_images
 
@@ -78,6 +80,44 @@ def test_an_export_of_a_newer_format_is_refused():
     Path("out/config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match="newer pretrain"):
         open_weights("out")
+
+
+def paused_export(weights):
+    """A process that has written its draft, and a pipe that lets it go on."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+
+    def work():
+        exporting._gap_to_timm = lambda *_: theirs.send("written") or theirs.recv()
+        export(weights, "the first", Path("out"))
+
+    (process := context.Process(target=work, daemon=True)).start()
+    assert ours.poll(PATIENCE_SECONDS)
+    return process, ours
+
+
+def test_the_next_export_removes_a_killed_ones_draft_and_nothing_of_the_users():
+    weights = of_a_run(VIT)[1]
+    process, _ = paused_export(weights)
+    process.kill(), process.join()
+    assert len(list(Path("out").glob(".export-*/model.safetensors"))) == 1
+    for name, mode in {".export-a_9xk2pq": 0o700, ".export-previous": 0o755, ".export-notes": 0o700}.items():
+        Path("out", name).mkdir(mode)
+        Path("out", name).chmod(mode)
+        Path("out", name, "model.safetensors").touch()
+    export(weights, "card", Path("out"))
+    assert sorted(path.name for path in Path("out").glob(".*")) == [".export-notes", ".export-previous"]
+
+
+def test_of_two_exports_at_once_the_second_waits_and_replaces_nothing_unasked(monkeypatch):
+    weights = of_a_run(VIT)[1]
+    process, pipe = paused_export(weights)
+    monkeypatch.setattr(exporting, "print", lambda *_, **__: pipe.send(0.0), raising=False)  # as it says that it waits
+    with pytest.raises(InputError, match="already has"):
+        export(weights, "the second", Path("out"))
+    process.join()
+    assert (process.exitcode, Path("out/README.md").read_text()) == (0, "the first")
+    assert not list(Path("out").glob(".*"))
 
 
 def test_an_export_follows_the_umask_and_replaces_nothing_unasked(tiny_run, capsys):

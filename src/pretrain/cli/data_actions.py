@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from argparse import Namespace
 from collections.abc import Iterable
 
@@ -16,7 +15,8 @@ from pretrain.data.tools.check import BAD, check, notes_on
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
-from pretrain.data.tools.unpack import unpacked
+from pretrain.data.tools.unpack import scratch_in, unpacked
+from pretrain.data.unfinished import remove_partials_of
 from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
 from pretrain.paths import user_path
 from pretrain.runs.files import make_folder, safe_write
@@ -86,24 +86,25 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
         tiles = list(preview.augmented_tiles(source, options.count, seed, data))
     else:
         tiles = list(preview.plain_tiles(source, options.count, seed))
+    sheet = preview.sheet_of(tiles)
     make_folder(options.out.parent)
+    remove_partials_of(options.out)
     with safe_write(options.out) as file:
-        preview.sheet_of(tiles).save(file, form)
+        sheet.save(file, form)
     _say((str(number), f"{tile.caption}: {tile.origin}") for number, tile in enumerate(tiles, 1))
     _say([("sheet", str(options.out))])
 
 
 def _shard(options: Namespace, request: Request, output: Output) -> None:
     split = options.split or request.role
-    scratch = output.folder / f".unpacked-{split}"
-    try:
-        source = request.open()
-    except BadShardsError as refusal:
-        source = request.part_of(unpacked(refusal, scratch))
-    if split == "train":
-        refuse_empty_classes(source, request.name)
-    packed = shard(_announced(request, source), output, split, options.samples_per_shard, options.seed or 0)
-    shutil.rmtree(scratch, ignore_errors=True)
+    with scratch_in(output.folder, split) as scratch:
+        try:
+            source = request.open()
+        except BadShardsError as refusal:
+            source = request.part_of(unpacked(refusal, scratch))
+        if split == "train":
+            refuse_empty_classes(source, request.name)
+        packed = shard(_announced(request, source), output, split, options.samples_per_shard, options.seed or 0)
     lengths = packed.entry.lengths.values()
     content = f"{sum(lengths):,} images in {counted(len(lengths), f'{split} shard')}"
     _say([*(("note", note) for note in packed.notes), *(("left out", each) for each in packed.entry.left_out)])

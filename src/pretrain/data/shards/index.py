@@ -22,6 +22,7 @@ from pretrain.errors import InputError
 from pretrain.runs.once import Product, obtain
 
 INDEX_FORMAT = 1
+INDEX_FOLDER = ".pretrain-index"
 _MAGIC = b"PTRAINIX"
 _HEADER = struct.Struct("<8sIQqqQIQiII")
 _SEAL_BYTES = 4
@@ -93,7 +94,7 @@ class ShardIndex(NamedTuple):
 
 def index_folders(folder: Path) -> list[Path]:
     """For the shards in that folder, best first."""
-    return [folder / ".pretrain-index", *(each / "index" / name_for(folder.resolve()) for each in cache_folders())]
+    return [folder / INDEX_FOLDER, *(each / "index" / name_for(folder.resolve()) for each in cache_folders())]
 
 
 def indexes_of(shards: Sequence[Path], workers: int | None = None) -> list[ShardIndex]:

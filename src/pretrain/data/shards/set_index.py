@@ -13,6 +13,7 @@ from pretrain.cache import name_for
 from pretrain.data.limits import MOST_LIST_BYTES
 from pretrain.data.shards.index import INDEX_FORMAT, ShardIndex, index_folders, index_from, indexes_of
 from pretrain.data.shards.scan import SAMPLE
+from pretrain.data.unfinished import remove_partials_of
 from pretrain.runs.once import Product, obtain
 
 _LENGTH_BYTES = 4
@@ -26,7 +27,7 @@ def set_index(shards: Sequence[Path]) -> list[ShardIndex]:
     name = f"set-{name_for(*(f'{folders[shard.parent]}/{shard.name}' for shard in shards))}.v{INDEX_FORMAT}"
     indexes: list[ShardIndex] = []
     places = [folder / name for folder in index_folders(shards[0].parent)]
-    product = Product(places, partial(_read, shards), partial(_join, indexes))
+    product = Product(places, partial(_read, shards), partial(_join, indexes, places))
     if found := product.find():
         return found
     indexes += indexes_of(shards)
@@ -47,7 +48,9 @@ def _read(shards: Sequence[Path], path: Path) -> list[ShardIndex] | None:
     return indexes if at == size else None
 
 
-def _join(indexes: Sequence[ShardIndex]) -> bytes:
+def _join(indexes: Sequence[ShardIndex], places: Sequence[Path]) -> bytes:
+    for place in places:
+        remove_partials_of(place)
     content = io.BytesIO()  # unlike bytes.join, it never holds them twice
     for index in indexes:
         content.write(len(summary := index.summary()).to_bytes(_LENGTH_BYTES) + summary)

@@ -1,13 +1,17 @@
 """Compressed shards cannot be read by offset, so `data shard` first unpacks them."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pretrain.cache import name_for
 from pretrain.data.contents import DECOMPRESSORS, chunks_of, compression_of
 from pretrain.data.shards import BadShardsError, ShardSource
+from pretrain.data.shards.index import INDEX_FOLDER
 from pretrain.data.shards.manifest import MANIFEST, read_manifest
-from pretrain.data.shards.naming import plain_name
+from pretrain.data.shards.naming import is_shard_name, plain_name
+from pretrain.data.unfinished import marker_of
 from pretrain.errors import InputError
 from pretrain.runs.files import make_folder, remove_partials, safe_write
 
@@ -17,19 +21,41 @@ def unpacked(refusal: BadShardsError, scratch: Path) -> ShardSource:
     if not all(shard.is_file() and compression_of(shard) in DECOMPRESSORS for shard in refusal.problems):
         raise refusal
     print(f"unpacking {len(refusal.problems):,} compressed shards into {scratch}", flush=True)
-    try:
-        source = ShardSource(
-            [_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards]
-        )
-    except InputError:
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
+    source = ShardSource([_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards])
     for entry in read_manifest(refusal.shards[0].parent).values():
         if entry.classes and plain_name(refusal.shards[0].name) in map(plain_name, entry.lengths):
             if len(source.classes) > len(entry.classes):
                 raise InputError(f"the shards have labels past the class list in {MANIFEST}. Correct or remove it.")
             source.classes, source.numbered = entry.classes, False
     return source
+
+
+@contextmanager
+def scratch_in(folder: Path, split: str) -> Iterator[Path]:
+    """The copies stay only for a command that was cut short, and will continue."""
+    scratch = folder / f".unpacked-{split}"
+    try:
+        yield scratch
+    except InputError:
+        if not marker_of(folder, split).exists():
+            _remove_copies(scratch)
+        raise
+    _remove_copies(scratch)
+
+
+def _remove_copies(scratch: Path) -> None:
+    """Only what `_plain_copy` and indexing made."""
+    for folder in scratch.glob("[0-9a-f]" * len(name_for())):
+        if not folder.is_symlink():
+            shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
+            with suppress(OSError):
+                remove_partials(folder)
+                for copy in folder.iterdir():
+                    if is_shard_name(copy.name):
+                        copy.unlink()
+                folder.rmdir()
+    with suppress(OSError):
+        scratch.rmdir()
 
 
 def _plain_copy(shard: Path, scratch: Path) -> Path:
