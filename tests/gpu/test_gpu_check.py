@@ -6,7 +6,8 @@ from benchmarks.gpu_wheels import requirements
 
 def test_a_part_that_fails_or_hangs_does_not_stop_the_others():
     parts = [Part("a", ["-c", "1 / 0"], 60), Part("b", ["-c", "import time; time.sleep(999)"], 0.2)]
-    assert not run_all([*parts, Part("c", ["-c", "print(6 * 7)"], 60)], report := io.StringIO())
+    report = io.StringIO()
+    assert not run_all([*parts, Part("c", ["-c", "print(6 * 7)"], 60)], report)
     body, summary = report.getvalue().split("== summary\n")
     assert [line.partition(",")[0] for line in summary.splitlines()] == ["FAILED   a", "TOO SLOW b", "passed   c"]
     assert ("ZeroDivisionError" in body, "\n42\n" in body) == (True, True)
