@@ -88,8 +88,9 @@ class OpenFiles:
         wanted, expected = {file: None}, self._expected
         while expected and (len(wanted) < self._at_once or expected[0] in wanted):
             wanted[expected.popleft()] = None
-        self._borrowed = {each: self._borrowed[each] for each in wanted if each in self._borrowed}
-        lacking = [each for each in wanted if each not in self._borrowed]
+        lacking, spare = [each for each in wanted if each not in self._borrowed], self._borrowed.keys() - wanted
+        while len(self._borrowed) + len(lacking) > self._at_once:
+            del self._borrowed[spare.pop()]
         server.sendall(array("i", lacking))
         answer, numbers, *_ = socket.recv_fds(server, 1, len(lacking))
         if not answer:
