@@ -99,7 +99,7 @@ class StuckConnecting(pl.Callback):
     """The second rank of a node. A run makes its callbacks before it connects."""
 
     def __init__(self, where: str):
-        self.is_stuck = multiprocessing.current_process().name.endswith(":2")
+        self.is_stuck = multiprocessing.current_process().name.endswith((":2", "-2"))
         if self.is_stuck and where == "start":
             stuck_in_a_call()
         if self.is_stuck and where == "init_process_group":

@@ -7,7 +7,6 @@ import shutil
 import signal
 import tempfile
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -42,7 +41,6 @@ class Loader:
         """`cores` binds the workers."""
         self.batches, self.numbers, self.workers, self.pin = batches, numbers, workers, pin
         self.prefetch, self.cores = prefetch, cores
-        self.waited_seconds = 0.0
         cv2.setNumThreads(0)  # images are small, and workers are the parallelism
         with suppress(ValueError, OSError):  # open shards and shared batches each take a descriptor
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -52,17 +50,14 @@ class Loader:
 
     def __iter__(self) -> Iterator[Images]:
         """A generator, so that the spare iterators that Lightning asks for start no workers."""
-        asked = time.perf_counter()
         processes = ExitStack()
         try:
             for count, batch in enumerate(self._start(processes), 1):
                 if isinstance(batch, RunError):
                     raise batch
-                self.waited_seconds += time.perf_counter() - asked
                 if count == len(self):  # Lightning counts too, and would never ask again
                     processes.close()
                 yield batch
-                asked = time.perf_counter()
         except (ConnectionError, EOFError) as error:
             if not self.workers or "DataLoader worker" in str(error):
                 raise
