@@ -83,7 +83,7 @@ def test_a_cancelled_job_stays_cancelled(cluster):
     assert cluster.scratch_left() == []
 
 
-@on(["slurm", "pbs"], always=["pbs"])
+@on(EVERY, always=["pbs"])
 def test_the_last_save_survives_a_term_for_every_process_with_an_image_that_squashfuse_serves(cluster, monkeypatch):
     cluster.image = os.environ.get("PRETRAIN_TEST_SIF", cluster.image)
     require(os.path.isfile(cluster.image), "a SIF in PRETRAIN_TEST_SIF or PRETRAIN_TEST_IMAGE")
