@@ -24,8 +24,8 @@ serve_errands() {
       words+=("$word")
     done
     mkdir -p "$spool"  # sites sweep /tmp, and a campaign may last weeks
-    (exec_outside bash "$launch/lib/errand.sh" "${words[@]}") </dev/null >"$spool/output" 2>"$spool/complaint"
-    status=$?
+    (exec_outside bash "$launch/lib/errand.sh" "${words[@]}") </dev/null 2>"$spool/complaint" | cat >"$spool/output"
+    status=$((PIPESTATUS[0] ? PIPESTATUS[0] : PIPESTATUS[1])) # on a full disk, squeue would show an empty queue
     echo "$status $(wc -c <"$spool/output") $(wc -c <"$spool/complaint")"
     cat "$spool/output" "$spool/complaint"
   done

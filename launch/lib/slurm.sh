@@ -111,7 +111,7 @@ default_megabytes() {
 # list_jobs USER,...
 list_jobs() {
   [[ $1 != *,* ]] || ! scontrol show config | grep -q '^PrivateData.*jobs' || refuse_hidden_jobs "$1"
-  squeue --noheader --all --federation --user="$1" --format='%i|%T|%r|%j'
+  squeue --noheader --all --federation --user="$1" --format='%i|%T@%P|%r|%j'
 }
 
 list_nodes() {

@@ -26,7 +26,7 @@ def node(rank, port=None):
     ("where", "awaited"),
     [
         ("start", "for rank 1 to arrive"),
-        ("init_process_group", f"rank 1 on {HOST} to open their links"),
+        ("init_process_group", f"rank 1 on {HOST}) to open their links"),
         ("setup", f"rank 1 on {HOST} to load the model and exchange their first gradients"),
     ],
 )

@@ -13,7 +13,6 @@ from pretrain.training.run import Run
 _DECODED_A_SECOND, _DRAWN_A_SECOND = 376, 898
 # ViT-B at 224 px uses about this share of a GPU's peak. A smaller model uses less: ViT-S 0.29.
 _VIT_BASE_FLOPS, _VIT_BASE_MFU = 105e9, 0.4
-_USUAL_GPU = "A100"
 _RANK_BYTES, _GPU_RUNTIME_BYTES, _COMPILER_BYTES, _WORKER_BYTES = 1.5e9, 2e9, 2e9, 0.1e9
 
 
@@ -33,11 +32,12 @@ def starvation_warning(run: Run, hardware: Hardware, cost: Cost) -> str | None:
     ):
         return None
     is_known = data_sheet_tflops(device.name) is not None
-    tflops = data_sheet_tflops(device.name if is_known else _USUAL_GPU) or 0
+    guess = "A100" if device.memory_bytes else "H100"  # one that we see and do not know is seldom of the fastest
+    tflops = data_sheet_tflops(device.name if is_known else guess) or 0
     needed = cores_to_feed(tflops, cost.flops_per_image, isinstance(run.train, DrawnSource))
     if hardware.cores >= needed:
         return None
-    gpu = "it" if is_known else f"a GPU as fast as an {_USUAL_GPU}"
+    gpu = "it" if is_known else f"a GPU as fast as an {guess}"
     return (
         f"each GPU has {counted(hardware.cores, 'core')}, and by our estimate {gpu} needs about {needed} to be fed "
         f"with these images. Ask for up to {needed * run.job.rank.local_size} cores a node, or it will wait for data"

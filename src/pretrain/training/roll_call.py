@@ -49,6 +49,7 @@ class RollCall:
                 store = store or dist.TCPStore(self.rank.address, self.rank.port, timeout=timedelta(minutes=1))
                 behind = ranks_behind(store.get(_KEY).decode(), self.rank.world_size, self._stage)
                 who = some_of((f"rank {index}{host}" for index, host in behind.items()), _MOST_NAMES)
+                who = f"all ranks ({who})" if len(behind) == self.rank.world_size else who
                 self.heart.name_laggards(f"{who} to {self._goal}", list(behind))
 
 
