@@ -111,10 +111,11 @@ class StuckConnecting(pl.Callback):
 
 
 class NcclFails(pl.Callback):
-    def __init__(self):
+    def __init__(self, message: str = ""):
         def fail(*_, **__):
             raise torch.distributed.DistBackendError(
-                "NCCL error in: NCCLUtils.cpp:94, unhandled cuda error (run with NCCL_DEBUG=INFO for details)\n"
+                message
+                or "NCCL error in: NCCLUtils.cpp:94, unhandled cuda error (run with NCCL_DEBUG=INFO for details)\n"
                 "ncclUnhandledCudaError: Call to CUDA function failed.\n"
                 "Last error:\nCuda failure 101 'invalid device ordinal'"
             )
@@ -130,13 +131,28 @@ class KilledByKernel(AtStep):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+class OverflowsInLargeBatches(pl.Callback):
+    """As a sum over the batch may, until the run has left half precision."""
+
+    def on_train_start(self, trainer, pl_module):
+        def spoil(module, inputs, output):
+            return (
+                output * torch.inf if len(output) > 3 and output.dtype != torch.float32 and module.training else output
+            )
+
+        pl_module.network.head.register_forward_hook(spoil)
+
+
 class LittleRoomToReplay(pl.Callback):
     """Training fits, as in a CUDA graph's own memory. Beside it there is room for few images."""
 
-    def __init__(self, images: int):
-        self.images = images
+    def __init__(self, images: int, rank: int | None = None):
+        self.images, self.rank = images, rank
 
     def on_train_start(self, trainer, pl_module):
+        if self.rank not in (None, trainer.global_rank):
+            return
+
         def allocate(module, inputs):
             if "log" in vars(pl_module) and len(inputs[0]) > self.images:  # only a replay has its own `log`
                 torch.empty(1 << 60, dtype=torch.uint8)

@@ -146,7 +146,7 @@ run_set_up() {
 
 # A strict site may read an option that was not given. In any other, ${queue-default} must go on working.
 run_site_request() {
-  local key shared="nodes name walltime exclude logs select"
+  local key shared="nodes name walltime seconds end exclude logs select"
   if site_text | grep -qE '(^|[ ;{])set +(-[a-z]+ +)*-[a-z]*u|nounset'; then
     for key in "${SITE_SETTINGS[@]#*:}" $shared; do
       [[ $key == request || $key == binds ]] || printf -v "$key" %s "${!key}"

@@ -15,8 +15,8 @@ _GAP = b"\n[some output is missing here: it could not be written]\n"
 class _Outlet(io.RawIOBase):
     """What cannot be written now is held, and goes out with a later line."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._descriptor, self.name = descriptor, name
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -59,5 +59,7 @@ def protect_output() -> None:
         if stream is not None and stream is getattr(sys, f"__{name}__"):
             with suppress(OSError):
                 stream.flush()
-            outlet: Any = _Outlet(stream.fileno())
-            setattr(sys, name, io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True))
+            outlet: Any = _Outlet(stream.fileno(), stream.name)
+            text: Any = io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True)
+            text.mode = "w"
+            setattr(sys, name, text)

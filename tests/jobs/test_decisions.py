@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +8,7 @@ from pretrain.accelerator import data_sheet_tflops, is_supported
 from pretrain.jobs import decisions
 from pretrain.jobs.blame import Blame
 from pretrain.jobs.records import JobRecord
-from pretrain.recovery.verdicts import Account, Verdict
+from pretrain.recovery.verdicts import Account, Verdict, silent_end
 from pretrain.settings.job import JobSettings
 
 
@@ -60,9 +62,19 @@ def test_a_node_is_dropped_when_the_fault_is_its_own_and_recurs():
     assert rounds_until_dropped(*[Verdict("refusal", 3, ranks=[3])] * 3) == (1, ["b"])
     assert rounds_until_dropped(bystander, bystander, Verdict("device_error", ranks=[4])) == (2, ["c"])
     assert rounds_until_dropped(Verdict("unconnected", ranks=[2, 3]), Verdict("unconnected")) == (2, ["b"])
-    assert rounds_until_dropped(bystander, Verdict("exception", ranks=[2])) == (3, ["b"])
+    assert rounds_until_dropped(silent_end("rank 0", -signal.SIGABRT), Verdict("exception", ranks=[2])) == (3, ["b"])
     assert rounds_until_dropped(Verdict("hang", lead=9, ranks=[0]), Verdict("hang", lead=8, ranks=[2])) == (3, ["b"])
     assert rounds_until_dropped(Verdict("exception", ranks=[0]), hosts="a", has_spare=True) == (3, ["a"])
+
+
+def test_a_node_is_cleared_when_its_exception_follows_the_run_to_another():
+    def drops(hosts):
+        bug = Verdict("exception", summary=f"rank 0 on {hosts[0]} failed with KeyError: 'x'", ranks=[0])
+        return [list(blame.nodes_to_drop(hosts, [Account([bug], 1, True)], False)) for _ in range(3)]
+
+    blame = Blame()
+    assert (drops("abc"), blame.cleared) == ([[], [], ["a"]], set())
+    assert (drops("bc"), blame.cleared) == ([[], [], []], {"a"})
 
 
 def test_no_node_is_dropped_for_what_is_the_runs_own_fault():

@@ -60,6 +60,12 @@ def test_their_variables_still_reach_the_site_and_the_run():
     assert in_library(code, scratch="/mine") == "ours ours\n/mine /mine/log /mine/log/host\n"
 
 
+def test_a_sites_request_sees_the_options():
+    Path("site.sh").write_text("scheduler=slurm\nsite_request() { request+=(--comment=$nodes-$seconds-$end); }\n")
+    flags = ["--site", "./site.sh", "--time", "1h", "--end", "2099-01-01", "--quick", "--dry_run"]
+    assert "--comment=1-3600-2099-01-01" in script(LAUNCH / "submit.sh", *flags, *RUN)
+
+
 def test_a_site_may_be_strict_in_its_own_lines():
     Path("site.sh").write_text("set -euo pipefail\nscheduler=slurm\nset_up() { set -u; }\n")
     assert "sbatch" in script(LAUNCH / "submit.sh", "--site", "./site.sh", "--time", "1h", "--quick", "--dry_run", *RUN)

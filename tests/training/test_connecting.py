@@ -26,8 +26,8 @@ def node(rank, port=None):
     ("where", "awaited"),
     [
         ("start", "for rank 1 to arrive"),
-        ("init_process_group", f"rank 1 on {HOST}) to open their links"),
-        ("setup", f"rank 1 on {HOST} to load the model and exchange their first gradients"),
+        ("init_process_group", f"none is seen to lag: rank 0 on {HOST}, rank 1 on {HOST}"),
+        ("setup", f"for rank 1 on {HOST} to load the model and exchange their first gradients"),
     ],
 )
 def test_a_rank_that_is_stuck_is_named_with_its_stack_and_the_variables_to_try(where, awaited):
@@ -72,6 +72,12 @@ def test_two_ranks_on_one_gpu_are_refused_before_nccl_is():
 def test_nccl_failing_where_each_task_sees_one_gpu_gives_the_flag():
     first, _ = under_srun("01", *fault("NcclFails"))
     assert all(part in first.output for part in ("invalid device ordinal", "--gpus-per-task", "--gpu-bind=none"))
+
+
+def test_a_gpu_that_fails_as_the_ranks_connect_is_not_taken_for_the_network():
+    trouble = fault("NcclFails", message="CUDA error: uncorrectable ECC error encountered")
+    error = fit("run", *TWO, *trouble, expect=1).output.splitlines()[-1]
+    assert ("failed with" in error, "ECC" in error, "IFNAME" in error) == (True, True, False)
 
 
 def test_ranks_of_crays_mpiexec_train_together():

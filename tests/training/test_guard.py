@@ -145,3 +145,9 @@ def test_weights_that_are_spoilt_on_one_rank_are_loaded_again():
     fit("run", *recipe, *fault("SpoilWeights", step=12, rank=0, times=1))
     assert actions("run") == ["reload"]
     assert weight_gap("run", "unbroken") == 0
+
+
+def test_a_rank_is_not_blamed_because_another_had_to_replay_in_chunks():
+    trouble = [*fault("OverflowsInLargeBatches"), *fault("LittleRoomToReplay", images=3, rank=1)]
+    fit("run", "--trainer.devices", 2, "--trainer.precision", "bf16", "--trainer.max_steps", 24, *trouble)
+    assert {each["cause"] for each in result("run")["interventions"]} == {"unexplained"}

@@ -15,6 +15,8 @@ from pretrain.jobs.wire import Channel, Message
 from pretrain.scratch import scratch_folder
 from pretrain.settings.schema import Settings
 
+_LOG_LINES = 30
+
 
 def serve(settings: Settings, asked_gpus: int) -> None:
     """Answers an agent on standard input. It lives apart, since a check may hang or crash, and holds GPU memory."""
@@ -48,6 +50,8 @@ def _meet(order: Message, settings: Settings, nccl_log: Path) -> Message:
     try:
         speeds = time_all_reduces(**order["meeting"], devices=[*map(gpu_device, indices)] or [torch.device("cpu")])
     except (RuntimeError, OSError) as error:
+        if nccl_log.exists():  # it goes with the scratch folder
+            print(*nccl_log.read_text(errors="replace").splitlines()[-_LOG_LINES:], sep="\n")
         return {"problem": gist_of(error)}
     return {"speeds": speeds, "tcp": has_used_tcp(nccl_log)}
 

@@ -42,8 +42,7 @@ class Loader:
         self.batches, self.numbers, self.workers, self.pin = batches, numbers, workers, pin
         self.prefetch, self.cores = prefetch, cores
         cv2.setNumThreads(0)  # images are small, and workers are the parallelism
-        with suppress(ValueError, OSError):  # open shards and shared batches each take a descriptor
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        allow_many_open_files()  # open shards and shared batches each take a descriptor
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -102,6 +101,11 @@ class _ErrorsAsValues(Dataset):
         except RunError as error:
             self._error = error
             return error
+
+
+def allow_many_open_files() -> None:
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 def check_shared_memory(batch_bytes: int, workers: int, prefetch: int = 2) -> None:

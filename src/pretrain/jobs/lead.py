@@ -173,7 +173,10 @@ class Lead:
     def _note_bad_nodes(self) -> None:
         # When a scheduler ends a job it ends the agents too, through no fault of their nodes.
         for host, why in self.fleet.lost.items() if not (self._signal or self._is_being_ended) else ():
-            if host not in self.record.bad_nodes:
+            if host in self._blame.cleared:
+                if self.record.bad_nodes.pop(host, None):
+                    say(f"{host} was not at fault: the same error came on another node")
+            elif host not in self.record.bad_nodes:
                 self.record.bad_nodes[host] = why
                 say(f"leaving out {host}: {why}")
         with suppress(OSError):

@@ -159,8 +159,9 @@ class RankGroup:
         if (waiting := self._waiting()) and not any(member.is_frozen for member in running):
             first, limit = waiting[0], clock_text(self._watch.quiet_seconds)
             summary = f"{first.name} waited {limit} in vain for {first.heart.awaited}. {NETWORK_ADVICE}"
-            stacks = "\n".join(each.stack() for each in running if each.rank.index in first.heart.laggards)
-            return Verdict("unconnected", summary=summary, details=stacks, ranks=first.heart.laggards)
+            ends = first.heart.laggards
+            stacks = "\n".join(each.stack() for each in running if ends and ends[0] <= each.rank.index <= ends[-1])
+            return Verdict("unconnected", summary=summary, details=stacks, ranks=ends)
         leads = {member: -1 if member.is_frozen else member.heart.beats for member in running}
         last = [member for member in running if leads[member] == min(leads.values())]
         summary = f"{some_of(member.name for member in last)} got no further in {clock_text(self._watch.limit_seconds)}"

@@ -14,7 +14,8 @@ def after_mishap(mishap: Verdict, history: History, settings: RestartSettings) -
     found = Intervention("restart", attempt.last_step, mishap.summary, history.remedies)
     if mishap.kind == "out_of_host_memory" and attempt.workers > 1:
         half = attempt.workers // 2
-        cure = f"The run goes on with {counted(half, 'loader worker')} a rank. Ask for more memory next time."
+        cure = f"The run goes on with {counted(half, 'loader worker')} a rank."
+        cure += " With more memory, set data.num_workers to lift that limit."
         return found.doing("fewer_workers", cure, worker_limit=half)
     if mishap.kind in ("out_of_memory", "out_of_host_memory"):
         if attempt.micro_batch <= 1:

@@ -78,7 +78,7 @@ def verdict_of(work: Callable[[], int], who: str) -> Verdict:
             where = f" for {error.filename}" if error.filename else ""
             fix = "Make room or get access; the same command then continues."
             return Verdict("refusal", summary=f"{who}: {error.strerror}{where}. {fix}")
-        kind = _kind_of(error)
+        kind = kind_of(error)
         lost = f"lost contact with another rank ({gist_of(error)})"
         what = {"out_of_memory": "ran out of memory", "lost_peer": lost}.get(kind)
         said = traceback.format_exception_only(error)[0].splitlines()[0][:300].strip()
@@ -111,7 +111,7 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
 
 
-def _kind_of(error: Exception) -> Kind:
+def kind_of(error: Exception) -> Kind:
     """By name and text, since a supervisor has no torch."""
     name = type(error).__name__
     if is_out_of_memory(error):

@@ -30,6 +30,7 @@ from pretrain.training.run import Run
 from pretrain.training.saving import SafeCheckpointIO
 from pretrain.training.starvation import DataWatch, DeviceClock
 from pretrain.training.stopping import Stopped, Stopper
+from pretrain.training.strategy import RepeatableDDP
 from pretrain.training.unreadable import UnreadableImages
 
 
@@ -95,6 +96,8 @@ def run_attempt(
         val_check_interval=1,
     )
     trainer.strategy.checkpoint_io = SafeCheckpointIO(journal.writer, hardware.device.is_gpu)
+    if isinstance(trainer.strategy, RepeatableDDP):
+        trainer.strategy.check_in = roll_call.check_in
     count_in_steps(trainer, run.steps, attempt.first_step, attempt.owes_validation and run.val is not None)
     journal.start(micro_batch=len(shares.positions(0, 0)), workers=hardware.workers, on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()

@@ -13,7 +13,9 @@ import torch.distributed as dist
 
 from pretrain.accelerator import backend_for, describe, gpu_count, use
 from pretrain.cluster.ranks import Rank
+from pretrain.data.loader import allow_many_open_files
 from pretrain.errors import NETWORK_ADVICE, ContactError, InputError, gist_of
+from pretrain.recovery.verdicts import kind_of
 from pretrain.settings.durations import seconds_in
 from pretrain.training.roll_call import RollCall
 
@@ -30,6 +32,7 @@ def connect(rank: Rank, device: torch.device, roll_call: RollCall, hang_after: s
     use(device)
     if rank.world_size == 1:
         return
+    allow_many_open_files()  # the first rank holds a socket for each other
     os.environ.update(MASTER_ADDR=rank.address, MASTER_PORT=str(rank.port))
     # The supervisor judges hangs. NCCL's own 10 minutes would end ranks that wait for a slow save, and blame them.
     timeout = timedelta(seconds=seconds_in(hang_after), hours=2) if hang_after else timedelta(days=20)
@@ -42,6 +45,8 @@ def connect(rank: Rank, device: torch.device, roll_call: RollCall, hang_after: s
         dist.all_reduce(values := torch.zeros(_FIRST_SUM_VALUES, device=device))
         values[0].item()
     except RuntimeError as error:
+        if kind_of(error) in ("device_error", "out_of_memory"):  # this is the GPU's first use
+            raise
         sees_own_gpu_alone = on_gpu and rank.local_size > 1 == gpu_count()
         raise ContactError(f"{gist_of(error)}. {_SHOW_ALL_GPUS if sees_own_gpu_alone else NETWORK_ADVICE}") from error
 

@@ -82,9 +82,10 @@ def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, vitals
         failing = _ranks_where(not replay.is_finite(mixed=True))
         if len(failing) == trainer.world_size:
             return decided_by_first(lambda: _blame_model_or_data(replay, step, source, vitals))
-    # Chunks have other dropout and smaller sums than the whole, so that they are finite clears nobody else.
-    is_proof = len(suspects) < trainer.world_size and not _ranks_where(replay.is_in_chunks)
-    if faulty := failing or (suspects if is_proof else []):
+    faulty, sizes = failing or (suspects if len(suspects) < trainer.world_size else []), from_all(replay.at_once)
+    # Smaller chunks have other dropout and smaller sums, so that they are finite proves nothing against another rank.
+    failed_at = max((sizes[rank] for rank in failing), default=len(suspect.batch.images))
+    if faulty and any(size >= failed_at for rank, size in enumerate(sizes) if rank not in faulty):
         finding = f"a batch that is finite elsewhere was not finite on {_named(faulty)}"
         return Incident("faulty_rank", step, finding, ranks=tuple(faulty))
     return Incident("unexplained", step, "the gradients were not finite, but a replay of their batch is")

@@ -25,21 +25,17 @@ class Suspect(NamedTuple):
 class Replay:
     def __init__(self, module: Pretraining, suspect: Suspect) -> None:
         self.module, self.batch, self._seed = module, suspect.batch.to(module.device), suspect.dropout_seed
-        self._rows = self._at_once = len(self.batch.images)
-
-    @property
-    def is_in_chunks(self) -> bool:
-        return self._at_once < self._rows
+        self._rows = self.at_once = len(self.batch.images)
 
     def in_chunks(self, work: Callable[[list[slice]], T], mixed: bool) -> T:
         while True:
-            size = self._at_once if mixed else -(-self._at_once // 2)  # fp32 takes twice the memory
+            size = self.at_once if mixed else -(-self.at_once // 2)  # fp32 takes twice the memory
             try:
                 return work([slice(first, min(first + size, self._rows)) for first in range(0, self._rows, size)])
             except (RuntimeError, MemoryError) as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise
-            self._at_once = -(-self._at_once // 2)
+            self.at_once = -(-self.at_once // 2)
             gc.collect()
             release_cached_memory(self.module.device)
 

@@ -36,7 +36,13 @@ class RollCall:
         self.store.append(_KEY, f"{self.rank.index} {self._stage} {socket.gethostname()}\n")
         if self._ended.is_set():
             self._ended = threading.Event()
-            threading.Thread(target=self._watch, args=(self._ended,), name="roll call", daemon=True).start()
+            if self.rank.local_index < 2:  # each costs the first rank a socket, and one may be the rank that is stuck
+                threading.Thread(target=self._watch, args=(self._ended,), name="roll call", daemon=True).start()
+
+    def check_in(self) -> None:
+        """Before a collective within a stage, so that those who reach it are told from those who do not."""
+        if not self._ended.is_set():
+            self.begin(self._goal)
 
     def end(self) -> None:
         self._ended.set()
@@ -49,15 +55,17 @@ class RollCall:
                 store = store or dist.TCPStore(self.rank.address, self.rank.port, timeout=timedelta(minutes=1))
                 behind = ranks_behind(store.get(_KEY).decode(), self.rank.world_size, self._stage)
                 who = some_of((f"rank {index}{host}" for index, host in behind.items()), _MOST_NAMES)
-                who = f"all ranks ({who})" if len(behind) == self.rank.world_size else who
-                self.heart.name_laggards(f"{who} to {self._goal}", list(behind))
+                text = f"{who} to {self._goal}"
+                if len(behind) == self.rank.world_size:
+                    text = f"all ranks to {self._goal}. All have begun to, and none is seen to lag: {who}"
+                self.heart.name_laggards(text, list(behind))
 
 
 def ranks_behind(notes: str, world_size: int, own_stage: int) -> dict[int, str]:
     """Those at the lowest stage, each with " on HOST" if it has reported."""
     stages = dict.fromkeys(range(world_size), (0, ""))
     for index, stage, host in map(str.split, notes.splitlines()):
-        # Nobody can be two stages ahead. Such a note is from ranks that torchrun has since restarted.
-        stages[int(index)] = (int(stage), f" on {host}") if int(stage) <= own_stage + 1 else (0, "")
+        is_stale = own_stage == 1 and int(stage) > 2  # from ranks that torchrun has since restarted
+        stages[int(index)] = (0, "") if is_stale else (int(stage), f" on {host}")
     lowest = min(stage for stage, _ in stages.values())
     return {index: host for index, (stage, host) in stages.items() if stage == lowest and index < world_size}

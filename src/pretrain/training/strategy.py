@@ -1,5 +1,6 @@
 """Tells Lightning about ranks that are already running, and keeps DDP's sums in one order."""
 
+from collections.abc import Callable
 from typing import Any
 
 import lightning.pytorch as pl
@@ -74,6 +75,7 @@ class SharedBatchNorm(TorchSyncBatchNorm):
 
 class RepeatableDDP(DDPStrategy):
     def __init__(self, device: torch.device, rank: Rank, find_unused_parameters: bool, speed: SpeedSettings) -> None:
+        self.check_in: Callable[[], None] = lambda: None
         self.compresses = speed.gradient_compression is not None
         super().__init__(
             parallel_devices=[device] * rank.local_size,
@@ -97,7 +99,12 @@ class RepeatableDDP(DDPStrategy):
             assert isinstance(self.model, DistributedDataParallel)
             self.model.register_comm_hook(None, _exchange_in_bf16)
 
+    def barrier(self, *args: Any, **kwargs: Any) -> None:
+        self.check_in()
+        super().barrier(*args, **kwargs)
+
     def setup(self, trainer: pl.Trainer) -> None:
+        self.check_in()
         super().setup(trainer)
         if trainer.state.fn == "fit":
             self._settle_buckets()
