@@ -104,7 +104,7 @@ def test_the_launch_scripts_bind_the_folder_of_every_file_that_is_read(extends, 
     write({"lab/configs/deep/a.yaml": extends, "lab/configs/parts/own.yaml": "run_dir: b", "unused/d.yaml": ""})
     write({"far off/b.yaml": "extends: ../farther/c.yaml", "farther/c.yaml": "run_dir: c", "work/empty": ""})
     config = str(tmp_path / "lab/configs/deep/a.yaml")
-    code = """. "$0/lib/base.sh"; . "$0/lib/container.sh"; arguments=("$@"); pretrain_exec() { :; }
+    code = """. "$0/lib/base.sh"; . "$0/lib/container.sh"; arguments=("$@"); ask_pretrain() { :; }
         derive_binds; realpath "${folders[@]}" """
     command = ["bash", "-c", code, ROOT / "launch", "--config", "smoke", "--config", config]
     bound = subprocess.run(command, cwd="work", capture_output=True, text=True, check=True).stdout.splitlines()

@@ -91,7 +91,7 @@ class OpenFiles:
         lacking, spare = [each for each in wanted if each not in self._borrowed], self._borrowed.keys() - wanted
         while len(self._borrowed) + len(lacking) > self._at_once:
             del self._borrowed[spare.pop()]
-        server.sendall(array("i", lacking))
+        server.sendall(array("i", lacking), socket.MSG_NOSIGNAL)
         answer, numbers, *_ = socket.recv_fds(server, 1, len(lacking))
         if not answer:
             raise ConnectionError("the process that opens the files has died")
