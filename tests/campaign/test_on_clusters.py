@@ -148,6 +148,7 @@ def test_a_night_of_trouble_on_slurm_ends_with_a_full_table():
         assert cluster.do("run", "squeue", "-h", "-o", "%i").stdout.split() == [stranger]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("scheduler", ["sge", "pbs"])
 def test_ticks_from_cron_retry_away_from_a_bad_node_and_start_the_fine_tune(scheduler):
     rows = [

@@ -38,7 +38,7 @@ def cluster(request):
         yield made
 
 
-@on(EVERY, always=EVERY)
+@on(EVERY, always=["sge", "pbs"])  # the walltime's test does this on Slurm
 def test_the_schedulers_own_command_gives_one_run_on_two_nodes(cluster):
     cluster.submit_by_hand("--config", "configs/smoke.yaml", "--trainer.max_steps", 10)
     cluster.until_ended()

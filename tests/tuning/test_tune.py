@@ -106,9 +106,8 @@ def test_a_mapping_that_a_flag_clears_stays_clear():
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize(
-    "launcher", ["torchrun", *(pytest.param(each, marks=pytest.mark.thorough) for each in ("mpirun", "srun"))]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("launcher", ["torchrun", "mpirun", "srun"])
 def test_a_tuner_on_every_rank(launcher, request):
     if launcher == "srun":
         command = [*request.getfixturevalue("slurm"), "srun", "-N2", "-n2", *PRETRAIN]
