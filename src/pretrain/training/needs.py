@@ -40,7 +40,7 @@ def starvation_warning(run: Run, hardware: Hardware, cost: Cost) -> str | None:
     gpu = "it" if is_known else f"a GPU as fast as an {guess}"
     return (
         f"each GPU has {counted(hardware.cores, 'core')}, and by our estimate {gpu} needs about {needed} to be fed "
-        f"with these images. Ask for up to {needed * run.job.rank.local_size} cores a node, or it will wait for data"
+        f"with these images. Ask for up to {needed * run.job.rank.local_size} cores a node, as far as nodes have them"
     )
 
 
