@@ -1,10 +1,12 @@
 import os
 import shutil
+import signal
 
 import hypothesis
 import pytest
 import torch
 
+from pretrain.lifetime import STOP_SIGNALS
 from tests import commands, samples
 from tests.launch.clusters import hosts_of
 
@@ -27,9 +29,12 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder_and_no_leftovers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGPIPE, *STOP_SIGNALS)}
     yield
     while commands.started:
         commands.started.pop().kill_all()
+    changed = [number for number, handler in handlers.items() if signal.signal(number, handler) != handler]
+    assert not changed, "a signal handler was left changed, which would hit some later test"
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,16 @@ def test_help_and_typos_are_answered_without_torch(arguments, status):
     assert not imported & {"torch", "numpy", "numba"}
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_listing_ends_quietly_when_its_reader_has_gone(unbuffered, tiny_run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    env = {**os.environ, "PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run([*PRETRAIN, "status", tiny_run], stdout=writer, stderr=subprocess.PIPE, env=env, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
 def test_help_lists_every_setting():
     output = pretrain("fit", "--help").output
     assert all(f"--{key} " in output for key in KEYS)

@@ -120,7 +120,6 @@ def _driver_when_it_can(places: Places, host: Host, check_options: list[str]) ->
 
 
 def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `| head`
     while True:
         state = state_of(places) or _not_begun(places, host)
         lines = lines_of(state)

@@ -11,6 +11,8 @@ from pretrain import __version__
 from pretrain.cli.commands import COMMANDS
 from pretrain.errors import EXIT_FINISHED, InputError, RunError, suggest
 
+_OUTPUT_CLOSED = 128 + signal.SIGPIPE  # as by `| head`
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -22,12 +24,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             hint = suggest(command, COMMANDS) or " `pretrain --help` lists them."
             raise InputError(f"there is no command {command}.{hint}")
         status = importlib.import_module(f"pretrain.cli.{COMMANDS[command].module}").main(command, rest)
+        print(end="", flush=True)
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    if arguments is None and command in ("fit", "tune"):
+    except BrokenPipeError:
+        status = _OUTPUT_CLOSED
+    if arguments is None and (command in ("fit", "tune") or status == _OUTPUT_CLOSED):
         _exit_at_once(status)
     return status
 
