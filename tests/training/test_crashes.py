@@ -30,9 +30,10 @@ def unbroken(tmp_path_factory):
     ],
 )
 def test_a_crash_or_a_hang_is_named_and_restarts_from_the_last_checkpoint(how, rank, said, unbroken):
-    command = fit("run", *RECIPE, "--restart.hang_after", "5s", *fault("Crash", how=how, step=9, rank=rank, times=1))
-    assert actions("run") == ["restart"]
-    assert f"restart: rank {rank} on {HOST} {said}" in command.output
+    limit = "5s" if "no further" in said else "60s"  # torch may take 5 s to notice a dead worker
+    command = fit("run", *RECIPE, "--restart.hang_after", limit, *fault("Crash", how=how, step=9, rank=rank, times=1))
+    assert actions("run") == ["restart"], command.output
+    assert f"restart: rank {rank} on {HOST} {said}" in command.output, command.output
     assert ("stuck_in_a_call" in command.output) == (how == "sleep")
     assert events("run", "attempt_start")[1]["step"] >= 4
     assert weight_gap("run", unbroken) == 0
