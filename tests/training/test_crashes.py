@@ -30,7 +30,7 @@ def unbroken(tmp_path_factory):
     ],
 )
 def test_a_crash_or_a_hang_is_named_and_restarts_from_the_last_checkpoint(how, rank, said, unbroken):
-    limit = "5s" if "no further" in said else "60s"  # torch may take 5 s to notice a dead worker
+    limit = "60s" if how == "worker" else "5s"  # torch may take 5 s to notice a dead worker
     command = fit("run", *RECIPE, "--restart.hang_after", limit, *fault("Crash", how=how, step=9, rank=rank, times=1))
     assert actions("run") == ["restart"], command.output
     assert f"restart: rank {rank} on {HOST} {said}" in command.output, command.output
