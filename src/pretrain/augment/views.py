@@ -43,15 +43,17 @@ class Views:
             self.rand_augment = RandAugment(self.augment.rand_augment, fill, self.augment.interpolation)
 
     def central(self, picture: Picture) -> np.ndarray:
-        """The evaluation view: the short side resized, then the centre."""
-        size = self.settings.image_size
+        """The evaluation view: resized, then the centre."""
+        size, squashes = self.settings.image_size, self.settings.eval_crop_mode == "squash"
         short_side = min(picture.height, picture.width)
-        if max(picture.height, picture.width) > _MOST_ASPECT * short_side:  # resized whole, it could take gigabytes
+        # Resized whole, a long strip could take gigabytes.
+        if max(picture.height, picture.width) > _MOST_ASPECT * short_side and not squashes:
             height, width = (min(side, _MOST_ASPECT * short_side) for side in (picture.height, picture.width))
             middle = Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
             picture = Picture.of(picture.window(middle))
         resized_side = int(size / self.settings.eval_crop)
-        height, width = (resized_side * side // short_side for side in (picture.height, picture.width))
+        sides = (short_side, short_side) if squashes else (picture.height, picture.width)
+        height, width = (resized_side * side // short_side for side in sides)
         cubic = self.settings.eval_interpolation == "bicubic"
         image = resize(self._in_model_channels(picture.whole()), height, width, cubic)
         return image[Box(round((height - size) / 2), round((width - size) / 2), size, size).slices]

@@ -134,7 +134,7 @@ def _write_config(network: Any, weights: StoredWeights, path: Path) -> None:
         "mean": settings["data.mean"],
         "std": settings["data.std"],
         "crop_pct": settings["data.eval_crop"],
-        "crop_mode": "center",
+        "crop_mode": settings.get("data.eval_crop_mode", "center"),
         "interpolation": settings["data.eval_interpolation"],
     }
     save_config_for_hf(network, str(path), {**labels, EXPORT_RECORD: ours}, data_config=preprocessing)

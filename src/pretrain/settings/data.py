@@ -85,6 +85,8 @@ class DataSettings:
     """Loader processes for each rank; by default chosen from its cores."""
     eval_crop: Share = 0.875
     """The central share of the short side that evaluation sees."""
+    eval_crop_mode: Literal["center", "squash"] = "center"
+    """Before that crop, center resizes the short side, and squash both sides, so that the whole image is square."""
     eval_interpolation: Literal["bilinear", "bicubic"] = "bicubic"
     """For the evaluation view."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
