@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.stored import StoredWeights, is_state_dict, under
+from pretrain.models.stored import CheckpointFile, StoredWeights, is_state_dict, under
 from pretrain.models.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
@@ -66,6 +66,7 @@ class Checkpoint:
             classes=self.record["classes"],
             train_fingerprint=self.record["train_fingerprint"],
             record=self.record,
+            checkpoint=CheckpointFile(self.path, self.step),
         )
 
 

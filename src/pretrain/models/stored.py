@@ -1,7 +1,8 @@
 """Weights from anywhere, in one form."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -28,6 +29,12 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
+class CheckpointFile(NamedTuple):
+    path: Path
+    step: int
+    is_average: bool = False
+
+
 @dataclass(frozen=True)
 class StoredWeights:
     origin: str
@@ -42,8 +49,11 @@ class StoredWeights:
     record: dict[str, Any] = field(default_factory=dict)
     """Of a checkpoint of ours: how it came about."""
     notes: tuple[str, ...] = ()
+    checkpoint: CheckpointFile | None = None
+    """If they come from one of ours."""
 
     def averaged(self) -> "StoredWeights":
         if self.average is None:
             raise InputError(f"{self.origin} has no moving average. Ask for its live weights, without EMA.")
-        return replace(self, origin=f"EMA of {self.origin}", tensors=self.average, average=None)
+        checkpoint = self.checkpoint and self.checkpoint._replace(is_average=True)
+        return replace(self, origin=f"EMA of {self.origin}", tensors=self.average, average=None, checkpoint=checkpoint)

@@ -40,6 +40,8 @@ class Trained:
     remedies: Remedies
     origin: str
     notes: list[str]
+    weights: StoredWeights
+    """Without their tensors."""
 
     @classmethod
     def open(cls, job: Job) -> "Trained":
@@ -67,7 +69,8 @@ class Trained:
         hardware = fit_to_device(device, job, settings, cost, remedies)
         module.compile_mode = hardware.compile
         origin = "; ".join([weights.origin, *adaptations])
-        return cls(job, settings, module, classes, cost, hardware, remedies, origin, notes)
+        described = replace(weights, tensors={}, average=None)
+        return cls(job, settings, module, classes, cost, hardware, remedies, origin, notes, described)
 
     def print_plan(self, task: list[Line], notes: list[str]) -> None:
         if self.job.rank.index == 0:
