@@ -8,6 +8,12 @@ from pathlib import Path
 
 from pretrain.errors import InputError, nearest, suggest
 
+_ARRAYS = ".npy .npz .pt .pth .safetensors .pkl .pickle .joblib .h5 .hdf5 .hdf .mat .nc .zarr .rds"
+_TABLES = ".tsv .json .jsonl .ndjson .yaml .yml .xml .parquet .pq .feather .arrow .xlsx .xls .ods .db .sqlite"
+_OTHERS = ".pdf .docx .tex .png .jpg .jpeg .svg .gz .bz2 .xz .zst .zip .tar"
+OTHER_FORMATS = frozenset(f"{_ARRAYS} {_TABLES} {_OTHERS}".split())
+"""Endings that would mislead the reader of a CSV file or a page. Others, as in `lr0.01`, name no format."""
+
 
 def user_path(given: str | Path) -> Path:
     """With `~` spelt out. Path.expanduser would raise on a misspelt `~name`, which here just does not exist."""

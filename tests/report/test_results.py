@@ -157,7 +157,8 @@ def test_names_stay_text_in_markdown_and_csv():
     [
         (["rnus"], "Did you mean runs?"),
         (["runs", "--output", "runs"], "is not a file"),
-        (["runs", "--output", "runs/a/result.json"], "add --format"),
+        (["runs", "--output", "table.out"], "add --format"),
+        (["runs", "--output", "table.XLSX", "--format", "csv"], "writes no .xlsx"),
         (["runs", "--output", "runs/a/result.json/a.md"], "Choose another --output"),
         (["broken"], "nothing to report"),
     ],

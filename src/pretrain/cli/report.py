@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, printable, some_of
-from pretrain.paths import user_path
+from pretrain.paths import OTHER_FORMATS, user_path
 from pretrain.report.page import as_page
 from pretrain.report.recorded import read_runs
 from pretrain.report.results import Results
@@ -31,7 +31,7 @@ def main(command: str, arguments: list[str]) -> int:
     output = options.output and user_path(options.output)
     if output and os.path.exists(output) and not os.path.isfile(output):
         raise InputError(f"--output {output} is not a file. Name one, such as report.html.")
-    chosen = options.format or _format_of(output)
+    chosen = _format_of(output, options.format)
 
     runs, root = read_runs([user_path(path) for path in options.paths])
     if all(run.state == "unreadable" for run in runs):
@@ -48,10 +48,15 @@ def main(command: str, arguments: list[str]) -> int:
     return EXIT_FINISHED
 
 
-def _format_of(output: Path | None) -> str:
-    if output and output.suffix.lower() not in _ENDINGS:
+def _format_of(output: Path | None, asked: str | None) -> str:
+    ending = output.suffix.lower() if output else ""
+    if ending in OTHER_FORMATS:
+        raise InputError(f"--output {output}: report writes no {ending}. End the name in .md, .csv or .html.")
+    if output and not asked and ending not in _ENDINGS:
         raise InputError(f"the format of {output} is not clear. End its name in .md, .csv or .html, or add --format.")
-    return _ENDINGS[output.suffix.lower()] if output else "markdown"
+    if asked and _ENDINGS.get(ending, asked) != asked:
+        print(f"warning: {output} will hold {asked}, as --format says, whatever its ending.", file=sys.stderr)
+    return asked or _ENDINGS.get(ending, "markdown")
 
 
 def _write(output: Path, content: bytes) -> None:

@@ -11,10 +11,10 @@ class PredictSettings:
     images: SourceSetting | None = None
     """What `predict` reads: a source, a folder of unlabelled images or one image; by default data.test or data.val."""
     output: str = "predictions.csv"
-    """The file that `predict` writes."""
+    """The file that `predict` writes: a .csv table, or a .npy array with the names of its rows beside it."""
     overwrite: bool = False
     """Replace that file if it exists."""
     top_k: Count = 5
-    """How many classes to list for each image."""
+    """How many classes a .csv lists for each image. A .npy has them all."""
     features: bool = False
     """Write what the model's head takes in, instead of classes."""

@@ -1,12 +1,11 @@
 """`pretrain predict` on one rank: a row for each image, in the source's order. The first rank writes them."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,21 +24,12 @@ from pretrain.settings.schema import Settings
 from pretrain.training.hardware import DTYPES
 from pretrain.training.peers import from_all
 from pretrain.training.plan import print_plan
-from pretrain.training.prediction_table import writing_table
+from pretrain.training.prediction_files import Cells, Destination, Row
 from pretrain.training.trained import Trained
 
 _BATCH_SIZE = 64
 _REPORT_SECONDS = 30
 _NOT_FINITE = "the model's output is not finite; try trainer.precision fp32"
-
-Cells = list[str | float]
-
-
-class Row(NamedTuple):
-    place: int
-    cells: Cells
-    """Empty if there is a problem."""
-    problem: str
 
 
 class Classes:
@@ -63,8 +53,23 @@ class Classes:
         return f"the likeliest {self.top_k} of {len(self.classes):,} classes"
 
 
+class Probabilities:
+    def __init__(self, classes: list[str]) -> None:
+        self.columns = classes
+
+    def compute(self, network: Any, images: Tensor) -> Tensor:
+        return network(images)
+
+    def cells(self, logits: Tensor) -> np.ndarray:
+        return logits.softmax(0).numpy()
+
+    def __str__(self) -> str:
+        return f"the probabilities of {len(self.columns):,} classes"
+
+
 class Features:
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, as_array: bool) -> None:
+        self.as_array = as_array
         with torch.inference_mode():
             count = self.compute(trained.module.network.eval(), trained.module.blank_images(1)).shape[1]
         self.columns = [f"feature_{place}" for place in range(count)]
@@ -72,46 +77,60 @@ class Features:
     def compute(self, network: Any, images: Tensor) -> Tensor:
         return network.forward_head(network.forward_features(images), pre_logits=True).flatten(1)
 
-    def cells(self, features: Tensor) -> Cells:
-        return list(map(_rounded, features.tolist()))
+    def cells(self, features: Tensor) -> Cells | np.ndarray:
+        return features.numpy() if self.as_array else list(map(_rounded, features.tolist()))
 
     def __str__(self) -> str:
         return f"{len(self.columns):,} features"
 
 
+Output = Classes | Probabilities | Features
+
+
 def predict(job: Job, heart: Heartbeat) -> int:
     trained = Trained.open(job)
     settings = trained.settings
+    files = Destination(settings.predict)
     name, source = _chosen_images(settings)
-    path = _checked_output(settings)
-    output = Features(trained) if settings.predict.features else Classes(trained.classes, settings.predict.top_k)
-    task = [("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"), ("output", f"{path}: {output}")]
-    trained.print_plan(task, list(source.notes))
+    output = _chosen_output(trained, files.is_array)
+    task = [
+        ("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"),
+        ("output", f"{files.path}: {output}"),
+    ]
+    trained.print_plan(task, [*source.notes, *files.notes])
     if settings.dry_run:
         return EXIT_FINISHED
     trained.take_device(heart)
-    problems, reported = [], time.monotonic()
-    with writing_table(path) if job.rank.index == 0 else nullcontext() as table:
-        if table:
-            table.add([["file", *(["label"] if source.classes else []), *output.columns, "error"]])
+    classes = [] if settings.predict.features else trained.classes
+    problems, example, reported = 0, "", time.monotonic()
+    with files.writing(source, output.columns, classes) if job.rank.index == 0 else nullcontext() as add:
         for own_rows in _predicted(trained, source, output):
             rows = [row for of_a_rank in from_all(own_rows) for row in of_a_rank]
-            if table:
-                table.add(_line(source, row, len(output.columns)) for row in rows)
-                problems += [f"{source.name_of(row.place)}: {row.problem}" for row in rows if row.problem]
+            if add:
+                add(rows)
+                for row in (row for row in rows if row.problem):
+                    problems, example = problems + 1, example or f"{source.name_of(row.place)}: {row.problem}"
                 if time.monotonic() - reported > _REPORT_SECONDS:
                     reported = time.monotonic()
                     print(f"{rows[-1].place + 1:,} of {len(source):,} images")
-        if len(problems) == len(source):
-            raise InputError(f"no image gave a prediction. {problems[0]}")
-    if table:
-        print_plan([("result", f"{counted(len(source), 'row')} in {path}")])
+        if problems == len(source):
+            raise InputError(f"no image gave a prediction. {example}")
+    if add:
+        beside = f", named in {files.file_names.name}" + f"; its columns in {files.class_names.name}" * bool(classes)
+        print_plan([("result", f"{counted(len(source), 'row')} in {files.path}" + beside * files.is_array)])
         if problems:
-            print_plan([("warning", f"{counted(len(problems), 'row')} with only an error, such as {problems[0]}")])
+            content = "NaN" if files.is_array else "an error"
+            print_plan([("warning", f"{counted(problems, 'row')} with only {content}, such as {example}")])
     return EXIT_FINISHED
 
 
-def _predicted(trained: Trained, source: Source, output: Classes | Features) -> Iterator[list[Row]]:
+def _chosen_output(trained: Trained, as_array: bool) -> Output:
+    if trained.settings.predict.features:
+        return Features(trained, as_array)
+    return Probabilities(trained.classes) if as_array else Classes(trained.classes, trained.settings.predict.top_k)
+
+
+def _predicted(trained: Trained, source: Source, output: Output) -> Iterator[list[Row]]:
     """This rank's rows, a batch at a time. Every rank has as many batches, though its last may be empty."""
     data, hardware, rank = trained.settings.data, trained.hardware, trained.job.rank
     device, dtype = hardware.device.torch_device, DTYPES[hardware.precision]
@@ -130,11 +149,6 @@ def _predicted(trained: Trained, source: Source, output: Classes | Features) -> 
         yield rows
 
 
-def _line(source: Source, row: Row, width: int) -> Cells:
-    label = [source.classes[source.label(row.place)]] if source.classes else []
-    return [source.name_of(row.place), *label, *(row.cells or [""] * width), row.problem]
-
-
 def _rounded(value: float) -> float:
     """To the digits that fp32 has."""
     return float(f"{value:.7g}")
@@ -148,12 +162,3 @@ def _chosen_images(settings: Settings) -> tuple[str, Source]:
             source = open_images(setting, key)
             return name_of(setting), source
     raise InputError("predict has no images. Give a folder, an image or any source as --predict.images.")
-
-
-def _checked_output(settings: Settings) -> Path:
-    path = Path(os.path.abspath(os.path.expanduser(settings.predict.output)))
-    if path.exists() and not path.is_file():
-        raise InputError(f"predict.output {path} is not a plain file. Name one, such as predictions.csv.")
-    if path.exists() and not settings.predict.overwrite:
-        raise InputError(f"{path} exists. Choose another predict.output, or add --predict.overwrite.")
-    return path
