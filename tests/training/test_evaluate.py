@@ -6,6 +6,7 @@ import torch
 
 from pretrain.training.scores import Tally
 from tests.commands import TINY, checkpoint, events, fit, pretrain, printed_scores, refusal, result
+from tests.report.folders import results_of
 from tests.samples import fashion, numbered_images, write_folders, write_shards
 
 
@@ -32,13 +33,25 @@ def test_ranks_without_an_image_do_not_hang_or_count(tiny_run):
     assert (scores["val_samples"], scores["ema_top1"]) == (18, result(tiny_run)["ema_top1"])
 
 
-def test_the_best_checkpoint_is_kept_beside_the_newest():
-    fit("run", "--trainer.val_check_interval", 2, "--checkpoint.every_steps", 1, "--trainer.max_steps", 14)
+def test_the_best_checkpoint_is_kept_beside_the_newest_and_their_test_scores_with_the_run():
+    often = ["--trainer.val_check_interval", 2, "--checkpoint.every_steps", 1]
+    fit("run", *often, "--trainer.max_steps", 14, "--model.ema_decay", 0.5)
     best = max(events("run", "validation"), key=lambda event: event["top1"])
     assert (result("run")["best_top1"], checkpoint("run", "best.ckpt")["global_step"]) == (best["top1"], best["step"])
     assert {int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")} == {best["step"], 13, 14}
     scores = printed_scores(pretrain("test", *TINY, "--ckpt_path", "run/checkpoints/best.ckpt"))
     assert scores["val_loss"] == pytest.approx(best["val_loss"])
+    part = ["--trainer.limit_test_batches", 1, "--data.micro_batch_size", 4, "--data.eval_crop", 1]
+    command = pretrain("test", "--config", "run/config.yaml", "--model.init_from_ema", *part)
+    (row,), tested = (results := results_of("run")).rows, results.tested
+    assert {column.test: column.scores(row) for column in tested} == {
+        "test on held out of data.train (best)": [best["top1"]],
+        "test on held out of data.train (best, EMA)": [best["ema_top1"]],
+        "test on held out of data.train (EMA, eval_crop 1.0, first 4 images)": [printed_scores(command)["top1"]],
+    }
+    shutil.rmtree("run/evaluations")
+    Path("run/evaluations").touch()  # root could write to a read-only folder
+    assert "the score is not kept" in pretrain("test", "--config", "run/config.yaml").output
 
 
 def test_the_command_that_fine_tuned_a_run_validates_that_run(tiny_run):

@@ -11,7 +11,7 @@ _MARKS = re.compile(
     r"(.*/)?(events\.jsonl|job\.log|jobs/\d+/job\.json|lease/\d+|trials\.json|_campaign/.*"
     r"|model\.safetensors|\.export-.*/.*|predictions\.csv)"
 )
-_OF_A_RUN = ("checkpoints", "inbox", "jobs", "lease", "tensorboard")
+_OF_A_RUN = ("checkpoints", "evaluations", "inbox", "jobs", "lease", "tensorboard")
 
 
 def is_output(folder: Path) -> bool:

@@ -55,7 +55,7 @@ class Attempt:
         elif kind == "validation":
             self.top1.append((now.step, number_in(event.get("top1"))))
         elif kind == "checkpoint":
-            self.saves.append(now)
+            self.saves.append(Moment(now.step, event["time"]))  # to the digit, since test scores name it
         elif kind == "skip":
             self.skips.append(now)
         elif kind in _INCIDENTS:

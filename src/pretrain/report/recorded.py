@@ -18,6 +18,7 @@ from pretrain.report.curves import Curve
 from pretrain.report.recipes import Recipe, differences, recipe_in
 from pretrain.report.status import MALFORMED, find_runs, status_of
 from pretrain.report.usage import Usage
+from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RUN_FORMAT, Event, RunFolder
 
 
@@ -48,6 +49,14 @@ class RecordedRun:
     curves: dict[str, Curve] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    best_step: int | None = None
+    evaluations: list[Evaluation] = field(default_factory=list)
+    """Of weights that its present ones build on."""
+    recipes: list[tuple[int, Recipe]] = field(default_factory=list)
+    """Of each attempt, with the step up to which its work was kept."""
+
+    def recipe_at(self, step: int) -> Recipe:
+        return next((recipe for kept_until, recipe in self.recipes if step <= kept_until), self.recipe)
 
 
 def read_runs(paths: Sequence[Path]) -> tuple[list[RecordedRun], Path]:
@@ -101,6 +110,8 @@ def _read(name: str, folder: RunFolder) -> RecordedRun:
         run.notes.append(f"{name} has not begun to train; see its {folder.log.name}.")
         return run
     _add_course(run, attempts)
+    _add_evaluations(run, attempts, folder)
+    run.best_step = result.get("best_step")
     score = Score(number_in(result.get("top1")), number_in(result.get("best_top1")))
     if run.state == "finished" and not any(map(math.isnan, score)):
         run.score = score
@@ -117,6 +128,7 @@ def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
     run.began = min(reversed(attempts), key=lambda each: each.began.step).began.time
     run.homes = frozenset(os.path.abspath(each.start["settings"]["run_dir"]) for each in attempts)
     run.saves = [moment for each in attempts for moment in each.saves]
+    run.recipes = [(each.kept_until, recipe_in(each.start)) for each in attempts]
     run.curves = {
         "loss": Curve.of((each.loss, each.kept_until) for each in attempts),
         "top1": Curve.of((each.top1, each.kept_until) for each in attempts),
@@ -125,6 +137,22 @@ def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
         if before.kept_until and (changed := differences([recipe_in(before.start), recipe_in(after.start)])):
             listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
             run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
+
+
+def _add_evaluations(run: RecordedRun, attempts: list[Attempt], folder: RunFolder) -> None:
+    kept = {save for each in attempts for save in each.saves if save.step <= each.kept_until}
+    for path in sorted(folder.evaluations.glob("[!.]*.json")):
+        try:
+            test = Evaluation.read(path)
+            if (test.step, test.saved) in kept:
+                run.evaluations.append(test)
+                continue
+            cause = f"the weights of step {test.step:,} that it scored were rolled back or replaced. Test again."
+        except RunError as error:
+            cause = str(error)
+        except (OSError, *MALFORMED):
+            cause = "it is unreadable."
+        run.notes.append(f"{run.name}: {path.parent.name}/{path.name} is left out: {cause}")
 
 
 def _events(folder: RunFolder, damaged: list[int]) -> Iterator[Event]:

@@ -11,6 +11,7 @@ from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import Shown, differences
 from pretrain.report.recorded import RecordedRun
 from pretrain.report.rows import Row, rows_of
+from pretrain.report.tested import TestedColumn, tested_columns
 from pretrain.report.usage import Usage, device_seconds
 from pretrain.settings.durations import clock_text
 
@@ -23,6 +24,7 @@ class Results:
     settings: dict[str, list[Shown]]
     """Those that differ, each with its value in every row."""
     columns: list[Column]
+    tested: list[TestedColumn]
     notes: list[str]
     usage: Usage
 
@@ -37,7 +39,8 @@ class Results:
             names = some_of(run.name for run in lineage.outside)
             notes.append(f"Read as parents, but not among the paths, nor in the goodput: {names}.")
         settings = differences([row.recipe for row in rows])
-        return cls(root.name, runs, rows, settings, columns, notes, Usage.total(run.usage for run in runs))
+        usage = Usage.total(run.usage for run in runs)
+        return cls(root.name, runs, rows, settings, columns, tested_columns(rows, columns), notes, usage)
 
     @property
     def device(self) -> str:

@@ -4,7 +4,7 @@ import io
 import re
 
 from pretrain.errors import counted, printable
-from pretrain.report.cells import Cell
+from pretrain.report.cells import Cell, Estimate
 from pretrain.report.recipes import Shown, short_names
 from pretrain.report.results import Results, cost_of, cost_text
 from pretrain.spreadsheets import write_rows
@@ -18,11 +18,13 @@ _FIGURES = ("last", "last sd", "best", "best sd", "n", "missing")
 
 def as_markdown(results: Results) -> str:
     headings = ["pre-training", *short_names(results.settings), f"{results.device}s, time", "own top-1"]
-    table = [[*headings, *(column.heading for column in results.columns)]]
+    headings += [column.heading for column in results.columns]
+    table = [[*headings, *(column.heading for column in results.tested)]]
     for at, row in enumerate(results.rows):
         settings = [values[at] for values in results.settings.values()]
         cells = [row.own, *(column.cell(row) for column in results.columns)]
-        table.append([row.name, *map(str, settings), cost_text(row.own.runs), *map(str, cells)])
+        tested = [column.text(row) for column in results.tested]
+        table.append([row.name, *map(str, settings), cost_text(row.own.runs), *map(str, cells), *tested])
     table = [list(map(_escaped, line)) for line in table]
     widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
@@ -38,12 +40,15 @@ def as_csv(results: Results) -> str:
     """Each figure has a column of its own, so that it is a number."""
     sets = ["own", *(column.heading for column in results.columns)]
     figures = [f"{name}: {figure}" for name in sets for figure in _FIGURES]
+    figures += [f"{column.heading}: {figure}" for column in results.tested for figure in ("top-1", "sd", "n")]
     table: list[list[Shown]] = [["pre-training", *results.settings, f"{results.device}s", "hours", *figures]]
     for at, row in enumerate(results.rows):
         line: list[Shown] = [row.name, *(values[at] for values in results.settings.values())]
         line += [cost[0], round(cost[1] / 3600, 4)] if (cost := cost_of(row.own.runs)) else ["", ""]
         for cell in (row.own, *(column.cell(row) for column in results.columns)):
             line += _figures(cell)
+        for scores in (column.scores(row) for column in results.tested):
+            line += [*_numbers(Estimate.of(scores) if scores else None), len(scores)]
         table.append(line)
     text = io.StringIO()
     write_rows(text, ([printable(each) if isinstance(each, str) else each for each in line] for line in table))
@@ -51,8 +56,11 @@ def as_csv(results: Results) -> str:
 
 
 def _figures(cell: Cell) -> list[Shown]:
-    numbers = [number for estimate in (cell.last, cell.best) for number in estimate or (None, None)]
-    return [*("" if number is None else round(number, 4) for number in numbers), len(cell.scores), cell.missing]
+    return [*_numbers(cell.last), *_numbers(cell.best), len(cell.scores), cell.missing]
+
+
+def _numbers(estimate: Estimate | None) -> list[Shown]:
+    return ["" if number is None else round(number, 4) for number in estimate or (None, None)]
 
 
 def _escaped(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The files of a run folder. Anyone may read them; only the holder of the lease writes."""
+"""The files of a run folder. Anyone may read them; only the holder of the lease writes its state."""
 
 import json
 import math
@@ -39,6 +39,7 @@ class RunFolder:
         self.inbox = self.path / "inbox"
         self.jobs = self.path / "jobs"
         self.log = self.path / "job.log"
+        self.evaluations = self.path / "evaluations"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.last = self.checkpoints / "last.ckpt"

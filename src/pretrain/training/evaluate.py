@@ -2,6 +2,9 @@
 
 import json
 import math
+import re
+import time
+from pathlib import Path
 
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
@@ -10,17 +13,25 @@ from pretrain.data.opening import open_source
 from pretrain.data.splits import ScoredSplit, hold_out, name_of, validation_split
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.health.heartbeat import Heartbeat
+from pretrain.runs.evaluations import Evaluation
+from pretrain.runs.folder import RunFolder
+from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import TrainerAssembly
 from pretrain.training.datamodule import ImageData
-from pretrain.training.plan import print_plan
+from pretrain.training.inheritance import FOR_INFERENCE
+from pretrain.training.plan import Line, print_plan
 from pretrain.training.scores import describe_scores
 from pretrain.training.trained import Trained
 from pretrain.training.unreadable import gathered, lines_about
 
+_OF_A_RUN = re.compile(r"(last|best|(step|milestone)-\d+)\.ckpt")
+
 
 def evaluate(job: Job, heart: Heartbeat) -> int:
     trained = Trained.open(job)
+    keeps = job.command == "test" and job.rank.index == 0 and not trained.settings.trainer.fast_dev_run
+    saved = _when_saved(trained) if keeps else None  # now, since the run may go on meanwhile
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
     split = _chosen_split(job.command, settings, trained.classes)
     assembly = TrainerAssembly(settings, job)
@@ -36,9 +47,54 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     score(module, datamodule=data, verbose=False)
     unreadable = lines_about(gathered(data, "val"), "val")
     if rank.index == 0:
-        print_plan([*(("warning", line) for line in unreadable), ("result", describe_scores(module.scores))])
-        print(json.dumps({name: value if math.isfinite(value) else None for name, value in module.scores.items()}))
+        scores = {name: value if math.isfinite(value) else None for name, value in module.scores.items()}
+        lines = [*(("warning", line) for line in unreadable), ("result", describe_scores(module.scores))]
+        print_plan([*lines, _keep(trained, split, scores, saved)] if keeps else lines)
+        print(json.dumps(scores))
     return EXIT_FINISHED
+
+
+def _run_of(path: Path) -> RunFolder:
+    return RunFolder(path.absolute().parent.parent)
+
+
+def _when_saved(trained: Trained) -> float | None:
+    """None unless the weights are a run's own: not an export, a copy, a fork's origin or an abandoned branch."""
+    file = trained.weights.checkpoint
+    if not (file and _OF_A_RUN.fullmatch(file.path.name) and file.path.absolute().parent.name == "checkpoints"):
+        return None
+    try:
+        saves = [each for each in _run_of(file.path).read_events() if each["event"] == "checkpoint"]
+        return next((each["time"] for each in reversed(saves) if each["step"] == file.step), None)
+    except (OSError, TypeError, KeyError):  # its events are not needed for the score
+        return None
+
+
+def _keep(trained: Trained, split: ScoredSplit, scores: dict[str, float | None], saved: float | None) -> Line:
+    file, data = trained.weights.checkpoint, trained.settings.data
+    if not file or saved is None:
+        return ("note", "the score is not kept, since these weights were not taken from a run folder's checkpoints")
+    now, then = flat_values(trained.settings), flat_values(Settings()) | trained.weights.settings
+    changed = {key: now[key] for key in FOR_INFERENCE if now[key] != then[key] and key != "model.ema_decay"}
+    if now["trainer.precision"] not in ("auto", then["trainer.precision"]):
+        changed["trainer.precision"] = now["trainer.precision"]
+    evaluation = Evaluation(
+        data=data.test or data.val or split.name,
+        fingerprint=split.source.fingerprint(),
+        limited_to=split.samples if split.samples < len(split.source) else None,
+        checkpoint=file.path.stem,
+        step=file.step,
+        saved=saved,
+        ema=file.is_average,
+        settings=changed,
+        scores=scores,
+        time=round(time.time(), 3),
+    )
+    folder = _run_of(file.path)
+    try:
+        return ("kept", f"{evaluation.keep_in(folder)}, for `pretrain report`")
+    except OSError as error:
+        return ("note", f"the score is not kept, since {folder.evaluations} cannot be written: {error.strerror}")
 
 
 def _chosen_split(command: str, settings: Settings, classes: list[str]) -> ScoredSplit:
