@@ -2,9 +2,11 @@
 
 import torch
 
+from pretrain.augment.views import Picture, Views
 from pretrain.models.build import build_network
 from pretrain.models.foreign import head_size
 from pretrain.models.weights import load_weights
+from pretrain.settings.data import DataSettings
 
 VIT = "deit_tiny_patch16_224", {"embed_dim": 16, "depth": 2, "num_heads": 2}
 SWIN = "swin_tiny_patch4_window7_224", {"embed_dim": 8, "depths": [2, 2, 1, 1], "num_heads": [1, 2, 2, 4]}
@@ -23,14 +25,27 @@ def trained(model, classes=5, size=32, channels=3, **options):
     return shaken(build_network(*model, classes, size, channels, **options))
 
 
-def rebuilt(weights):
+def rebuilt(weights, settings=None, keeps_head=True):
     """The model that the weights say they are."""
-    settings, classes = weights.settings, head_size(weights)
+    settings, classes = settings or weights.settings, head_size(weights) or 1
     model = settings["model.arch"], settings.get("model.arch_kwargs", {})
     size, channels = settings.get("data.image_size", 224), len(settings.get("data.mean", "rgb"))
     network = build_network(*model, classes, size, channels, qk_norm=settings.get("model.qk_norm", False))
-    load_weights(network, weights, range(classes))
+    load_weights(network, weights, range(classes) if keeps_head else None)
     return network.eval()
+
+
+def backbone(weights, settings=None):
+    network = rebuilt(weights, settings, keeps_head=False)
+    network.reset_classifier(0)
+    return network
+
+
+def view_for(settings, pixels):
+    """What the model is given of an image in evaluation."""
+    data = DataSettings(**{key[5:]: value for key, value in settings.items() if key.startswith("data.")})
+    view = torch.tensor(Views(data).central(Picture.of(pixels)).copy()) / 255
+    return ((view - torch.tensor(data.mean)) / torch.tensor(data.std)).permute(2, 0, 1)[None]
 
 
 def images(size=32, channels=3):

@@ -2,6 +2,7 @@ import hashlib
 import http.server
 import json
 import multiprocessing
+import re
 import socket
 import threading
 import time
@@ -23,10 +24,10 @@ from pretrain.models.opening import open_weights
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from tests.commands import ROOT, pretrain, printed_scores, require
-from tests.models.networks import gap, images, rebuilt, shaken
+from tests.models.networks import backbone, gap, images, rebuilt, shaken, view_for
 from tests.samples import encoded, photo
 
-RESNET, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
+RESNET, VIT, DINOV2 = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224", "facebook/dinov2-small"
 LADYBIRD = "n02165456"
 
 
@@ -56,7 +57,62 @@ def test_googles_vit_gives_the_logits_of_transformers():
     theirs = ViTForImageClassification.from_pretrained(hub_folder(VIT))
     assert gap(rebuilt(weights), lambda batch: theirs(batch).logits, a_photo(weights)) < 1e-4
     assert (weights.settings["data.mean"], weights.classes[301]) == ([0.5] * 3, LADYBIRD)
-    assert "crops its centre" in weights.notes[0]
+    assert_same_view(weights, hub_folder(VIT))
+
+
+def assert_same_view(weights, folder):
+    from transformers import AutoImageProcessor
+
+    theirs = AutoImageProcessor.from_pretrained(folder, backend="pil")(photo((300, 200)), return_tensors="pt")
+    assert (view_for(weights.settings, photo((300, 200))) - theirs["pixel_values"]).abs().max() < 1e-5
+    assert "data.mean" not in weights.guesses
+
+
+def test_dinov2_gives_the_features_of_transformers_at_the_size_of_its_preprocessor():
+    from transformers import Dinov2Model
+
+    weights = from_the_hub(DINOV2)
+    theirs = Dinov2Model.from_pretrained(hub_folder(DINOV2))
+    assert gap(backbone(weights), lambda batch: theirs(batch).pooler_output, a_photo(weights)) < 1e-3
+    assert_same_view(weights, hub_folder(DINOV2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("Dinov2", {"use_swiglu_ffn": True}),
+        ("Dinov2WithRegisters", {"num_register_tokens": 2}),
+        ("ViTMAE", {"mask_ratio": 0.0, "intermediate_size": 30}),
+    ],
+)
+def test_its_relatives_are_converted_too_and_read_from_shards(kind, options):
+    import transformers
+
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    theirs = shaken(getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**sizes, **options)))
+    theirs.save_pretrained("model", max_shard_size="20KB")
+    assert not Path("model/model.safetensors").exists()
+    weights = open_weights("model")
+    assert gap(backbone(weights), lambda batch: theirs(batch).last_hidden_state[:, 0], images()) < 1e-4
+    assert {"data.mean", "data.std"} <= weights.guesses.keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("ViT", {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [60, 50, 40]}),
+        ("ViT", {"rescale_factor": 1 / 127.5, "do_normalize": False, "resample": 3}),
+        ("Bit", {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}),
+        ("DeiT", {"size": {"height": 40, "width": 40}, "crop_size": {"height": 32, "width": 32}}),
+    ],
+)
+def test_a_preprocessor_of_transformers_gives_its_pixels(kind, options):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.ViTModel(transformers.ViTConfig(**sizes, image_size=32)).save_pretrained("model")
+    getattr(transformers, f"{kind}ImageProcessorPil")(**{"size": 32, **options}).save_pretrained("model")
+    assert_same_view(open_weights("model"), "model")
 
 
 def test_any_vit_of_transformers_is_converted_with_its_epsilon():
@@ -144,7 +200,7 @@ def requests_to_a_hub(hub_at, files, troubles):
 
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            content = files.get(self.path.removeprefix("/lab/model/resolve/main/"), b"")
+            content = files.get(re.sub(r"^/lab/model/resolve/\w+/", "", self.path), b"")
             requests.append((self.command, self.path.rpartition("/")[2]))
             if statuses := troubles.get(requests[-1]):
                 if status := statuses.pop():
@@ -211,6 +267,30 @@ def test_a_model_that_truly_has_no_preprocessor_is_asked_for_once(requests_to_a_
     folder = hub_folder("hf-hub:lab/model")
     requests_to_a_hub.clear()
     assert (hub_folder("hf-hub:lab/model"), requests_to_a_hub) == (folder, [])
+
+
+@troubled
+def test_a_preprocessor_that_release_0_1_0_took_for_missing_is_asked_for_again(troubles, files):
+    folder = hub_folder("hf-hub:lab/model")
+    (folder / "preprocessor_config.json").unlink()
+    Path("hub/.pretrain/lab--model").write_text("hf-hub:lab/model")
+    troubles["HEAD", "config.json"] = [400]
+    assert not (hub_folder("hf-hub:lab/model") / "preprocessor_config.json").exists()
+    assert (hub_folder("hf-hub:lab/model") / "preprocessor_config.json").exists()
+
+
+@pytest.mark.parametrize("ending", ["model%s.safetensors", "pytorch_model%s.bin"])
+def test_sharded_weights_are_downloaded_and_the_advice_fetches_them_too(requests_to_a_hub, files, ending, monkeypatch):
+    del files["model.safetensors"]
+    shards = {name: ending % f"-0000{part}-of-00002" for part, name in enumerate("ab", 1)}
+    files |= {ending % "" + ".index.json": json.dumps({"weight_map": shards}).encode()}
+    files |= dict.fromkeys(shards.values(), b"weights")
+    assert {path.name for path in hub_folder("hf-hub:lab/model").iterdir()} == files.keys()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError) as caught:
+        hub_folder("hf-hub:lab/other")
+    names, patterns = [*files, ending % ""], re.findall(r"--include '(.*?)'", str(caught.value))
+    assert list(huggingface_hub.utils.filter_repo_objects([*names, "tf_model.h5"], allow_patterns=patterns)) == names
 
 
 @troubled

@@ -2,6 +2,7 @@ import argparse
 import os
 import pickle
 import shutil
+import zipfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def test_a_model_that_timm_does_not_know_still_brings_its_input():
     state = trained(VIT, size=48).state_dict()
     weights = foreign_weights(Path("a.pth"), {"model": state, "args": args})
     assert weights.settings == {"data.image_size": 48, "data.mean": [0.5] * 3, "data.std": [0.2] * 3}
-    assert "check data.mean" in foreign_weights(Path("a.pth"), state).notes[0]
+    assert weights.guesses.keys() == {"data.image_size"}
 
 
 def test_settings_of_other_libraries_beside_the_weights_are_passed_over():
@@ -147,6 +148,33 @@ def test_a_file_that_was_cut_short_is_refused(form, kept):
         open_weights("a")
 
 
+def scripted(path):
+    torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), path)
+
+
+def archived(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("weights/model.pth", "")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (scripted, "TorchScript"),
+        (archived, "archive of weights/model.pth"),
+        (lambda path: torch.save({"a": torch.ones(1)}, path, pickle_protocol=4), "pickle_protocol"),
+        (lambda path: Path(path).write_bytes(pickle.dumps({"model": {}}, 2)), "magic number"),
+        (lambda path: Path(path).write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(99)), "neither torch's"),
+    ],
+)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(write, cause):
+    write("a")
+    with pytest.raises(InputError, match=f"a cannot be read as weights: .*{cause}") as caught:
+        open_weights("a")
+    assert "damaged" not in str(caught.value)
+
+
 def test_a_run_gives_its_last_its_best_or_any_kept_step(tiny_run):
     shutil.copytree(tiny_run, "run")
     content = checkpoint("run") | {"global_step": 5}
@@ -163,7 +191,7 @@ def test_a_run_gives_its_last_its_best_or_any_kept_step(tiny_run):
     [
         ("folder/a.pth", {"step": "best"}, "no run folder"),
         ("folder/a.pth", {"ema": True}, "no moving average"),
-        ("folder/scores.pth", {}, "no weights under a known key, only top1"),
+        ("folder/scores.pth", {}, "no weights, only top1"),
         ("folder", {}, "Name one of its files: a.pth"),
         ("folder/b.pth", {}, "Did you mean"),
         ("google/vit-base-patch16-224", {}, "write hf-hub:google/vit-base-patch16-224"),

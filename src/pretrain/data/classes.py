@@ -69,7 +69,8 @@ def map_labels(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
             return LabelMap(np.array(places), [_places_note(key, [f"{at} = {classes[at]}" for at in places])])
     raise InputError(
         f"{key} has classes that the model is not trained on: {some_of(unknown)}. "
-        f"Its {len(classes):,} classes are {some_of(classes)}. Use a split of the data that it trains on."
+        f"Its {len(classes):,} classes are {some_of(classes)}. Use a split of the data that it trains on"
+        + (", or name the head's classes with --model.class_names FILE." if model_is_numbered else ".")
     )
 
 

@@ -20,6 +20,7 @@ def input_paths(settings: Settings) -> dict[str, str]:
     named = {"data.train": data.train, "data.val": data.val}
     if not (settings.run_dir and any(Path(settings.run_dir, "checkpoints").glob("step-*"))):
         named |= {"model.init_from": settings.model.init_from, "ckpt_path": settings.ckpt_path}
+        named["model.class_names"] = settings.model.class_names
     return {
         key: os.path.abspath(os.path.expanduser(value))
         for key, value in named.items()
@@ -35,7 +36,7 @@ def paths_to_bind(settings: Settings) -> list[str]:
     if weights and weights.startswith(HUB):  # its cache; the usual one is at home, which is bound anyway
         weights = next(filter(None, map(os.environ.get, _HUB_CACHE_VARIABLES)), None)
     values = (data.train, data.val, data.test, weights, settings.ckpt_path, settings.model.init_args)
-    texts = _texts([*values, settings.trainer.callbacks, settings.trainer.logger])
+    texts = _texts([*values, settings.model.class_names, settings.trainer.callbacks, settings.trainer.logger])
     return list(dict.fromkeys(_before_any_pattern(os.path.abspath(os.path.expanduser(text))) for text in texts))
 
 

@@ -1,9 +1,14 @@
 """What the names of a head's classes say, and what they do not."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
+
+from pretrain.errors import InputError, some_of
 
 # MNIST and Fashion-MNIST both have a class "3".
 _MADE_UP = re.compile(r"(LABEL_)?\d+(-seed\d+)?")
@@ -11,6 +16,28 @@ _MADE_UP = re.compile(r"(LABEL_)?\d+(-seed\d+)?")
 
 def are_made_up(classes: Sequence[str]) -> bool:
     return all(map(_MADE_UP.fullmatch, classes))
+
+
+def read_class_names(path: Path) -> list[str]:
+    """A name a line; or JSON: a list, torchvision's class_to_idx or transformers' id2label."""
+    try:
+        text = path.read_text("utf-8-sig").rstrip()
+        names = json.loads(text) if path.suffix.lower() == ".json" else [line.strip() for line in text.splitlines()]
+        if isinstance(names, dict):
+            is_by_name = all(isinstance(value, int) for value in names.values())
+            by_row = {str(row): name for name, row in names.items()} if is_by_name else names
+            names = [by_row.get(str(row)) for row in range(len(names))]
+        if not isinstance(names, list):
+            raise ValueError("it is no list")
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"model.class_names: cannot read {path}: {error}. Save it as UTF-8, a name a line.") from None
+    for row, name in enumerate(names):
+        if not (name and isinstance(name, str)):
+            raise InputError(f"model.class_names: {path} has no name for class {row}, counted from 0. Give it one.")
+    names = as_synsets(names)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"model.class_names: {path} has {some_of(twice)} twice. Give each class its own name.")
+    return names
 
 
 def imagenet_synsets(count: int) -> list[str] | None:
@@ -23,7 +50,10 @@ def as_synsets(names: list[str]) -> list[str]:
     """ImageNet's classes in words, as Hugging Face lists them, become the names of its folders. Others stay."""
     synsets = imagenet_synsets(len(names))
     words = descriptions_of(synsets or [])
-    agreeing = sum(words[synset] == name for synset, name in zip(synsets or [], names, strict=False))
+    agreeing = sum(
+        name in (words[synset], words[synset].partition(",")[0])
+        for synset, name in zip(synsets or [], names, strict=False)
+    )
     return synsets if synsets and agreeing > 0.9 * len(names) else names  # spellings differ in a few
 
 

@@ -1,66 +1,56 @@
-"""Checkpoints of other trainers: timm's scripts, DeiT's, Lightning's, or a bare state_dict."""
+"""Checkpoints of other trainers: finds the network in them, and tells what they say of it from what is guessed."""
 
-import argparse
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import timm
 from torch import Tensor
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.model_folder import timm_settings
+from pretrain.models.other_names import LAYOUTS, in_timms_names
+from pretrain.models.scripts import Script, script_of
+from pretrain.models.shapes import guessed_image_size, guessed_model
 from pretrain.models.stored import MISREADINGS, StoredWeights, Tensors, under
+from pretrain.models.timm_config import with_input, with_model
 
+PART = "model.init_from_part"
 _LIVE = ("current_model_state", "state_dict", "model", "model_state_dict", "model_state", "net", "module")
+_OF_PAIRS = ("teacher", "encoder")  # what DINO evaluates, and what timm takes of I-JEPA
 _AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
 _EMA_PREFIX = re.compile(r"([a-z]+_)?ema(_[a-z]+)?\.")
 _HEAD = re.compile(r"(head|head\.fc|head\.l|fc|classifier|classifier\.\d+)\.weight")
-_INPUT_ARGUMENTS: dict[str, Any] = {
-    **dict.fromkeys(("input_size", "mean", "std"), list | tuple),
-    "crop_pct": float,
-    "interpolation": str,
-}
-
-# The models that the field publishes without a name, by their width and their number of blocks.
-_VITS = {(192, 12): "tiny", (384, 12): "small", (768, 12): "base"}
-_SWINS = {(96, 12): "tiny", (96, 24): "small", (128, 24): "base", (192, 24): "large"}
-_RESNETS = {(64, 8): 18, (64, 16): 34, (256, 16): 50, (256, 33): 101, (256, 50): 152}
-_LANDMARKS = ("cls_token", "patch_embed.proj.weight", "layer1.0.conv1.weight")
+_LANDMARKS = ("cls_token", "patch_embed.proj.weight", "layer1.0.conv1.weight", *LAYOUTS)
 
 
-def foreign_weights(path: Path, content: Any) -> StoredWeights:
+def foreign_weights(path: Path, content: Any, part: str | None = None) -> StoredWeights:
     content = content if isinstance(content, dict) else {}
-    live = _first_state(content, _LIVE) or _tensors_in(content)
-    if not live:
-        found = f", only {some_of(map(str, content), most=6)}" if content else ""
-        raise InputError(f"{path} holds no weights under a known key{found}. Save the model's state_dict() alone.")
-    # Lightning's WeightAveraging puts the average where the live weights usually are.
-    average = _first_state(content, ("state_dict",) if "current_model_state" in content else _AVERAGED)
-    if beside := {name: live.pop(name) for name in list(live) if _EMA_PREFIX.match(name)}:
-        live, average = live or beside, average or beside
-    prefix = likeliest_prefix(live, _LANDMARKS)
+    weights = _network_in(path, content, part)
     try:
-        settings, notes = _described_model(content, under(prefix, live))
+        weights = replace(weights, tensors=_readable(weights.tensors), average=_readable(weights.average or {}) or None)
+        if any(name.endswith("embedding/kernel") for name in weights.tensors):  # Google's ViTs, from JAX
+            return with_input(replace(weights, npz=path), {}, {"mean": 0.5, "std": 0.5})
+        return _described(weights, script_of(content))
     except MISREADINGS as error:
         raise InputError(f"{path} does not describe its weights ({error!r}). Save the state_dict() alone.") from None
-    return StoredWeights(str(path), live, average, settings, notes=notes)
 
 
-def likeliest_prefix(names: Iterable[str], wanted: Collection[str]) -> str:
-    """What wrappers put before a model's own names, such as `module.` or `model.backbone.`."""
+def prefixes_by_fit(names: Iterable[str], wanted: Collection[str]) -> list[str]:
+    """What wrappers put before a model's own names, such as `module.`. Several, if there are as many such models."""
     cuts = ((name, dot.end()) for name in names for dot in re.finditer(r"^|\.", name))
     votes = Counter(name[:cut] for name, cut in cuts if name[cut:] in wanted)
-    return min(votes, key=lambda prefix: (-votes[prefix], prefix.count(".")), default="")
+    ranked = sorted(votes, key=lambda prefix: (-votes[prefix], prefix.count(".")))
+    return [prefix for prefix in ranked if votes[prefix] >= 0.8 * votes[ranked[0]]] or [""]
 
 
 def head_size(weights: StoredWeights) -> int | None:
     """How many classes the weights tell apart. None if they have no head."""
     if weights.classes:
         return len(weights.classes)
+    if weights.npz:
+        return next((len(bias) for name, bias in weights.tensors.items() if f"/{name}".endswith("/head/bias")), None)
     heads = [
         (name.count("."), len(tensor))
         for name, tensor in weights.tensors.items()
@@ -70,52 +60,71 @@ def head_size(weights: StoredWeights) -> int | None:
     return min(reversed(heads), key=lambda head: head[0])[1] if heads else None
 
 
-def _first_state(content: dict, keys: Iterable[str]) -> Tensors | None:
-    states = (_tensors_in(content[key]) for key in keys if isinstance(content.get(key), dict))
-    return next(filter(None, states), None)
+def _network_in(path: Path, content: dict, part: str | None) -> StoredWeights:
+    states = _states_in(content)
+    if part in states:
+        return StoredWeights(f"{part} of {path}", states[part])
+    networks = [key for key, state in states.items() if any(tensor.ndim > 1 for tensor in state.values())]
+    key = next((key for key in (*_LIVE, "", *_OF_PAIRS) if key in states), networks[0] if len(networks) == 1 else None)
+    if key is None and networks:
+        raise InputError(f"{path} holds several sets of weights: {some_of(networks, 8)}. Name one in --{PART}.")
+    if key is None:
+        found = f", only {some_of(map(str, content), most=6)}" if content else ""
+        raise InputError(f"{path} holds no weights{found}. Save the model's state_dict() alone.")
+    live = states[key]
+    if part:
+        if chosen := {name: tensor for name, tensor in live.items() if f".{part.strip('.')}." in f".{name}"}:
+            return StoredWeights(f"{part} of {path}", chosen)
+        parts = [*filter(None, networks), *(each.strip(".") for each in prefixes_by_fit(live, _LANDMARKS) if each)]
+        raise InputError(f"{PART}: {path} has no {part}. " + (f"It has {some_of(parts, 8)}." if parts else "Drop it."))
+    # Lightning's WeightAveraging puts the average where the live weights usually are.
+    averaged = next(filter(states.get, ("state_dict",) if key == "current_model_state" else _AVERAGED), None)
+    average = states[averaged] if averaged else None
+    if beside := {name: live.pop(name) for name in list(live) if _EMA_PREFIX.match(name)}:
+        live, average = live or beside, average or beside
+    rivals = [each for each in networks if each not in (key, averaged) and len(states[each]) >= 0.8 * len(live)]
+    return StoredWeights(str(path), live, average, guesses={PART: f"{key} (or {some_of(rivals)})"} if rivals else {})
 
 
-def _tensors_in(mapping: dict) -> Tensors:
-    tensors = {name: value for name, value in mapping.items() if isinstance(name, str) and isinstance(value, Tensor)}
-    return tensors if len(tensors) > len(mapping) / 2 else {}  # else they are scores beside the weights
+def _states_in(content: dict, depth: int = 3) -> dict[str, Tensors]:
+    """Each state_dict, by the keys that lead to it."""
+    tensors = {name: value for name, value in content.items() if isinstance(name, str) and isinstance(value, Tensor)}
+    states = {"": tensors} if len(tensors) > len(content) / 2 else {}  # else they are scores beside the weights
+    for key, value in content.items():
+        if depth and isinstance(key, str) and isinstance(value, dict) and "param_groups" not in value:
+            states |= {f"{key}.{inner}".rstrip("."): state for inner, state in _states_in(value, depth - 1).items()}
+    return states
 
 
-def _described_model(content: dict, tensors: Tensors) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """timm's training script, which the formula papers use, stores its arguments. So does DeiT's."""
-    stored = content.get("args")
-    args = vars(stored) if isinstance(stored, argparse.Namespace) else stored if isinstance(stored, dict) else {}
-    inputs = {name: args[name] for name in _INPUT_ARGUMENTS if isinstance(args.get(name), _INPUT_ARGUMENTS[name])}
-    names = (str(name).partition(".")[0] for name in (args.get("model"), content.get("arch")))
-    if arch := next(filter(timm.is_model, names), None):
-        side = args.get("input_size") if isinstance(args.get("input_size"), int) else None  # DeiT's, not timm's
-        size = args.get("img_size") or side or _vit_image_size(tensors)
-        model_args = {"img_size": size, "global_pool": args.get("gp"), "in_chans": args.get("in_chans")}
-        model_args |= args["model_kwargs"] if isinstance(args.get("model_kwargs"), dict) else {}
-        return timm_settings(arch, model_args, inputs), ()
-    guess = ({"data.image_size": size} if (size := _vit_image_size(tensors)) else {}) | _guessed_model(tensors)
-    if len(inputs.get("mean", ())) == len(inputs.get("std", ())) == 3:
-        return guess | {f"data.{name}": list(inputs[name]) for name in ("mean", "std")}, ()
-    return guess, ("the weights do not say how their images were normalised: check data.mean and data.std",)
+def _readable(tensors: Tensors) -> Tensors:
+    for prefix in prefixes_by_fit(tensors, _LANDMARKS):
+        old = under(prefix, tensors)
+        if (new := in_timms_names(old)).keys() != old.keys():
+            rest = {name: tensor for name, tensor in tensors.items() if not name.startswith(prefix)}
+            tensors = rest | {prefix + name: tensor for name, tensor in new.items()}
+    return tensors
 
 
-def _guessed_model(tensors: Tensors) -> dict[str, Any]:
-    """Loading proves the guess, or refuses it."""
-    blocks = {match[0] for name in tensors if (match := re.match(r"(layers\.\d+\.)?(blocks|layer\d)\.\d+", name))}
-    patches = tensors.get("patch_embed.proj.weight")
-    if patches is not None and patches.shape[2:] == (16, 16) and (size := _VITS.get((len(patches), len(blocks)))):
-        return {"model.arch": f"deit_{size}{'_distilled' * ('dist_token' in tensors)}_patch16_224"}
-    table = tensors.get("layers.0.blocks.0.attn.relative_position_bias_table")
-    if patches is not None and table is not None and (size := _SWINS.get((len(patches), len(blocks)))):
-        window = (math.isqrt(len(table)) + 1) // 2
-        return {"model.arch": f"swin_{size}_patch4_window7_224", "data.image_size": 32 * window}
-    narrowing = tensors.get("layer2.0.conv1.weight")
-    if narrowing is not None and narrowing.ndim == 4 and (depth := _RESNETS.get((narrowing.shape[1], len(blocks)))):
-        return {"model.arch": f"resnet{depth}"}
-    return {}
-
-
-def _vit_image_size(tensors: Tensors) -> int | None:
-    positions, patches = tensors.get("pos_embed"), tensors.get("patch_embed.proj.weight")
-    if positions is None or patches is None or (positions.ndim, patches.ndim) != (3, 4):
-        return None
-    return math.isqrt(positions.shape[1]) * patches.shape[-1]  # rounding down sheds the class token
+def _described(weights: StoredWeights, script: Script) -> StoredWeights:
+    tensors = under(prefixes_by_fit(weights.tensors, _LANDMARKS)[0], weights.tensors)
+    said, assumed = dict(script.said), dict(script.assumed)
+    if size := script.model_args.get("img_size"):
+        said.setdefault("img_size", size)
+    if "img_size" not in said and (size := guessed_image_size(tensors, assumed.get("img_size"))):
+        assumed["img_size"] = size
+    weights = with_input(
+        replace(weights, class_order=script.class_order), said, assumed, script.model_args.get("in_chans")
+    )
+    guess = guessed_model(tensors, script.small_vit_heads)
+    if script.name:
+        weights = replace(weights, script=script.name)
+    elif "mean" not in said and (script.model or (guess and "pos_embed" in tensors)):
+        other = "ImageNet's" if list(assumed.get("mean", ())) == [0.5] * 3 else "0.5"
+        weights = weights.guessing({"data.mean": f"(others train such models with {other})"})
+    if script.model:
+        return with_model(weights, script.model.partition(".")[0], script.model_args)
+    if guess is None:
+        return weights
+    kwargs = guess.arch_kwargs
+    weights = replace(weights, settings=weights.settings | {"model.arch": guess.arch, "model.arch_kwargs": kwargs})
+    return weights.guessing({"model.arch": "", "model.arch_kwargs": "", **guess.remarks})

@@ -3,6 +3,7 @@
 import os
 import shlex
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,13 @@ from huggingface_hub import constants, errors
 
 from pretrain.cache import cache_folders
 from pretrain.errors import InputError, RunError
-from pretrain.models.model_folder import CONFIG, PREPROCESSOR, WEIGHT_FILES, read_config, require_supported
+from pretrain.models.model_folder import CONFIG, PREPROCESSOR, WEIGHT_FILES, read_config, require_supported, shards_in
+from pretrain.runs.files import safe_write
 from pretrain.runs.once import Product, obtain
 from pretrain.settings.weight_names import HUB
 
+_RECEIPT = b"2"
+"""Release 0.1.0 wrote the model's name, also when the hub had failed to say whether it has a preprocessor."""
 _PAUSES_SECONDS = (1, 4, 15)
 _CUT_SHORT = ("ReadTimeout", "ReadError", "RemoteProtocolError")
 """Errors of a connection that was made. By name, since the client's HTTP library changes."""
@@ -47,7 +51,13 @@ def hub_folder(name: str) -> Path:
         read=lambda place: _cached(model, place.parent.parent, is_complete=place.exists()),
         make=lambda: _download(model, next(filter(_is_writable, caches))),
     )
-    return obtain([download], f"waiting for the download of {name}", workers=1)[0]
+    folder = obtain([download], f"waiting for the download of {name}", workers=1)[0]
+    cache = folder.parents[2]
+    if not _has_preprocessing(folder) and (cache / receipt).read_bytes() == str(model).encode():
+        # Without a network, the plan says that the preprocessing is a guess.
+        with suppress(RunError, OSError), safe_write(cache / receipt) as file:
+            file.write(_download(model._replace(revision=folder.name), cache))
+    return folder
 
 
 def _cached(model: _Model, cache: Path, is_complete: bool) -> Path | None:
@@ -56,8 +66,13 @@ def _cached(model: _Model, cache: Path, is_complete: bool) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    has_preprocessing = is_complete or (folder / PREPROCESSOR).exists() or "architecture" in read_config(Path(config))
-    return folder if has_preprocessing and any((folder / name).exists() for name in WEIGHT_FILES) else None
+    file = next((folder / name for name in WEIGHT_FILES if (folder / name).exists()), None)
+    has_weights = file and all((folder / name).exists() for name in shards_in(file))
+    return folder if has_weights and (is_complete or _has_preprocessing(folder)) else None
+
+
+def _has_preprocessing(folder: Path) -> bool:
+    return (folder / PREPROCESSOR).exists() or "architecture" in read_config(folder / CONFIG)
 
 
 def _is_writable(folder: Path) -> bool:
@@ -72,7 +87,7 @@ def _download(model: _Model, cache: Path) -> bytes:
     while True:
         try:
             _fetch_files(model, cache)
-            return str(model).encode()
+            return _RECEIPT
         except RunError:
             raise
         except Exception as error:  # the client's errors share no base
@@ -110,8 +125,10 @@ def _fetch_files(model: _Model, cache: Path) -> None:
     require_supported(config, str(model))
     if "architecture" not in config:
         fetch_if_there(PREPROCESSOR)
-    if not any(map(fetch_if_there, WEIGHT_FILES)):
-        raise InputError(f"cannot get a {' or '.join(WEIGHT_FILES)} of {model}. {_by_hand(model)}")
+    if not (file := next(filter(None, map(fetch_if_there, WEIGHT_FILES)), None)):
+        raise InputError(f"cannot get a {' or '.join(WEIGHT_FILES[:2])} of {model}. {_by_hand(model, everything=True)}")
+    for shard in shards_in(file):
+        fetch(shard)
 
 
 def _failure(error: Exception, model: _Model, cache: Path) -> RunError:
@@ -150,8 +167,9 @@ def _cause(error: Exception) -> str:
     return str(first).partition("\n")[0].rstrip(".") or type(first).__name__
 
 
-def _by_hand(model: _Model) -> str:
+def _by_hand(model: _Model, everything: bool = False) -> str:
     folder = model.repo.rpartition("/")[2]
     command = ["hf", "download", model.repo, *(["--revision", model.revision] if model.revision else [])]
-    command += ["--include", "*.json", "--include", WEIGHT_FILES[0], "--local-dir", folder]
+    patterns = () if everything else ("*.json", "model*.safetensors", "pytorch_model*.bin")
+    command += [*(word for pattern in patterns for word in ("--include", pattern)), "--local-dir", folder]
     return f"Where there is a network, run\n  {shlex.join(command)}\nand give the folder {folder} as model.init_from."

@@ -7,9 +7,10 @@ import timm
 
 from pretrain.errors import InputError, some_of
 from pretrain.models.checkpoint import Checkpoint, is_ours
-from pretrain.models.foreign import foreign_weights
+from pretrain.models.foreign import PART, foreign_weights
+from pretrain.models.heads import with_classes
 from pretrain.models.hub import hub_folder
-from pretrain.models.model_folder import CONFIG, WEIGHT_FILES, weights_in
+from pretrain.models.model_folder import CONFIG, WEIGHT_ENDINGS, WEIGHT_FILES, weights_in
 from pretrain.models.stored import StoredWeights
 from pretrain.models.tensor_files import read_tensor_file
 from pretrain.paths import missing_path
@@ -18,7 +19,6 @@ from pretrain.settings.model import ModelSettings
 from pretrain.settings.weight_names import HUB
 
 _KEY = "model.init_from"
-_ENDINGS = (".safetensors", ".ckpt", ".pth", ".pth.tar", ".pt", ".bin")
 
 
 class FirstWeights:
@@ -29,8 +29,7 @@ class FirstWeights:
         self._opened: StoredWeights | None = None
 
     def look(self) -> StoredWeights:
-        model = self._model
-        self._opened = self._opened or open_weights(str(model.init_from), model.init_from_step, model.init_from_ema)
+        self._opened = self._opened or weights_of(self._model)
         return self._opened
 
     def take(self) -> StoredWeights:
@@ -38,44 +37,55 @@ class FirstWeights:
         return weights
 
 
-def open_weights(name: str, step: str | int = "last", ema: bool = False) -> StoredWeights:
+def weights_of(model: ModelSettings) -> StoredWeights:
+    weights = open_weights(str(model.init_from), model.init_from_step, model.init_from_ema, model.init_from_part)
+    return with_classes(weights, model.class_names, model.class_order)
+
+
+def open_weights(name: str, step: str | int = "last", ema: bool = False, part: str | None = None) -> StoredWeights:
     try:
-        weights = _open(name, step)
+        weights = _open(name, step, part)
     except OSError as error:
         raise InputError(f"{_KEY}: cannot read {error.filename or name}: {error.strerror or error}.") from None
     return weights.averaged() if ema else weights
 
 
-def _open(name: str, step: str | int) -> StoredWeights:
+def _open(name: str, step: str | int, part: str | None) -> StoredWeights:
     path = Path(name)
     if RunFolder(path).checkpoints.is_dir() or RunFolder(path).events.exists():
-        return Checkpoint.find(name, _KEY, step).weights()
-    if not (name.startswith(HUB) or path.exists()):
+        weights = Checkpoint.find(name, _KEY, step).weights()
+    elif not (name.startswith(HUB) or path.exists()):
         raise _missing(path)
-    if step != "last":
+    elif step != "last":
         raise InputError(f"model.init_from_step chooses among a run's checkpoints, and {name} is no run folder.")
-    if name.startswith(HUB):
-        return weights_in(hub_folder(name), name)
-    if path.is_dir():
+    elif name.startswith(HUB):
+        weights = weights_in(hub_folder(name), name)
+    elif path.is_dir():
         if not (path / CONFIG).exists():
             raise _neither_run_nor_model(path)
-        return weights_in(path, name)
-    if path.name in WEIGHT_FILES and path.with_name(CONFIG).exists():
-        return weights_in(path.parent, name, path)
-    content = read_tensor_file(path, verify=True)
-    return Checkpoint(path, content=content).weights() if is_ours(content) else foreign_weights(path, content)
+        weights = weights_in(path, name)
+    elif path.name in WEIGHT_FILES and path.with_name(CONFIG).exists():
+        weights = weights_in(path.parent, name, path)
+    elif is_ours(content := read_tensor_file(path, verify=True)):
+        weights = Checkpoint(path, content=content).weights()
+    else:
+        return foreign_weights(path, content, part)
+    if part:
+        raise InputError(f"{name} holds one network. Drop {PART}.")
+    return weights
 
 
 def _missing(path: Path) -> InputError:
     error, typed = missing_path(f"{_KEY}:", path), os.path.relpath(path)
-    if published := timm.list_pretrained([typed, f"{typed}.*"]):
-        return InputError(f"{error} For timm's weights write {some_of(f'{HUB}timm/{each}' for each in published)}.")
-    if typed.count("/") == 1 and not (path.parent.exists() or typed.endswith(_ENDINGS)):
+    configs = map(timm.models.get_pretrained_cfg, timm.list_pretrained([typed, f"{typed}.*"]))
+    if published := [HUB + each.hf_hub_id for each in configs if each and each.hf_hub_id and not each.hf_hub_filename]:
+        return InputError(f"{error} For timm's weights write {some_of(published)}.")
+    if typed.count("/") == 1 and not (path.parent.exists() or typed.endswith(WEIGHT_ENDINGS)):
         return InputError(f"{error} For a model on the hub write {HUB}{typed}.")
     return error
 
 
 def _neither_run_nor_model(folder: Path) -> InputError:
-    files = sorted(name for name in os.listdir(folder) if name.endswith(_ENDINGS))
+    files = sorted(name for name in os.listdir(folder) if name.endswith(WEIGHT_ENDINGS))
     fix = f"Name one of its files: {some_of(files)}." if files else "Give the run_dir of a run that has saved."
     return InputError(f"{_KEY}: {folder} has neither a run's checkpoints/last.ckpt nor a model's {CONFIG}. {fix}")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from pretrain.errors import InputError
+from pretrain.settings.model import ClassOrder
 
 Tensors = dict[str, Tensor]
-UNCROPPED = "the weights' own library fits the whole image into a square; here evaluation crops its centre"
 MISREADINGS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 """What comes of reading a description of weights that is not as its library writes it."""
 _MOST_CHANNELS = 1024
@@ -43,7 +43,7 @@ class StoredWeights:
     average: Tensors | None = None
     """Their moving average."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """What is known of their model and its input, under our dotted keys."""
+    """Of their model and its input, under our dotted keys."""
     classes: list[str] | None = None
     train_fingerprint: str | None = None
     record: dict[str, Any] = field(default_factory=dict)
@@ -51,6 +51,21 @@ class StoredWeights:
     notes: tuple[str, ...] = ()
     checkpoint: CheckpointFile | None = None
     """If they come from one of ours."""
+    guesses: dict[str, str] = field(default_factory=dict)
+    """The keys whose values the weights do not say, each with any other likely reading."""
+    script: str | None = None
+    """The training script that seems to have written them, and that the guesses follow."""
+    class_order: ClassOrder | None = None
+    """How the classes of a head without names were numbered."""
+    is_order_given: bool = False
+    """By the user, and not guessed from the script."""
+    antialias: bool = True
+    """Whether their own library smooths a position embedding that it shrinks, as timm does."""
+    npz: Path | None = None
+    """A file from JAX, which timm's models read themselves."""
+
+    def guessing(self, guesses: dict[str, str]) -> "StoredWeights":
+        return replace(self, guesses=self.guesses | guesses)
 
     def averaged(self) -> "StoredWeights":
         if self.average is None:

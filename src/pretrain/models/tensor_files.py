@@ -1,18 +1,20 @@
-"""Reads torch's and safetensors' files. Nothing in them is ever run."""
+"""Reads torch's, safetensors' and NumPy's files. Nothing in them is ever run."""
 
 import argparse
 import pickle
 import re
 import warnings
 import zipfile
+import zlib
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+import numpy
 import safetensors.torch
 import torch
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, some_of
 
 
 class DamagedCheckpointError(InputError):
@@ -57,6 +59,8 @@ _ALLOWED: list[Any] = [
     *((OrderedDict, name) for name in _MAPPINGS),
 ]
 _ZIP, _LFS_POINTER = b"PK\x03\x04", b"version https://git-lfs"
+_OLD_TORCH = b"\x80\x02\x8a\x0a"
+_SAVE_AGAIN = "Have the program that wrote it save the model's state_dict() alone."
 # A pickle can name one value many times, and a tensor can repeat one number without end.
 _MOST_VALUES, _MOST_DEPTH = 2_000_000, 64
 _MOST_GROWTH, _SPARE_BYTES = 16, 64 << 20
@@ -70,7 +74,7 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"cannot read {path}: {str(error.strerror).lower()}.") from None
     try:
-        if start[8:10] == b'{"':
+        if start[8:9] == b"{":
             return safetensors.torch.load_file(path)
         most_bytes, can_map = _MOST_GROWTH * path.stat().st_size + _SPARE_BYTES, False
         if start.startswith(_ZIP):
@@ -81,10 +85,18 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
                 can_map = all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
                 if verify and (member := archive.testzip()):
                     raise zipfile.BadZipFile(f"wrong checksum in {member}")
+                names = archive.namelist()
+            if all(name.endswith(".npy") for name in names):
+                with numpy.load(path) as arrays:
+                    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+            if any(name.endswith("/constants.pkl") for name in names):
+                raise ValueError("it is a TorchScript program, and pretrain never runs a file's code")
+            if not any(name.endswith("/data.pkl") for name in names):
+                raise ValueError(f"it is an archive of {some_of(names)}, which must be unpacked")
         elif start.startswith(_LFS_POINTER):
-            raise ValueError("it is only Git LFS's pointer to the file")
+            raise ValueError("it is only Git LFS's pointer to the file, which `git lfs pull` fetches")
         elif not start.startswith(pickle.PROTO):  # how torch's files began before version 1.6
-            raise ValueError("it is neither torch's format nor safetensors")
+            raise ValueError("it is in neither torch's format, nor safetensors, nor .npz")
         with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=can_map)
         _require_bounded(content, most_bytes)
@@ -94,11 +106,23 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
     except Exception as error:  # damage shows as anything from an IndexError to a struct.error
         if isinstance(error, pickle.UnpicklingError) and (named := re.search(r"GLOBAL ([\w.]+)", str(error))):
             raise InputError(
-                f"{path} needs {named[1]} to be opened, and pretrain never runs a pickle's code. "
-                "Have the program that wrote it save the model's state_dict() alone."
+                f"{path} needs {named[1]} to be opened, and pretrain never runs a pickle's code. {_SAVE_AGAIN}"
             ) from None
         cause = str(error).partition(". ")[0].partition("\n")[0] or type(error).__name__
-        raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint: {cause}.") from None
+        if isinstance(error, pickle.UnpicklingError):
+            cause = "torch can read its pickle only by running it, as with a pickle_protocol other than 2"
+        if _is_damaged(start, error):
+            raise DamagedCheckpointError(f"{path} is damaged: {cause}.") from None
+        raise DamagedCheckpointError(f"{path} cannot be read as weights: {cause}. {_SAVE_AGAIN}") from None
+
+
+def _is_damaged(start: bytes, error: Exception) -> bool:
+    """Only where the file shows it. Another format, or content that we refuse, is no damage."""
+    if start.startswith(_ZIP):
+        return isinstance(error, zipfile.BadZipFile | zlib.error | EOFError)
+    if start.startswith(_OLD_TORCH):  # it has no checksums
+        return not isinstance(error, ValueError) or isinstance(error, UnicodeError)
+    return not any(start) or (start[8:9] == b"{" and int.from_bytes(start[:8], "little") < 1 << 32)
 
 
 def _require_bounded(content: Any, most_bytes: int) -> None:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pretrain.settings.ranges import BelowOne, NonNegative, Positive, Range, Share, Whole
 
+ClassOrder = Literal["timm", "torchvision"]
+
 
 @dataclass(frozen=True)
 class ModelSettings:
@@ -18,6 +20,12 @@ class ModelSettings:
     """Which checkpoint of a run folder in init_from."""
     init_from_ema: bool = False
     """Take the moving average in init_from instead of its live weights."""
+    init_from_part: str | None = None
+    """Of another trainer's file with several networks: the key or prefix of one, such as student."""
+    class_names: str | None = None
+    """A text file with the classes of the head in init_from, one a line in the head's order; or that list in JSON."""
+    class_order: ClassOrder | None = None
+    """How a head without names numbered its class folders: timm sorts 2, 10, a, B, and torchvision 10, 2, B, a."""
     keep_head: bool | None = None
     """Whether `fit` keeps the head of init_from; by default only if the classes are the same."""
     linear_probe: bool = False

@@ -17,7 +17,7 @@ from pretrain.settings.unknown_keys import SOURCES, strays_in, why_unknown
 from pretrain.settings.values import choices_of, converted, describe, words_of
 from pretrain.settings.weight_names import anchored_weights
 
-_PATHS = ("run_dir", "ckpt_path")
+_PATHS = ("run_dir", "ckpt_path", "model.class_names")
 _DURATIONS = ("time_limit", "restart.hang_after", "job.join_within")
 # A later layer that sets the first also withdraws what earlier layers said about the second.
 OUTDATES = {"trainer.max_epochs": "trainer.max_steps", "model.warmup_epochs": "model.warmup_steps"}

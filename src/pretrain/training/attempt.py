@@ -51,7 +51,7 @@ class Parts:
 
     def initialise(self, run: Run) -> str:
         """For an attempt without a checkpoint. Returns where its weights come from."""
-        return self.module.initialise(run.first_weights, run.classes, run.recipe.train_fingerprint)
+        return self.module.initialise(run.first_weights, run.classes, run.recipe.train_fingerprint, run.train.numbered)
 
 
 def run_attempt(

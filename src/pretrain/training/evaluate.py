@@ -4,15 +4,20 @@ import json
 import math
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
+from pretrain.data.classes import LabelMap
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
 from pretrain.data.splits import ScoredSplit, hold_out, name_of, validation_split
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.health.heartbeat import Heartbeat
+from pretrain.models.heads import unnamed_rows
 from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
@@ -34,6 +39,10 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     saved = _when_saved(trained) if keeps else None  # now, since the run may go on meanwhile
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
     split = _chosen_split(job.command, settings, trained.classes)
+    if not (trained.weights.classes or split.source.numbered):
+        timms = split.labels.to_model.tolist()
+        rows, notes = unnamed_rows(trained.weights, len(trained.classes), split.source.classes, timms)
+        split = replace(split, labels=LabelMap(np.array(rows), notes))
     assembly = TrainerAssembly(settings, job)
     trained.print_plan([("data", str(split))], split.notes())
     if settings.dry_run:
@@ -76,6 +85,7 @@ def _keep(trained: Trained, split: ScoredSplit, scores: dict[str, float | None],
         return ("note", "the score is not kept, since these weights were not taken from a run folder's checkpoints")
     now, then = flat_values(trained.settings), flat_values(Settings()) | trained.weights.settings
     changed = {key: now[key] for key in FOR_INFERENCE if now[key] != then[key] and key != "model.ema_decay"}
+    changed |= {"model.class_names": names} if (names := now["model.class_names"]) != then["model.class_names"] else {}
     if now["trainer.precision"] not in ("auto", then["trainer.precision"]):
         changed["trainer.precision"] = now["trainer.precision"]
     evaluation = Evaluation(

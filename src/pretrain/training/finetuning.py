@@ -11,10 +11,10 @@ from pretrain.training.modules import Pretraining
 class Finetuning(Pretraining):
     """Starts from the weights in `model.init_from`, under a new head unless their classes are the same."""
 
-    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str) -> str:
+    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str, numbered: bool) -> str:
         weights = first.take()
-        head = choose_head(weights, classes, fingerprint, self.settings.model.keep_head)
+        head = choose_head(weights, classes, fingerprint, self.settings.model.keep_head, numbered)
         adaptations = load_weights(self.network, weights, head.rows)
         if self.ema:
             self.ema.load_state_dict(self.network.state_dict())
-        return "; ".join([f"{weights.origin}, with {head.reason}", *adaptations])
+        return "; ".join([f"{weights.origin}, with {head.reason}", *adaptations, *head.notes])

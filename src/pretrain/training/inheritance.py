@@ -1,7 +1,6 @@
 """Settings that weights bring with them. They go beneath everything that the user wrote."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +9,17 @@ from pretrain.data.opening import anchored
 from pretrain.errors import InputError
 from pretrain.models.build import LAYER_NORM_EPS
 from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.guesses import notes_on
 from pretrain.models.opening import FirstWeights
 from pretrain.models.outline import outline_of
+from pretrain.models.shapes import HEADS
 from pretrain.models.stored import StoredWeights
+from pretrain.models.timm_config import with_model
 from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
+from pretrain.settings.model import ModelSettings
 from pretrain.settings.resolve import Resolved, resolve
 from pretrain.settings.schema import Settings
 
@@ -29,6 +32,7 @@ FOR_INFERENCE = (
     "model.fp32_attention",
     "model.fp32_modules",
     "data.eval_crop",
+    "data.eval_crop_mode",
     "data.eval_interpolation",
 )
 
@@ -45,29 +49,27 @@ def with_inherited(job: Job, given: Settings, folder: RunFolder | None, first: F
         resolved = _resolve_over(_beneath(origin.settings, FOR_TRAINING, given), origin.origin, job.layers)
         outline_of(origin, flat_values(resolved.settings))
         return resolved
-    weights = first.look()
-    return inherit(weights if LAYER_NORM_EPS in model.arch_kwargs else _as_timms(weights), FOR_TRAINING, job.layers)
+    return inherit(_for_training(first.look(), model), FOR_TRAINING, job.layers)
 
 
 def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) -> Resolved:
     given = resolve(layers).settings
-    settings, notes = _resolve_over(_beneath(weights.settings, keys, given), weights.origin, layers)
+    settings, notes = _resolve_over(_beneath(weights.settings, keys, given, weights.guesses), weights.origin, layers)
     if settings.model.arch is None:
         raise InputError(f"{weights.origin} does not say what model it is. Set model.arch to its name in timm.")
-    before, after, theirs = flat_values(given), flat_values(settings), weights.settings
+    before, after = flat_values(given), flat_values(settings)
     outline_of(weights, after)
-    if taken := [f"{key} {json.dumps(after[key])}" for key in keys if after[key] != before[key]]:
-        notes.append(f"from the weights: {', '.join(taken)}")
-    for key in ("data.mean", "data.std"):
-        if theirs.get(key, after[key]) != after[key]:
-            notes.append(f"{key} is {after[key]}, but the weights were trained with {theirs[key]}")
-    return Resolved(settings, [*notes, *weights.notes])
+    chosen = {each.key for layer in layers for each in layer if each.value is not None}
+    chosen |= {f"model.arch_kwargs.{name}" for name in given.model.arch_kwargs}
+    return Resolved(settings, [*notes, *notes_on(weights, keys, before, after, chosen), *weights.notes])
 
 
-def _as_timms(weights: StoredWeights) -> StoredWeights:
-    """timm's config cannot hold an epsilon, so with the weights' own an export would not be quite the run's model."""
+def _for_training(weights: StoredWeights, model: ModelSettings) -> StoredWeights:
+    if "model.arch" in weights.guesses:  # so that a Swin's window may grow with the image
+        weights = with_model(weights, weights.settings["model.arch"], weights.settings["model.arch_kwargs"])
+    # timm's config cannot hold an epsilon, so with the weights' own an export would not be quite the run's model.
     kwargs = dict(weights.settings.get("model.arch_kwargs", {}))
-    if not (eps := kwargs.pop(LAYER_NORM_EPS, None)):
+    if LAYER_NORM_EPS in model.arch_kwargs or not (eps := kwargs.pop(LAYER_NORM_EPS, None)):
         return weights
     note = f"training takes timm's LayerNorm epsilon for the weights' {eps:g}, so that an export is the same model"
     return replace(weights, settings=weights.settings | {"model.arch_kwargs": kwargs}, notes=(*weights.notes, note))
@@ -82,14 +84,17 @@ def _settings_so_far(folder: RunFolder) -> dict[str, Any] | None:
     return Checkpoint([*folder.checkpoints_newest_first(), folder.origin][0]).record["settings"]
 
 
-def _beneath(stored: dict[str, Any], keys: Sequence[str], given: Settings) -> dict[str, Any]:
+def _beneath(
+    stored: dict[str, Any], keys: Sequence[str], given: Settings, guesses: Collection[str] = ()
+) -> dict[str, Any]:
     values = {key: stored[key] for key in keys if key in stored}
     arch = given.model.arch
     if arch and arch.partition(".")[0] != str(values.get("model.arch")).partition(".")[0]:
-        # The user means another model, or a twin such as deit for vit. An epsilon belongs to the weights.
-        eps = values.get("model.arch_kwargs", {}).get(LAYER_NORM_EPS) if arch.startswith(("vit", "deit")) else None
+        # The user means another model, or a twin such as deit for vit. These belong to the weights, not to a name.
+        theirs = [LAYER_NORM_EPS, *["num_heads"] * (HEADS in guesses)] if arch.startswith(("vit", "deit")) else []
+        kwargs = {name: value for name, value in values.get("model.arch_kwargs", {}).items() if name in theirs}
         values = {key: value for key, value in values.items() if key not in _ARCHITECTURE}
-        return values | ({"model.arch_kwargs": {LAYER_NORM_EPS: eps}} if eps else {})
+        return values | ({"model.arch_kwargs": kwargs} if kwargs else {})
     return values | ({"model.arch": arch} if arch else {})
 
 

@@ -11,7 +11,8 @@ from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.cost import Cost, measure_cost
 from pretrain.models.foreign import head_size
-from pretrain.models.opening import open_weights
+from pretrain.models.heads import with_classes
+from pretrain.models.opening import weights_of
 from pretrain.models.stored import StoredWeights
 from pretrain.models.weights import load_weights
 from pretrain.recovery.remedies import Remedies
@@ -59,6 +60,8 @@ class Trained:
         if needs_head and not size:
             raise InputError(f"{weights.origin} has no head. Fine-tune it first, or use `predict --predict.features`.")
         classes, rows = weights.classes or numbered_classes(size or 1), range(size or 1) if needs_head else None
+        if needs_head and is_predicting and not weights.classes:
+            notes.append("the head has no class names, so its rows are numbered. --model.class_names FILE names them")
         module = build_module(settings, len(classes))
         adaptations = load_weights(module.network, weights, rows)
         if module.ema:
@@ -112,7 +115,7 @@ def _chosen_weights(job: Job, settings: Settings) -> StoredWeights:
         return _of_checkpoint(str(run_dir), "run_dir", settings)
     if not model.init_from:
         raise InputError(f"{job.command} needs weights. Give a run folder, a file or hf-hub:NAME as --model.init_from.")
-    return open_weights(model.init_from, model.init_from_step, model.init_from_ema)
+    return weights_of(model)
 
 
 def _of_checkpoint(path: str, key: str, settings: Settings) -> StoredWeights:
@@ -121,4 +124,6 @@ def _of_checkpoint(path: str, key: str, settings: Settings) -> StoredWeights:
     start = stored if model.init_from and model.init_from == stored["model.init_from"] else {}
     step = "last" if model.init_from_step == start.get("model.init_from_step") else model.init_from_step
     weights = Checkpoint.find(path, key, step).weights()
+    if (model.class_names, model.class_order) != (stored.get("model.class_names"), stored.get("model.class_order")):
+        weights = with_classes(weights, model.class_names, model.class_order)
     return weights.averaged() if model.init_from_ema and not start.get("model.init_from_ema") else weights

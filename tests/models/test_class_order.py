@@ -1,0 +1,107 @@
+"""A head without names: its rows are matched to class folders as the library that trained it numbered them."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from timm.data.readers.reader_image_folder import find_images_and_targets
+from torchvision.datasets.folder import find_classes
+
+from pretrain.cli.main import main
+from pretrain.errors import InputError
+from pretrain.models.heads import choose_head, unnamed_rows, with_classes
+from pretrain.models.stored import StoredWeights
+from pretrain.paths import natural_order
+from tests.commands import pretrain, printed_scores
+from tests.models.networks import VIT, trained
+from tests.samples import encoded, photo
+
+
+def unnamed(size, **known):
+    return StoredWeights("old", {"head.weight": torch.zeros(size, 2)}, **known)
+
+
+def folders(root, names):
+    for name in names:
+        Path(root, name).mkdir(parents=True)
+        Path(root, name, "a.png").write_bytes(encoded(photo((32, 32))))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_rows_are_those_of_timm_and_of_torchvision(seed):
+    draws = random.Random(seed)
+    names = {"".join(draws.choices("aBZ_é0129", k=3)).lstrip("0") + "x" for _ in range(9)}
+    folders("d", classes := sorted(names, key=natural_order))
+    for order, places in (("timm", find_images_and_targets("d")[1]), ("torchvision", find_classes("d")[1])):
+        head = choose_head(with_classes(unnamed(len(classes)), None, order), classes, "", True)
+        assert (head.rows, head.notes) == ([places[name] for name in classes], [])
+
+
+def test_an_unknown_order_keeps_timms_and_names_both():
+    rows, (note,) = unnamed_rows(unnamed(3), 3, ["1", "2", "10"], [0, 1, 2])
+    assert rows == [0, 1, 2]
+    assert note.startswith("warning")
+    assert "timm's order: 2 = 1, 10 = 2. --model.class_order torchvision gives 2 = 2, 10 = 1" in note
+    assert unnamed_rows(unnamed(3), 3, ["0", "1", "2"], [0, 1, 2]) == ([0, 1, 2], [])
+
+
+def test_a_split_that_lacks_classes_is_a_guess_in_either_order():
+    folders("d", map(str, range(12)))
+    rows, (note,) = unnamed_rows(unnamed(12, class_order="torchvision"), 12, ["2", "11"], [2, 11])
+    assert rows == [find_classes("d")[1][name] for name in ("2", "11")]
+    assert "guessed that its 12 classes were folders named 0 to 11" in note
+
+
+def test_numbers_in_the_data_are_no_folder_names():
+    weights = unnamed(12, class_order="torchvision")
+    assert list(choose_head(weights, list(map(str, range(12))), "", True, numbered=True).rows) == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "\ufeffpug \r\nBengal, spotted\r\n猫\r\n\r\n"),
+        ("a.json", '["pug", "Bengal, spotted", "猫"]'),
+        ("a.JSON", '{"猫": 2, "pug": 0, "Bengal, spotted": 1}'),
+        ("a.json", '{"2": "猫", "0": "pug", "1": "Bengal, spotted"}'),
+    ],
+)
+def test_a_file_names_the_classes(name, text):
+    Path(name).write_bytes(text.encode())
+    assert with_classes(unnamed(3), name, None).classes == ["pug", "Bengal, spotted", "猫"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", b"name\na\nb\nc", "has 4 names, and old a head of 3"),
+        ("a.txt", b"a\n\nc", "no name for class 1"),
+        ("a.txt", b"\na\nb\nc", "no name for class 0"),
+        ("a.txt", b"a\nb\na", "has a twice"),
+        ("a.txt", b"a\nb\n\xe9", "Save it as UTF-8"),
+        ("a.json", b'{"a": 1, "b": 2, "c": 3}', "no name for class 0"),
+    ],
+)
+def test_names_that_do_not_fit_are_refused(name, text, message):
+    Path(name).write_bytes(text)
+    with pytest.raises(InputError, match=message):
+        with_classes(unnamed(3), name, None)
+
+
+def test_validate_scores_deits_head_in_torchvisions_order_and_a_file_overrules_it(capsys):
+    folders("val", ["2", "10", "a"])
+    Path("val/2/b.png").write_bytes(Path("val/2/a.png").read_bytes())
+    network = trained(VIT, classes=3)
+    network.head.bias.data[find_classes("val")[1]["2"]] = 100
+    args = {"model": VIT[0], "input_size": 32, "eval_crop_ratio": 0.875}
+    torch.save({"model": network.state_dict(), "args": args}, "a.pth")
+    kwargs = ["--model.arch_kwargs", json.dumps(VIT[1]), "--data.num_workers=0"]
+    command = pretrain("validate", "--model.init_from=a.pth", "--data.val=val", *kwargs)
+    assert printed_scores(command)["top1"] == 50
+    assert "in torchvision's order, as DeiT's script does" in command.output
+    Path("names.txt").write_text("10\n2\nb")
+    flags = ["--model.init_from=a.pth", "--data.val=val", "--model.class_names=names.txt", "--dry_run"]
+    assert main(["validate", *flags, *kwargs]) == 2
+    assert "not trained on: a. Its 3 classes are 10, 2, b" in capsys.readouterr().err
