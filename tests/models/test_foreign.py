@@ -164,9 +164,10 @@ def test_bare_tensors_are_a_guess_until_the_user_names_their_model():
     assert notes.startswith('warning: not in the weights, so guessed: model.arch "deit_small_patch16_224"')
     assert "model.arch_kwargs.num_heads 6 (MoCo v3's ViT-S has 12)" in notes
     assert "from the weights" not in notes
-    notes = planned(weights, "--model.arch=vit_small_patch16_224.augreg_in1k")[1]
+    notes = planned(weights, "--model.arch=vit_small_patch16_224")[1]
     assert "num_heads" not in notes
-    assert "(timm's vit_small_patch16_224.augreg_in1k has [0.5, 0.5, 0.5])" in notes
+    assert "data.mean [0.485, 0.456, 0.406] (timm's vit_small_patch16_224 has [0.5, 0.5, 0.5])" in notes
+    assert planned(weights, "--model.arch=vit_small_patch16_224.augreg_in1k")[0]["data.mean"] == [0.5] * 3
 
 
 def test_a_model_that_overrules_the_weights_is_named():
@@ -195,7 +196,7 @@ def test_mocos_small_vit_has_twelve_heads(flags, heads):
         ("deit3_medium_patch16_224", {}),
         ("vit_base_patch14_reg4_dinov2", {}),
         (TINY, {"patch_size": 4, "img_size": 32}),
-        ("swin_tiny_patch4_window7_224", {"img_size": 128}),
+        ("swin_tiny_patch4_window7_224", {"img_size": 128, "num_heads": [4, 8, 16, 32]}),
     ],
 )
 def test_the_guessed_model_has_the_shapes_of_the_weights(arch, options):

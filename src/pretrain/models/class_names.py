@@ -50,10 +50,7 @@ def as_synsets(names: list[str]) -> list[str]:
     """ImageNet's classes in words, as Hugging Face lists them, become the names of its folders. Others stay."""
     synsets = imagenet_synsets(len(names))
     words = descriptions_of(synsets or [])
-    agreeing = sum(
-        name in (words[synset], words[synset].partition(",")[0])
-        for synset, name in zip(synsets or [], names, strict=False)
-    )
+    agreeing = sum(words[synset] == name for synset, name in zip(synsets or [], names, strict=False))
     return synsets if synsets and agreeing > 0.9 * len(names) else names  # spellings differ in a few
 
 

@@ -112,6 +112,8 @@ def _described(weights: StoredWeights, script: Script) -> StoredWeights:
         said.setdefault("img_size", size)
     if "img_size" not in said and (size := guessed_image_size(tensors, assumed.get("img_size"))):
         assumed["img_size"] = size
+    if script.is_sure:
+        said = assumed | said
     weights = with_input(
         replace(weights, class_order=script.class_order), said, assumed, script.model_args.get("in_chans")
     )
@@ -127,4 +129,4 @@ def _described(weights: StoredWeights, script: Script) -> StoredWeights:
         return weights
     kwargs = guess.arch_kwargs
     weights = replace(weights, settings=weights.settings | {"model.arch": guess.arch, "model.arch_kwargs": kwargs})
-    return weights.guessing({"model.arch": "", "model.arch_kwargs": "", **guess.remarks})
+    return weights.guessing({"model.arch": "", **{f"model.arch_kwargs.{name}": "" for name in kwargs}, **guess.remarks})

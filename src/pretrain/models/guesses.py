@@ -19,6 +19,8 @@ def notes_on(
 ) -> Iterator[str]:
     """`before` and `after` are the settings without and with the weights'. `chosen` are the keys that the user set."""
     said = {key: weights.settings[key] for key in keys if key in weights.settings and key not in weights.guesses}
+    if "model.arch" in weights.guesses:
+        said = {key: value for key, value in said.items() if key.startswith("data.")}
     if taken := [f"{key} {json.dumps(after[key])}" for key in said if after[key] != before[key]]:
         yield f"from the weights: {', '.join(taken)}"
     untagged = after | {"model.arch": after["model.arch"].partition(".")[0]}
@@ -32,15 +34,16 @@ def notes_on(
 
 
 def _guesses(weights: StoredWeights, left: dict[str, Any], after: dict[str, Any], chosen: Collection[str]) -> list[str]:
-    remarks = dict(weights.guesses)
-    if "model.arch" in chosen:  # it brings its own number of heads, unless the weights' is an unusual one
-        if "num_heads" not in after["model.arch_kwargs"]:
-            remarks.pop(HEADS, None)
+    remarks = {key: remark for key, remark in weights.guesses.items() if key not in chosen}
+    values = left | {f"model.arch_kwargs.{name}": value for name, value in after["model.arch_kwargs"].items()}
+    if "model.arch" in chosen:  # it brings its own arguments, and so its number of heads
+        remarks = {key: remark * (key not in left) for key, remark in remarks.items() if key in (*values, PART)}
         timms = with_input(StoredWeights("", {}), published_input(after["model.arch"]), {}).settings
         differing = [key for key, value in left.items() if timms.get(key, value) != value and not weights.script]
         remarks |= {key: f"(timm's {after['model.arch']} has {json.dumps(timms[key])})" for key in differing}
-    keys = [key for key, value in left.items() if value and key in (*remarks, *_PREPROCESSING, "data.image_size")]
-    return [
-        *(f"{key} {json.dumps(left[key])} {remarks.get(key, '')}".strip() for key in keys),
-        *(f"{key} {remarks[key]}" for key in (HEADS, PART) if key in remarks and key not in chosen),
-    ]
+    remarks = dict.fromkeys(("data.image_size", *_PREPROCESSING), "") | remarks
+    shown = {key: f"{json.dumps(values[key])} {remark}" for key, remark in remarks.items() if key in values}
+    shown |= {
+        key: remarks[key] for key in (HEADS, PART) if key in remarks and key not in values
+    }  # their remarks hold their values
+    return [f"{key} {shown[key]}".strip() for key in sorted(shown, key=lambda key: key.startswith("data."))]

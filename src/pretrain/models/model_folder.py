@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 from torch import Tensor
 
 from pretrain.errors import InputError, some_of
@@ -117,14 +116,8 @@ def _from_timm(weights: StoredWeights, config: dict[str, Any], folder: Path) -> 
     said = input_in(pretrained_cfg) | input_in({"img_size": model_args.get("img_size")})
     published = published_input(config["architecture"]) or published_input(arch)
     channels = model_args.get("in_chans") or (pretrained_cfg.get("input_size") or [3])[0]
-    if (pooling := config.get("global_pool")) and "global_pool" not in model_args and pooling != _pooling_of(arch):
-        model_args["global_pool"] = pooling  # timm stores it, but does not read it back
+    if {"cls_token", "fc_norm.weight"} <= weights.tensors.keys() and arch.startswith(("vit_", "deit")):
+        model_args.setdefault("global_pool", config.get("global_pool"))  # timm stores it, but does not read it back
     weights = with_model(with_input(weights, {"crop_mode": "center"} | said, published, channels), arch, model_args)
     classes = list(map(str, names)) if names else None
     return replace(weights, classes=classes, train_fingerprint=ours.get("train_fingerprint"))
-
-
-def _pooling_of(arch: str) -> Any:
-    with torch.device("meta"):
-        pooling = getattr(timm.create_model(arch), "global_pool", None)
-    return getattr(pooling, "pool_type", pooling)

@@ -7,6 +7,7 @@ from typing import Any
 import timm
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from pretrain.models.shapes import SWINS
 from pretrain.models.timm_config import input_in, published_input
 from pretrain.settings.model import ClassOrder
 
@@ -32,6 +33,8 @@ class Script:
     """Of the input, in timm's words."""
     assumed: dict[str, Any] = field(default_factory=dict)
     """What the published script does where the file is silent. Whoever wrote the file may have changed that."""
+    is_sure: bool = False
+    """Whether that follows from the file, as it does from a tag of timm's."""
     class_order: ClassOrder | None = None
     small_vit_heads: int | None = None
 
@@ -59,17 +62,15 @@ def script_of(content: dict[str, Any]) -> Script:
     has_folders = args.get("data_set", "IMNET") in ("IMNET", "image_folder")
     heads = 12 if content.get("arch") == "vit_small" else None
     said |= {key: value for key, value in theirs.items() if value}
-    return Script(name, model, model_args, said, _IMAGENET | assumed, "torchvision" if has_folders else None, heads)
+    order: ClassOrder | None = "torchvision" if has_folders else None
+    return Script(name, model, model_args, said, _IMAGENET | assumed, class_order=order, small_vit_heads=heads)
 
 
 def _of_timm(script: Script, args: dict[str, Any]) -> Script:
     orders: dict[str, ClassOrder] = {"": "timm", "torch/folder": "torchvision", "torch/image_folder": "torchvision"}
     order = None if args.get("class_map") else orders.get(str(args.get("dataset") or ""))
-    script = replace(script, name="timm's train.py", class_order=order)
-    if "model_kwargs" not in args:  # before timm 0.9, which gave many models other default weights and inputs
-        return script
-    defaults = {name: value for name, value in script.assumed.items() if name != "img_size"}
-    return replace(script, said=defaults | script.said)
+    # model_kwargs came with timm 0.9, which also gave many models other default weights and inputs.
+    return replace(script, name="timm's train.py", class_order=order, is_sure="model_kwargs" in args)
 
 
 def _of_others(content: dict[str, Any], args: dict[str, Any]) -> tuple[str | None, dict[str, Any], dict[str, Any]]:
@@ -92,7 +93,7 @@ def _of_others(content: dict[str, Any], args: dict[str, Any]) -> tuple[str | Non
         said = {"img_size": crop, "crop_pct": crop and resized and crop / resized}
         return "torchvision's script", said, {"interpolation": "bilinear"}
     if "arch" in content and not (args or "version" in content):
-        return "MoCo's script, or PyTorch's ImageNet example", {}, {"interpolation": "bilinear"}
+        return "PyTorch's ImageNet example or MoCo's script", {}, {"interpolation": "bilinear"}
     return None, {}, {}
 
 
@@ -101,12 +102,14 @@ def _of_swin(config: dict[str, Any]) -> Script:
     said = {"img_size": data["IMG_SIZE"], "interpolation": data.get("INTERPOLATION", "bicubic")}
     if not config.get("TEST", {}).get("CROP", True) or data["IMG_SIZE"] <= 32:
         said |= {"crop_pct": 1.0, "crop_mode": "squash"}
-    script = Script("Swin's script", None, {}, said, _IMAGENET, "torchvision")
+    script = Script("Swin's script", None, {}, said, _IMAGENET, class_order="torchvision")
     if kind not in ("swin", "swinv2"):
         return script
     swin = {name.lower(): value for name, value in config["MODEL"][kind.upper()].items()}
-    size = {(96, 12): "tiny", (96, 24): "small"}.get((swin["embed_dim"], sum(swin["depths"])), "base")
-    model = f"swin_{size}_patch4_window7_224" if kind == "swin" else f"swinv2_{size}_window8_256"
+    size = SWINS.get((swin["embed_dim"], sum(swin["depths"])), "base")
+    model = (
+        f"swin_{size}_patch4_window7_224" if kind == "swin" else f"swinv2_{size.replace('large', 'base')}_window8_256"
+    )
     usual = {"patch_size": 4, "mlp_ratio": 4, "qkv_bias": True, "pretrained_window_sizes": [0] * 4, "in_chans": 3}
     names = ("embed_dim", "depths", "num_heads", "window_size", *usual)
     if swin.get("qk_scale"):

@@ -19,7 +19,7 @@ _VITS = {
     (1280, 32): ("huge", 16),
     (1536, 40): ("giant", 24),
 }
-_SWINS = {(96, 12): "tiny", (96, 24): "small", (128, 24): "base", (192, 24): "large"}
+SWINS = {(96, 12): "tiny", (96, 24): "small", (128, 24): "base", (192, 24): "large"}
 _RESNETS = {(64, 8): 18, (64, 16): 34, (256, 16): 50, (256, 33): 101, (256, 50): 152}
 _SWIN_TABLE = "layers.{}.blocks.0.attn.relative_position_bias_table"
 
@@ -35,8 +35,10 @@ def guessed_model(tensors: Tensors, small_vit_heads: int | None = None) -> Guess
     blocks = {match[0] for name in tensors if (match := re.match(r"(layers\.\d+\.)?(blocks|layer\d)\.\d+", name))}
     patches, narrowing = tensors.get("patch_embed.proj.weight"), tensors.get("layer2.0.conv1.weight")
     width = len(patches) if patches is not None and patches.ndim == 4 else 0
-    if (window := _swin_window(tensors, 0)) and (size := _SWINS.get((width, len(blocks)))):
-        return Guess(f"swin_{size}_patch4_window7_224", {"window_size": window}, {})
+    if (window := _swin_window(tensors, 0)) and (size := SWINS.get((width, len(blocks)))):
+        heads = [tensors[name].shape[-1] for name in map(_SWIN_TABLE.format, range(4)) if name in tensors]
+        unusual = {"num_heads": heads} if heads[0] != width // 32 else {}
+        return Guess(f"swin_{size}_patch4_window7_224", {"window_size": window, **unusual}, {})
     if "pos_embed" in tensors and (width, len(blocks)) in _VITS:
         return _guessed_vit(tensors, *_VITS[width, len(blocks)], small_vit_heads)
     if narrowing is not None and narrowing.ndim == 4 and (depth := _RESNETS.get((narrowing.shape[1], len(blocks)))):
@@ -61,8 +63,8 @@ def _guessed_vit(tensors: Tensors, size: str, heads: int, small_vit_heads: int |
     elif "fc_norm.weight" in tensors:
         kwargs["global_pool"] = "avg"
     if size == "small" and small_vit_heads:
-        return Guess(arch, kwargs | {"num_heads": small_vit_heads}, {HEADS: f"{small_vit_heads} (most ViT-S have 6)"})
-    return Guess(arch, kwargs, {HEADS: f"{heads}" + " (MoCo v3's ViT-S has 12)" * (size == "small")})
+        return Guess(arch, kwargs | {"num_heads": small_vit_heads}, {HEADS: "(most ViT-S have 6)"})
+    return Guess(arch, kwargs, {HEADS: f"{heads}" + " (MoCo v3's ViT-S has 12)" * (arch == "deit_small_patch16_224")})
 
 
 def guessed_image_size(tensors: Tensors, likeliest: Any = None) -> int | None:

@@ -142,10 +142,10 @@ def _refuse_poor_match(weights: StoredWeights, fitted: Tensors, own: Tensors, he
         elif all(name.startswith(("norm.", "fc_norm.")) for name in names):
             pooling = "avg" if "fc_norm.weight" in fitted else "token"
             fix = f"Its head was trained with another pooling. Add --model.arch_kwargs.global_pool {pooling}."
+        elif len(lacking) > 0.9 * len(own):
+            fix += " If they are right, timm does not know these names for that model, and it cannot be loaded."
         elif arch := weights.settings.get("model.arch"):
             fix += f" They {'look like' if 'model.arch' in weights.guesses else 'say that they are'} a {arch}."
-        elif len(lacking) > 0.9 * len(own):
-            fix += " If timm does not have their model, or knows it under other names, they cannot be loaded."
         raise InputError(f"{origin} does not fit this model: {found}. {fix}")
     if broken := [name for name, tensor in fitted.items() if not tensor.float().isfinite().all()]:
         raise InputError(f"{origin} has NaN or infinity in {some_of(broken)}. Take an earlier checkpoint.")

@@ -14,7 +14,7 @@ from pretrain.models.opening import FirstWeights
 from pretrain.models.outline import outline_of
 from pretrain.models.shapes import HEADS
 from pretrain.models.stored import StoredWeights
-from pretrain.models.timm_config import with_model
+from pretrain.models.timm_config import INPUT_KEYS, published_input, with_input, with_model
 from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
@@ -54,6 +54,11 @@ def with_inherited(job: Job, given: Settings, folder: RunFolder | None, first: F
 
 def inherit(weights: StoredWeights, keys: Sequence[str], layers: list[Layer]) -> Resolved:
     given = resolve(layers).settings
+    if "." in (arch := given.model.arch or "") and "data.mean" not in weights.settings:  # a tag of timm's
+        of_tag = {
+            name: value for name, value in published_input(arch).items() if INPUT_KEYS[name] not in weights.settings
+        }
+        weights = with_input(weights, {}, of_tag)
     settings, notes = _resolve_over(_beneath(weights.settings, keys, given, weights.guesses), weights.origin, layers)
     if settings.model.arch is None:
         raise InputError(f"{weights.origin} does not say what model it is. Set model.arch to its name in timm.")
