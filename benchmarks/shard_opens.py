@@ -53,7 +53,7 @@ def write_set(folder: Path, shards: int, per_shard: int = PER_SHARD) -> None:
     for number in range(1, shards):
         (folder / f"train-{number:06}.tar").hardlink_to(first)
     scan = index.scan_shard(first)
-    with patch.object(index, "scan_shard", lambda _: scan), patch("os.fsync"):
+    with patch.object(index, "scan_shard", lambda *_: scan), patch("os.fsync"):
         open_source(str(folder))
 
 

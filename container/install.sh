@@ -47,7 +47,8 @@ requirements() { # all but torch and torchvision, of which an NGC base has pre-r
   "$PYTHON" - <<'EOF'
 import re, tomllib
 with open("pyproject.toml", "rb") as file:
-    lines = tomllib.load(file)["project"]["dependencies"]
+    project = tomllib.load(file)["project"]
+lines = project["dependencies"] + project["optional-dependencies"]["heic"]
 print(*(line for line in lines if not re.match(r"torch(vision)?\b", line)), sep="\n")
 EOF
 }
@@ -95,7 +96,7 @@ install_package() {
   install -D -m 755 container/entry.sh "$PREFIX/bin/pretrain"
   for name in python python3 pip tensorboard torchrun; do ln -s pretrain "$PREFIX/bin/$name"; done
   ln -s "$PREFIX/bin/pretrain" /usr/local/bin/pretrain  # for a caller who sets PATH
-  "$PREFIX/bin/python" -B -c 'import cv2, lightning, numba, timm, torchvision'
+  "$PREFIX/bin/python" -B -c 'import cv2, lightning, numba, pillow_heif, timm, torchvision'
   "$PREFIX/bin/pretrain" --version
 }
 

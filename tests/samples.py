@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import webdataset
 from PIL import Image
 
@@ -16,6 +17,7 @@ from tests.commands import require
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 PHOTOS = Path("/usr/share/backgrounds/mate/nature")
+pillow_heif.register_heif_opener()  # to write them
 
 
 @cache
@@ -33,9 +35,9 @@ def photo(size=(224, 224)):
     return np.asarray(Image.open(PHOTOS / "LadyBird.jpg").resize(size))
 
 
-def encoded(pixels, form="PNG"):
+def encoded(pixels, form="PNG", **options):
     file = io.BytesIO()
-    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, form)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, form, **options)
     return file.getvalue()
 
 

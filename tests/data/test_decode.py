@@ -18,7 +18,7 @@ from tests.samples import encoded, photo
 @pytest.mark.parametrize(
     ("mode", "form"),
     [
-        *[("RGB", form) for form in ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF")],
+        *[("RGB", form) for form in ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")],
         *[(mode, "PNG") for mode in ("L", "LA", "P", "RGBA")],
         *[("L", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF")],
     ],
@@ -41,26 +41,45 @@ def test_what_is_transparent_is_white():
     assert decode(encoded(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]])), "").tolist() == [[[255] * 3, [0] * 3]]
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 def test_every_exif_orientation_is_turned_as_a_viewer_turns_it(form):
     for orientation in range(1, 9):
         exif, file = Image.Exif(), io.BytesIO()
         exif[0x0112] = orientation
-        Image.fromarray(photo((48, 32))).save(file, form, exif=exif)
+        Image.fromarray(photo((48, 32))).save(file, form, exif=exif.tobytes())
         expected = np.asarray(ImageOps.exif_transpose(Image.open(file)))
         assert expected.shape[0] == (48 if orientation > 4 else 32)
         assert np.abs(decode(file.getvalue(), "").astype(int) - expected).mean() < 1
 
 
-@pytest.mark.parametrize("content", [b"", b"<html>", "JPEG", "PNG", "WEBP", "BMP", "TIFF"])
+@pytest.mark.parametrize("content", [b"", b"<html>", "JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF"])
 def test_a_cut_or_foreign_file_is_refused_by_name(content):
     with pytest.raises(UnreadableImageError, match=r"^cat/1: \w"):
         decode(content if isinstance(content, bytes) else encoded(photo(), content)[:1500], "cat/1")
 
 
-def test_a_cut_jpeg_is_refused_even_with_an_end_marker():
-    with pytest.raises(UnreadableImageError, match="premature end"):
-        decode(encoded(photo(), "JPEG")[:2500] + b"\xff\xd9", "")
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        *[(mode, {"progressive": each}) for mode in ("RGB", "L", "CMYK") for each in (False, True)],
+        ("RGB", {"keep_rgb": True}),
+        ("CMYK", {"subsampling": 2}),
+    ],
+)
+@pytest.mark.parametrize("junk", [b"", b"ab"], ids=["", "with bytes that libjpeg warns of"])
+def test_a_cut_jpeg_is_refused_even_with_an_end_marker(mode, options, junk):
+    whole = encoded(Image.fromarray(photo()).convert(mode), "JPEG", **options).replace(b"\xff\xdb", junk + b"\xff\xdb")
+    expected = np.asarray(Image.open(io.BytesIO(whole)).convert("L" if mode == "L" else "RGB"))
+    for trailer in (b"", whole):  # phones append a video or a depth map
+        assert np.abs(decode(whole + trailer, "").astype(int) - expected).max() <= 1
+    with pytest.raises(UnreadableImageError, match=r"premature end|ends early"):
+        decode(whole[:-100] + b"\xff\xd9", "")
+
+
+def test_a_jpeg_that_is_cut_at_a_restart_marker_is_refused():
+    whole = encoded(photo(), "JPEG", restart_marker_rows=1)
+    with pytest.raises(UnreadableImageError):
+        decode(whole[: whole.rindex(b"\xff\xd3")] + b"\xff\xd9", "")
 
 
 @pytest.mark.parametrize("side", [12_000, 60_000])

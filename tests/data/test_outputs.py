@@ -82,12 +82,12 @@ def test_the_listing_outlasts_checkpoints_and_further_runs_but_no_image_is_lost(
 
 def test_a_run_may_start_while_the_data_is_listed(monkeypatch):
     walk = folder_listing._walk
-    monkeypatch.setattr(folder_listing, "_walk", lambda root: (walk(root), RunFolder("d/other").make_log())[0])
+    monkeypatch.setattr(folder_listing, "_walk", lambda *given: (walk(*given), RunFolder("d/other").make_log())[0])
     assert len(open_source(str(write_folders("d", *numbered_images(9))))) == 9
 
 
 def test_any_other_folder_without_images_is_refused_with_advice_that_deletes_nothing(data):
-    file_at("d/3/photo.heic")
+    file_at("d/3/photo.cr2")
     with pytest.raises(InputError, match=r"without images: 3\. Fill them, or move them"):
         training_classes(open_source("d"), None)
 

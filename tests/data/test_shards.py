@@ -11,7 +11,8 @@ import pytest
 
 from pretrain.data.opening import open_source
 from pretrain.data.shards import index
-from pretrain.data.shards.scan import UnusableShardError, scan_shard
+from pretrain.data.shards.fields import UnusableShardError
+from pretrain.data.shards.scan import scan_shard
 from pretrain.errors import InputError
 from tests.commands import as_plain_user, pretrain
 from tests.samples import encoded, numbered_images, write_shards, write_tar
@@ -96,7 +97,7 @@ def test_a_list_in_braces_may_be_longer_than_a_files_name(folder):
 
 def test_the_index_is_built_once_and_again_when_a_shard_or_the_index_changes(folder, monkeypatch):
     scanned = []
-    monkeypatch.setattr(index, "scan_shard", lambda path: scanned.append(path.name) or scan_shard(path))
+    monkeypatch.setattr(index, "scan_shard", lambda path, _: scanned.append(path.name) or scan_shard(path))
     open_source(str(folder))
     open_source(str(folder))
     assert len(scanned) == 3

@@ -181,7 +181,7 @@ def test_an_empty_class_is_refused_for_training_and_noted_for_validation(tmp_pat
 
 def test_a_tree_is_scanned_once_and_again_when_a_file_comes_or_goes(tmp_path, monkeypatch):
     scans, scan = [], folder_listing._scan
-    monkeypatch.setattr(folder_listing, "_scan", lambda root: scans.append(root) or scan(root))
+    monkeypatch.setattr(folder_listing, "_scan", lambda root, *more: scans.append(root) or scan(root, *more))
     write_folders(tmp_path, *numbered_images(6))
     assert (len(opened(tmp_path)), len(opened(tmp_path)), len(scans)) == (6, 6, 1)
     (tmp_path / "1/00001.png").rename(tmp_path / "2/00001.png")

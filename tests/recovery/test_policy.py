@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from pretrain.errors import InputError
@@ -62,3 +64,22 @@ def test_a_finished_run_whose_checkpoints_were_removed_does_not_start_over():
 
 def test_another_validation_set_forgets_the_best_score():
     assert after(recipe(val="other")).start.scores == {}
+
+
+def test_other_images_under_the_same_names_are_other_data_but_a_few_mended_ones_are_not():
+    def sampled(key="data.train", others=0, text="x y", first=0):
+        checksums = {str(at): text if at < others else "pixels file" for at in range(first, 128)}
+        return replace(recipe(), image_checksums={key: checksums})
+
+    def resumed(then, now, step=40):
+        return next_attempt(now, past(step), Saved("c", step, then, {"top1": 5}), {})
+
+    with pytest.raises(InputError, match=r"data\.train: the data itself"):
+        resumed(sampled(), sampled(others=4))
+    assert resumed(sampled(), sampled(others=3)).start.scores
+    assert resumed(sampled(first=100), sampled(others=100)).start.scores  # those were unreadable
+    assert resumed(sampled(), sampled(others=128, text="pixels retagged")).start.scores
+    assert resumed(recipe(), sampled()).start.scores
+    assert not resumed(sampled("data.val"), sampled("data.val", 128)).start.scores
+    with pytest.raises(InputError, match=r"finished.*\n.*data\.val"):
+        resumed(sampled("data.val"), sampled("data.val", 128), step=100)

@@ -11,6 +11,7 @@ from pretrain.augment.boxes import Box, draw_crop
 from pretrain.augment.colour import to_grey
 from pretrain.augment.randaugment import RandAugment, draw_cubic
 from pretrain.augment.resize import resize
+from pretrain.errors import InputError
 from pretrain.settings.data import DataSettings
 
 _MOST_ASPECT = 16
@@ -24,13 +25,34 @@ class Picture(NamedTuple):
     window: Callable[[Box], np.ndarray]
     vary: Callable[[Random], "Picture"] | None = None
     """For an image that is drawn anew each time that it is trained on."""
+    file: bytes | None = None
+    """What it was decoded from."""
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Picture":
-        return cls(pixels.shape[0], pixels.shape[1], lambda box: pixels[box.slices])
+    def of(cls, pixels: np.ndarray, file: bytes | None = None) -> "Picture":
+        pixels = checked_pixels(pixels)
+        return cls(pixels.shape[0], pixels.shape[1], lambda box: pixels[box.slices], file=file)
 
     def whole(self) -> np.ndarray:
         return self.window(Box(0, 0, self.height, self.width))
+
+
+class PixelTypeError(InputError):
+    """The message continues a sentence that begins with who gave them."""
+
+
+def checked_pixels(pixels: object) -> np.ndarray:
+    if not isinstance(pixels, np.ndarray):
+        fix = "np.asarray(image.convert('RGB'))" if hasattr(pixels, "convert") else "np.asarray(pixels)"
+        raise PixelTypeError(f"a {type(pixels).__name__} in place of a NumPy array. Give Picture.of({fix}).")
+    if pixels.dtype != np.uint8:
+        raise PixelTypeError(f"pixels of {pixels.dtype}. Scale them to 0-255, and give pixels.astype(np.uint8).")
+    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)) or not pixels.size:
+        raise PixelTypeError(
+            f"pixels of the shape {pixels.shape}. Give (height, width) or (height, width, 3): "
+            "pixels.transpose(1, 2, 0) puts the channels last, and pixels[..., :3] drops a fourth."
+        )
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 
 class Views:

@@ -10,8 +10,9 @@ from pretrain.data.classes import refuse_empty_classes
 from pretrain.data.shards import BadShardsError
 from pretrain.data.source import Source
 from pretrain.data.splits import describe_source
+from pretrain.data.survey import survey
 from pretrain.data.tools import preview
-from pretrain.data.tools.check import BAD, check, notes_on
+from pretrain.data.tools.check import BAD, WARNING, check, notes_on
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.render import render
 from pretrain.data.tools.shard import shard
@@ -52,18 +53,20 @@ def run(options: Namespace, settings: list[str]) -> int:
 
 
 def _check(options: Namespace, requests: list[Request]) -> None:
-    faults = 0
+    faults = warnings = 0
     for request in requests:
         _say([("split", str(request.split))] * bool(request.split))
         for line in check(request.name, request.open, options.workers, request.role == "train"):
             _say([line])
             faults += line[0] == BAD
+            warnings += line[0] == WARNING
     if faults:
         raise InputError(
             f"{counted(faults, 'bad file')}, named above. Put good copies in their places. "
             "Removing one makes it other data, with which a run that has begun cannot go on."
         )
-    _say([("result", "no bad file")])
+    caveat = f"each file can be read, but see the {counted(warnings, 'warning')} above"
+    _say([("result", caveat if warnings else "no bad file")])
 
 
 def _index(options: Namespace, requests: list[Request]) -> None:
@@ -127,6 +130,7 @@ def _title(request: Request) -> str:
 
 def _announced(request: Request, source: Source) -> Source:
     _say([("source", describe_source(_title(request), source)), *(("note", note) for note in source.notes)])
+    _say((WARNING, each) for each in survey(source, request.name).warnings)
     return source
 
 

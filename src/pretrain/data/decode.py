@@ -2,25 +2,50 @@
 
 import io
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image
+from PIL import AvifImagePlugin, ExifTags, Image
 
 from pretrain.data.limits import MOST_PIXELS
 from pretrain.errors import UnreadableImageError
 
-IMAGE_EXTENSIONS = frozenset(("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"))
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not all of Pillow's: EPS would run Ghostscript
+FIRST_EXTENSIONS = frozenset(("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"))
+"""Those of release 0.1.0, whose runs left out all others."""
+HEIC_EXTENSIONS = frozenset(("heic", "heif", "hif"))
+_READS_HEIC = find_spec("pillow_heif") is not None
+IMAGE_EXTENSIONS = FIRST_EXTENSIONS | {"avif", *(HEIC_EXTENSIONS if _READS_HEIC else ())}
+_NEEDS_PLUGIN = "HEIC is read only after `pip install pillow-heif`, which is pretrain's extra heic"
+_HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
+# Not all of Pillow's: EPS would run Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _COMMON_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _FAST_JPEGS = {"YCbCr": "RGB", "Gray": "GRAY"}
-_LOST_PIXELS = ("premature end of data segment", "bad huffman code")
+_LOST_PIXELS = ("premature end of data segment", "bad huffman code", "0xd9 instead of rst")
+_START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
 _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels"
 
 
 def is_image_name(name: str) -> bool:
-    return name.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
+    return extension_of(name) in IMAGE_EXTENSIONS
+
+
+def extension_of(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def plugin_notes(left_out: Iterable[str]) -> list[str]:
+    lacks_it = not _READS_HEIC and any(extension_of(name) in HEIC_EXTENSIONS for name in left_out)
+    return [f"warning: {_NEEDS_PLUGIN}"] * lacks_it
+
+
+def opened(content: bytes) -> Image.Image:
+    """With its header read, and no pixel yet."""
+    return Image.open(io.BytesIO(content), formats=_formats())
 
 
 def decode(content: bytes, name: str) -> np.ndarray:
@@ -36,16 +61,21 @@ def decode(content: bytes, name: str) -> np.ndarray:
                 raise UnreadableImageError(f"{name}: {error}") from None
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = opened(content)
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(_TOO_LARGE)
-            return _upright(_pixels_of(image), _orientation(image))
+            pixels = _pixels_of(image)
+            if image.format in ("JPEG", "MPO") and _ends_early(content, pixels):
+                raise ValueError("its JPEG data ends early")
+            return _upright(pixels, _orientation(image))
     except MemoryError:
         raise
     except Image.DecompressionBombError:
         cause = _TOO_LARGE
     except Image.UnidentifiedImageError:
         cause = "it is in no known format" if content else "it is empty"
+        if not _READS_HEIC and content.startswith(_HEIC_BRANDS, 4):
+            cause = _NEEDS_PLUGIN
     except Exception as error:  # on damaged files Pillow raises anything from OSError to KeyError
         cause = str(error) or "it is damaged"
     raise UnreadableImageError(f"{name}: {cause}")
@@ -58,6 +88,25 @@ def plain_extension(content: bytes) -> str | None:
         if image.mode in ("L", "RGB") and not image.has_transparency_data and _orientation(image) == 1:
             return _COMMON_EXTENSIONS.get(str(image.format), "jpg")  # a camera's JPEG may count as MPO
     return None
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    AvifImagePlugin.DEFAULT_MAX_THREADS = 1  # the loader's workers are the parallelism
+    if not _READS_HEIC:
+        return _FORMATS
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(decode_threads=1)
+    return (*_FORMATS, "HEIF")
+
+
+def _ends_early(jpeg: bytes, pixels: np.ndarray) -> bool:
+    """Pillow fills in what is missing without a word. But more data changes only an image that still wanted some."""
+    end = jpeg.rfind(_END_OF_JPEG)
+    if end < jpeg.rfind(_START_OF_SCAN):
+        return False
+    return not np.array_equal(pixels, _pixels_of(opened(jpeg[:end] + bytes(256) + jpeg[end:])))
 
 
 def _pixels_of(image: Image.Image) -> np.ndarray:

@@ -51,8 +51,7 @@ class FileSource(ListedSource):
         self._labels = files.labels
 
     def picture(self, index: int) -> Picture:
-        path = self.name_of(index)
-        return Picture.of(decode(read_image_file(path), path))
+        return picture_at(self.name_of(index))
 
     def stored(self, index: int) -> bytes:
         return read_image_file(self.name_of(index))
@@ -71,6 +70,11 @@ class FileSource(ListedSource):
 def spellings(path: str) -> list[str]:
     """macOS stores が as か and a mark, while a spreadsheet holds one character."""
     return list(dict.fromkeys([path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]))
+
+
+def picture_at(path: str) -> Picture:
+    content = read_image_file(path)
+    return Picture.of(decode(content, path), content)
 
 
 def read_image_file(path: str) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pretrain.cache import cache_folders, name_for
-from pretrain.data.decode import is_image_name
+from pretrain.data.decode import IMAGE_EXTENSIONS, extension_of
 from pretrain.data.files import FileList
 from pretrain.data.outputs import is_output
 from pretrain.data.tree import files_below, may_be_a_lost_folder
@@ -19,7 +19,7 @@ from pretrain.paths import natural_order
 from pretrain.runs.once import Product, obtain
 from pretrain.scratch import original_of, scratch_folder
 
-LISTING_FORMAT = 2
+LISTING_FORMAT = 3
 _MOST_SCANS = 3
 
 
@@ -31,21 +31,24 @@ class Listing(NamedTuple):
     broken_links: list[str]
     outputs: list[str]
     """Folders that pretrain wrote. What is in them changes all the time, and counts for nothing above."""
+    extensions: list[str]
+    """Those that its images have."""
 
 
-def listing_of(root: Path) -> Listing:
+def listing_of(root: Path, extensions: frozenset[str] = IMAGE_EXTENSIONS) -> Listing:
     stat, scratch = root.stat(), scratch_folder()
     # Nodes that share a cache may each have a tree of their own at this path. The inode tells them apart.
-    name = f"{name_for(root.resolve(), stat.st_ino, stat.st_ctime_ns)}.v{LISTING_FORMAT}"
+    name = f"{name_for(root.resolve(), stat.st_ino, stat.st_ctime_ns, *sorted(extensions))}.v{LISTING_FORMAT}"
     caches = [scratch] if scratch and original_of(root) != root else cache_folders()
-    product = Product([cache / "listings" / name for cache in caches], partial(_read, root), partial(_scan, root))
+    places = [cache / "listings" / name for cache in caches]
+    product = Product(places, partial(_read, root), partial(_scan, root, extensions))
     return obtain([product], f"listing {root}")[0]
 
 
-def _scan(root: Path) -> bytes:
+def _scan(root: Path, extensions: frozenset[str]) -> bytes:
     """One line of JSON, then the arrays of a FileList."""
     for _ in range(_MOST_SCANS):  # another run may make its folder here meanwhile
-        header, files = _walk(root)
+        header, files = _walk(root, extensions)
         if _is_current(root, header):
             break
     line = json.dumps(header).encode()
@@ -54,14 +57,15 @@ def _scan(root: Path) -> bytes:
     )
 
 
-def _walk(root: Path) -> tuple[dict[str, Any], FileList]:
+def _walk(root: Path, extensions: frozenset[str]) -> tuple[dict[str, Any], FileList]:
     times: dict[str, int] = {}
     others: list[str] = []
     broken_links: list[str] = []
-    names, class_names = [], []
+    names, class_names, found = [], [], set()
     for name, entry in files_below(root, lambda folder: times.update({folder: _settled_time(root / folder)})):
         class_name, slash, _ = name.partition("/")
-        if slash and is_image_name(name):
+        if slash and (extension := extension_of(name)) in extensions:
+            found.add(extension)
             names.append(name)
             class_names.append(class_name)
         else:
@@ -80,6 +84,7 @@ def _walk(root: Path) -> tuple[dict[str, Any], FileList]:
         "broken_links": [name for name in broken_links if not name.startswith(outputs)],
         "empty_classes": sorted(empty, key=natural_order),
         "outputs": outputs,
+        "extensions": sorted(found),
     }
     return header, files
 
@@ -114,7 +119,7 @@ def _read(root: Path, path: Path) -> Listing | None:
         except (ValueError, KeyError, IndexError, TypeError):
             return None
     files = FileList(header["classes"], labels, starts, names, header["fingerprint"])
-    return Listing(files, header["others"], header["empty_classes"], header["broken_links"], header["outputs"])
+    return Listing(files, *(header[name] for name in Listing._fields[1:]))
 
 
 def _settled_time(folder: Path) -> int:

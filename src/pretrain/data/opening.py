@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from pretrain.data import cifar
+from pretrain.data.checked import checked
 from pretrain.data.drawn import DrawnSource
 from pretrain.data.folders import FolderSource
 from pretrain.data.idx import IMAGES_NAME, IdxSource
@@ -12,7 +13,7 @@ from pretrain.data.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
 from pretrain.data.outputs import is_output
 from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
-from pretrain.data.shards.manifest import MANIFEST
+from pretrain.data.shards.manifest import MANIFEST, read_info
 from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_split, shards_in, shards_matching
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in
@@ -36,6 +37,7 @@ def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None
     try:
         if isinstance(setting, dict):
             made = instantiate(setting, (Source, Formula), key)
+            made = checked(made) if isinstance(made, Source) else made
         elif setting in NAMED_FORMULAS:
             made = NAMED_FORMULAS[setting]()
         elif _is_public(setting):
@@ -138,14 +140,15 @@ def _open_cifar(path: Path, split: Split | None) -> Source:
 
 def _open_shards(folder: Path, names: list[str], folders: list[str], split: Split | None) -> Source:
     tars = [name for name in names if is_shard_name(name)]
-    if folders and MANIFEST not in names:
+    info = read_info(folder)[0]
+    if folders and not (info or MANIFEST in names):
         example = pattern_of((names_of(split or "train", tars) or tars)[0])
         raise InputError(
             f"{folder} holds both tar files ({some_of(tars)}) and folders ({some_of(folders)}). "
             f"For the shards write '{folder / example}'; for class folders move the tar files away."
         )
     shards, notes = shards_in(folder, tars, split)
-    if others := [name for name in names if not is_shard_name(name) and name != MANIFEST]:
+    if others := [name for name in names if not is_shard_name(name) and name not in (MANIFEST, info and info.name)]:
         notes.append(f"{folder}: left out, as not tar shards: {some_of(others)}")
     return _with_notes(ShardSource(shards), notes)
 

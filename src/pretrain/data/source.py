@@ -3,7 +3,8 @@
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Source(ABC):
     """Whether each image has a file of its own, whose path is its name."""
     absent: frozenset[int] | None = None
     """The images whose files were absent when the work began, once someone has looked."""
+    earlier_readings: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
+    """How an older release, or one without a plugin, took the same files. By what such a run does differently."""
+    as_begun = ""
+    """The warning, if it is such a reading."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -66,6 +71,10 @@ class Source(ABC):
     def used_labels(self) -> set[int] | None:
         """The labels that have images, if that is cheap to know."""
         return None
+
+    def reading_warnings(self) -> list[str]:
+        """Notes that cost reads, so that only one process asks for them."""
+        return []
 
     def fingerprint(self) -> str:
         """Changes when the data does, but not when it moves."""

@@ -1,7 +1,8 @@
 """A source together with what a run does with it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pretrain.augment.views import Views
@@ -11,10 +12,13 @@ from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.drawn import DrawnSource
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
-from pretrain.data.subset import split_off
+from pretrain.data.subset import split_off, subset
+from pretrain.errors import InputError
 from pretrain.optim.steps import limited
 from pretrain.settings.data import DataSettings, SourceSetting
 
+Begun = Callable[[], str | None]
+"""Looks up the fingerprint that a run has stored for a split."""
 _EVALUATION_BATCH_SIZE = 128
 
 
@@ -68,11 +72,38 @@ def hold_out(data: DataSettings, whole: Source) -> tuple[Source, Source | None]:
     return whole, None
 
 
+def trained_part(data: DataSettings, rest: Source) -> Source:
+    return subset(rest, data.images_per_class, data.images_per_class_seed) if data.images_per_class else rest
+
+
+def training_source(data: DataSettings, begun_with: Begun) -> Source:
+    """All of data.train."""
+    assert data.train is not None
+    source = open_source(data.train, "data.train")
+    return _as_begun(source, begun_with, lambda whole: trained_part(data, hold_out(data, whole)[0]))
+
+
+def _as_begun(source: Source, begun_with: Begun, part_of: Callable[[Source], Source] = lambda whole: whole) -> Source:
+    """A run keeps the reading of the files that it began with."""
+    wanted = source.earlier_readings and (begun_with() or "").partition("-")[0]
+    if wanted and part_of(source).fingerprint() != wanted:
+        for difference, open_it in source.earlier_readings.items():
+            with suppress(InputError):
+                if part_of(earlier := open_it()).fingerprint() == wanted:
+                    earlier.as_begun = f"as when it began, this run {difference}. A new run does not"
+                    return earlier
+    return source
+
+
 def validation_split(
-    data: DataSettings, held_out: Source | None, classes: Sequence[str], limit: float | None
+    data: DataSettings,
+    held_out: Source | None,
+    classes: Sequence[str],
+    limit: float | None,
+    begun_with: Begun = lambda: None,
 ) -> ScoredSplit | None:
     if data.val is not None:
-        name, source = name_of(data.val), open_source(data.val, "data.val")
+        name, source = name_of(data.val), _as_begun(open_source(data.val, "data.val"), begun_with)
     elif held_out is not None:
         name, source = "held out of data.train", held_out
     else:

@@ -16,7 +16,7 @@ class Part(ListedSource):
         self.source, self._which = source, which
         self.classes, self.numbered = source.classes[:classes], source.numbered
         self.empty_classes, self.notes, self.open_files = source.empty_classes, source.notes, source.open_files
-        self.has_image_files = source.has_image_files
+        self.has_image_files, self.as_begun = source.has_image_files, source.as_begun
         self._indices = np.flatnonzero(is_taken)
         self._labels = source.labels()[self._indices]
         if 2 * len(self) >= len(source):  # a sparser choice is cheaper to read one by one
@@ -40,6 +40,9 @@ class Part(ListedSource):
 
     def used_labels(self) -> set[int]:
         return set(np.unique(self._labels).tolist())
+
+    def reading_warnings(self) -> list[str]:
+        return self.source.reading_warnings()
 
     def fingerprint(self) -> str:
         return checksum(self.source.fingerprint(), self._indices)

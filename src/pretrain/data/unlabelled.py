@@ -9,8 +9,8 @@ import torch
 
 from pretrain.augment.views import Picture, Views
 from pretrain.data.batches import Images
-from pretrain.data.decode import decode, is_image_name
-from pretrain.data.files import read_image_file
+from pretrain.data.decode import is_image_name, plugin_notes
+from pretrain.data.files import picture_at
 from pretrain.data.opening import open_source
 from pretrain.data.shards.naming import is_shard_name
 from pretrain.data.source import Source
@@ -28,7 +28,7 @@ class LooseImages(Source):
     def __init__(self, files: list[str]) -> None:
         self.files = list(filter(is_image_name, files))
         if others := [file for file in files if not is_image_name(file)]:
-            self.notes = [f"left out, for their name's ending: {some_of(others)}"]
+            self.notes = [f"left out, for their name's ending: {some_of(others)}", *plugin_notes(others)]
 
     def __len__(self) -> int:
         return len(self.files)
@@ -37,8 +37,7 @@ class LooseImages(Source):
         raise InputError(f"{self.files[index]} has no label. Arrange the images as CLASS/IMAGE.jpg.")
 
     def picture(self, index: int) -> Picture:
-        file = self.files[index]
-        return Picture.of(decode(read_image_file(file), file))
+        return picture_at(self.files[index])
 
     def kind(self) -> str:
         return "unlabelled"

@@ -67,15 +67,12 @@ def decides_result(key: str) -> bool:
 
 def changes_between(old: Recipe, new: Recipe) -> list[Change]:
     before = flat_values(Settings()) | old.settings  # a key that is newer than the run had its default
-    same_data = {
-        "data.train": old.train_fingerprint == new.train_fingerprint,
-        "data.val": old.val_fingerprint == new.val_fingerprint,
-    }
     changes = []
     for key, value in new.settings.items():
-        if key in same_data:  # a source is judged by its content, since it may have moved
-            if value != before[key] or (value is not None and not same_data[key]):
-                differs = not same_data[key]
+        if key in ("data.train", "data.val"):  # a source is judged by its content, since it may have moved
+            differs = not old.has_data_of(new, key)
+            # The fingerprint of what is held out follows from other settings, which are listed themselves.
+            if value != before[key] or (differs and (value or old.val_fingerprint == new.val_fingerprint)):
                 changes.append(Change(key, before[key], value, differs and key == "data.train", differs))
         elif value != before[key] and key not in _UNLISTED and (key, value) != ("ckpt_path", None):
             changes.append(Change(key, before[key], value, key in _FIXED, decides_result(key)))

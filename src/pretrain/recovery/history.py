@@ -1,5 +1,6 @@
 """What a run folder remembers, as plain data."""
 
+import math
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import takewhile
 from typing import Any, Literal, get_args
@@ -21,6 +22,7 @@ Action = Literal[
     "fallback",
     "give_up",
 ]
+_MENDED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,26 @@ class Recipe:
     total_steps: int
     train_fingerprint: str
     val_fingerprint: str | None
+    image_checksums: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For data.train and data.val, those of a survey. A run of release 0.1.0 has none."""
 
     @classmethod
     def stored_in(cls, record: dict[str, Any]) -> "Recipe":
-        return cls(**{each.name: record[each.name] for each in fields(cls)})
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
+
+    def fingerprint_of(self, key: str) -> str | None:
+        return self.train_fingerprint if key == "data.train" else self.val_fingerprint
+
+    def other_images(self, new: "Recipe", key: str) -> list[int]:
+        """Those that both could read, and that agree neither in their pixels nor in their files."""
+        then, now = (each.image_checksums.get(key, {}) for each in (self, new))
+        return sorted(int(at) for at in then.keys() & now.keys() if set(then[at].split()).isdisjoint(now[at].split()))
+
+    def has_data_of(self, new: "Recipe", key: str) -> bool:
+        """A few images may be other ones: a file can be damaged, and still be read."""
+        compared = len(new.image_checksums.get(key, ()))
+        allowed = math.ceil((compared - 1) * _MENDED_SHARE) if compared else 0
+        return self.fingerprint_of(key) == new.fingerprint_of(key) and len(self.other_images(new, key)) <= allowed
 
     def as_record(self) -> dict[str, Any]:
         return asdict(self)

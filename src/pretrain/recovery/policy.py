@@ -13,6 +13,10 @@ Damage = dict[Path, str]
 _LASTING = ("skipped_steps", "first_loss")
 
 
+class ChangeRefusedError(InputError):
+    """Its last line is the fix."""
+
+
 @dataclass(frozen=True)
 class Attempt:
     number: int = 1
@@ -65,7 +69,7 @@ def forked_attempt(wanted: Recipe, history: History, origin: Saved, damage: Dama
     """For a run that has no checkpoint of its own yet, and starts from another run's."""
     changes = [change for change in changes_between(origin.recipe, wanted) if change.key != "ckpt_path"]
     if fixed := [change for change in changes if change.is_fixed and change.key != "seed_everything"]:
-        raise InputError(
+        raise ChangeRefusedError(
             f"ckpt_path continues that run, so these cannot change:{_listed(fixed)}\n"
             "Set them back, or take only the weights with model.init_from."
         )
@@ -88,7 +92,7 @@ def _remedies(wanted: Recipe, history: History, saved: Saved | None) -> Remedies
 
 
 def _from(saved: Saved, attempt: Attempt, wanted: Recipe, changes: list[Change]) -> Attempt:
-    if saved.recipe.val_fingerprint != wanted.val_fingerprint:
+    if not saved.recipe.has_data_of(wanted, "data.val"):
         saved = replace(saved, scores={})
     if any(change.alters_result for change in changes):  # the loss may now lie elsewhere
         saved = replace(saved, vitals={name: value for name, value in saved.vitals.items() if name in _LASTING})
@@ -105,7 +109,9 @@ def _require_steps_left(saved: Saved, wanted: Recipe, what: str, other_fix: str 
 
 def _refuse(changes: list[Change], state: str) -> None:
     if changes:
-        raise InputError(f"{state}, so these cannot change:{_listed(changes)}\nSet them back, or choose a new run_dir.")
+        raise ChangeRefusedError(
+            f"{state}, so these cannot change:{_listed(changes)}\nSet them back, or choose a new run_dir."
+        )
 
 
 def _listed(changes: list[Change]) -> str:

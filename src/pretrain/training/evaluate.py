@@ -6,6 +6,7 @@ import re
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from pretrain.cluster.job import Job
 from pretrain.data.classes import LabelMap
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
-from pretrain.data.splits import ScoredSplit, hold_out, name_of, validation_split
+from pretrain.data.splits import ScoredSplit, hold_out, name_of, training_source, validation_split
+from pretrain.data.survey import survey
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.heads import unnamed_rows
@@ -38,13 +40,15 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     keeps = job.command == "test" and job.rank.index == 0 and not trained.settings.trainer.fast_dev_run
     saved = _when_saved(trained) if keeps else None  # now, since the run may go on meanwhile
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
-    split = _chosen_split(job.command, settings, trained.classes)
+    split = _chosen_split(job.command, settings, trained.classes, trained.weights.record or {})
     if not (trained.weights.classes or split.source.numbered):
         timms = split.labels.to_model.tolist()
         rows, notes = unnamed_rows(trained.weights, len(trained.classes), split.source.classes, timms)
         split = replace(split, labels=LabelMap(np.array(rows), notes))
     assembly = TrainerAssembly(settings, job)
-    trained.print_plan([("data", str(split))], split.notes())
+    flaws = survey(split.source, split.name, split.samples).warnings if rank.index == 0 else []
+    warnings = [("warning", each) for each in (split.source.as_begun, *flaws) if each]
+    trained.print_plan([("data", str(split)), *warnings], split.notes())
     if settings.dry_run:
         return EXIT_FINISHED
     trained.take_device(heart)
@@ -107,7 +111,7 @@ def _keep(trained: Trained, split: ScoredSplit, scores: dict[str, float | None],
         return ("note", f"the score is not kept, since {folder.evaluations} cannot be written: {error.strerror}")
 
 
-def _chosen_split(command: str, settings: Settings, classes: list[str]) -> ScoredSplit:
+def _chosen_split(command: str, settings: Settings, classes: list[str], record: dict[str, Any]) -> ScoredSplit:
     data, trainer = settings.data, settings.trainer
     limit = int(trainer.fast_dev_run) or (
         trainer.limit_test_batches if command == "test" else trainer.limit_val_batches
@@ -117,8 +121,9 @@ def _chosen_split(command: str, settings: Settings, classes: list[str]) -> Score
         split: ScoredSplit | None = ScoredSplit.of("data.test", name_of(data.test), source, data, classes, limit)
     else:
         holds_out = not data.val and (data.held_out_instances or data.held_out_share)
-        held_out = hold_out(data, open_source(data.train, "data.train"))[1] if data.train and holds_out else None
-        split = validation_split(data, held_out, classes, limit)
+        whole = training_source(data, lambda: record.get("train_fingerprint")) if data.train and holds_out else None
+        held_out = hold_out(data, whole)[1] if whole else None
+        split = validation_split(data, held_out, classes, limit, lambda: record.get("val_fingerprint"))
     if not (split and split.samples):
         raise InputError(
             f"{command} has no images to score. Set data.{'test' if command == 'test' else 'val'}, "

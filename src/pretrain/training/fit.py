@@ -20,6 +20,7 @@ from pretrain.recovery.signals import StopSignals
 from pretrain.runs.folder import RunWriter
 from pretrain.training.attempt import Parts, run_attempt
 from pretrain.training.connecting import connect
+from pretrain.training.data_record import surveyed
 from pretrain.training.hardware import device_of, like_the_weakest, require_usable
 from pretrain.training.journal import Journal
 from pretrain.training.peers import decided_by_first, from_all
@@ -41,6 +42,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     weights = "" if has_checkpoint else parts.initialise(run)
     if settings.dry_run:
         if is_first:
+            run = surveyed(run)
             attempt = decide_attempt(run, History.of(run.folder.read_events() if run.folder else []))
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             print_plan(training_plan(run, attempt, hardware, parts.cost, weights))
@@ -53,12 +55,14 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     log = None
 
     def decide() -> Attempt:
-        nonlocal log
-        if run.folder and log is None:
-            log = RunLog(RunWriter(run.folder.path, owner=os.getppid()))  # the supervisor releases the lease
-        return decide_attempt(run, log.history if log else History())
+        nonlocal log, run
+        if log is None:
+            if run.folder:
+                log = RunLog(RunWriter(run.folder.path, owner=os.getppid()))  # the supervisor releases the lease
+            run = surveyed(run)
+        return decide_attempt(run, log.history, log.writer) if log else decide_attempt(run, History())
 
-    with heart.excused():  # the first rank reads a whole checkpoint, and may wait for the lease
+    with heart.excused():  # the first rank reads images and a whole checkpoint, and may wait for the lease
         attempt = decided_by_first(decide)
     if attempt.finished:
         roll_call.end()
@@ -99,7 +103,8 @@ def _say_finished(journal: Journal) -> None:
         name_newest(writer, step, journal.scores.get("best_step"), step in run.milestones)
         journal.end("finished", step)
     if run.job.rank.index == 0:
-        print_plan([("run", run_line(run, journal.attempt))])
+        changes = [("changed", change) for change in journal.attempt.changes if change.startswith("data.")]
+        print_plan([("run", run_line(run, journal.attempt)), *changes, *(("warning", each) for each in run.warnings)])
         _print_outcome(journal)
 
 

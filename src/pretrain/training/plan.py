@@ -68,7 +68,7 @@ def training_plan(run: Run, attempt: Attempt, hardware: Hardware, cost: Cost, we
         *remedy_lines(attempt),
         *(("changed", change) for change in attempt.changes),
         *(("note", note) for note in run.notes),
-        *(("warning", text) for text in [starvation_warning(run, hardware, cost)] if text),
+        *(("warning", text) for text in [*run.warnings, starvation_warning(run, hardware, cost)] if text),
     ]
 
 

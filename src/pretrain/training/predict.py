@@ -16,6 +16,7 @@ from pretrain.data.loader import Loader
 from pretrain.data.opening import anchored
 from pretrain.data.source import Source
 from pretrain.data.splits import name_of
+from pretrain.data.survey import survey
 from pretrain.data.unlabelled import PredictionBatches, open_images
 from pretrain.errors import EXIT_FINISHED, InputError, counted
 from pretrain.health.heartbeat import Heartbeat
@@ -97,6 +98,7 @@ def predict(job: Job, heart: Heartbeat) -> int:
         ("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"),
         ("output", f"{files.path}: {output}"),
     ]
+    task += [("warning", each) for each in (survey(source, name).warnings if job.rank.index == 0 else ())]
     trained.print_plan(task, [*source.notes, *files.notes])
     if settings.dry_run:
         return EXIT_FINISHED

@@ -4,19 +4,35 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pretrain.errors import InputError
 from pretrain.models.checkpoint import Checkpoint, DamagedCheckpointError
 from pretrain.recovery.history import History, Recipe, Saved
-from pretrain.recovery.policy import Attempt, forked_attempt, next_attempt
+from pretrain.recovery.policy import Attempt, ChangeRefusedError, forked_attempt, next_attempt
 from pretrain.recovery.remedies import Remedies
-from pretrain.runs.folder import RunFolder
+from pretrain.runs.folder import RunFolder, RunWriter
+from pretrain.training.data_record import DataRecord
 from pretrain.training.run import Run
 
 
-def decide_attempt(run: Run, history: History) -> Attempt:
+def decide_attempt(run: Run, history: History, writer: RunWriter | None = None) -> Attempt:
+    """Given a writer, it also records the data that the attempt will have."""
     saved, damage = _newest_saved(run.folder) if run.folder else (None, {})
-    if saved is None and (origin := _origin(run, history)):
-        return forked_attempt(run.recipe, history, _saved(Checkpoint.find(origin, "ckpt_path")), damage)
-    return next_attempt(run.recipe, history, saved, damage)
+    origin = _saved(Checkpoint.find(path, "ckpt_path")) if saved is None and (path := _origin(run, history)) else None
+    record = DataRecord(run)
+    try:
+        if origin:
+            attempt = forked_attempt(run.recipe, history, origin, damage)
+        else:
+            attempt = next_attempt(run.recipe, history, saved, damage)
+    except ChangeRefusedError as refusal:
+        changes, _, fix = str(refusal).rpartition("\n")
+        details = record.changes_since(start.recipe if (start := origin or saved) else history.attempts[-1].recipe)
+        raise InputError("\n  ".join([changes, *details]) + f"\n{fix}") from None
+    if attempt.start:
+        attempt = replace(attempt, changes=[*attempt.changes, *record.changes_since(attempt.start.recipe)])
+    if writer and not attempt.finished:
+        record.save(writer)
+    return attempt
 
 
 def _origin(run: Run, history: History) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
@@ -13,13 +14,21 @@ from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder
 from pretrain.data.shares import Shares
 from pretrain.data.source import Source
-from pretrain.data.splits import ScoredSplit, hold_out, mixing_notes, name_of, validation_split
-from pretrain.data.subset import subset
+from pretrain.data.splits import (
+    ScoredSplit,
+    hold_out,
+    mixing_notes,
+    name_of,
+    trained_part,
+    training_source,
+    validation_split,
+)
 from pretrain.errors import InputError
+from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.cost import Cost
 from pretrain.models.opening import FirstWeights
 from pretrain.optim.steps import Steps, count_steps
-from pretrain.recovery.history import Recipe
+from pretrain.recovery.history import History, Recipe
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
@@ -44,6 +53,8 @@ class Run:
     recipe: Recipe
     milestones: frozenset[int]
     notes: list[str]
+    warnings: list[str]
+    """About its data. A finished run repeats them beside its score."""
     first_weights: FirstWeights
 
     @classmethod
@@ -55,12 +66,12 @@ class Run:
         data, trainer = settings.data, settings.trainer
         views = Views(data)
         assert data.train is not None
-        whole = open_source(data.train, "data.train")
+        whole = training_source(data, partial(_stored_fingerprint, folder, settings.ckpt_path, "data.train"))
         classes = training_classes(whole, data.num_classes)
         train, held_out = hold_out(data, whole)
-        if data.images_per_class:
-            train = subset(train, data.images_per_class, data.images_per_class_seed)
-        val = validation_split(data, held_out, classes, int(trainer.fast_dev_run) or trainer.limit_val_batches)
+        train, limit = trained_part(data, train), int(trainer.fast_dev_run) or trainer.limit_val_batches
+        val = validation_split(data, held_out, classes, limit, partial(_stored_fingerprint, folder, None, "data.val"))
+        warnings = list(filter(None, dict.fromkeys([whole.as_begun, val.source.as_begun if val else ""])))
         if data.test and settings.dry_run:
             map_labels(open_source(data.test, "data.test"), "data.test", classes)
         if data.val is None and held_out is None and not isinstance(whole, DrawnSource):
@@ -77,7 +88,9 @@ class Run:
         epochs = settings.checkpoint.milestone_epochs
         milestones = frozenset([*settings.checkpoint.milestone_steps, *(each * steps.per_epoch for each in epochs)])
         notes += [f"the run ends before its milestone at step {each:,}" for each in milestones if each > steps.total]
-        return cls(job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes, first_weights)
+        return cls(
+            job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes, warnings, first_weights
+        )
 
     def fitted_to(self, device: Device, cost: Cost, remedies: Remedies) -> Hardware:
         return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
@@ -111,3 +124,13 @@ class Run:
             scored = replace(self.val, batch_size=at_once).batches(self.views, rank.index, rank.world_size)
             evaluation = Loader(scored, range(len(scored)), *loading)
         return ImageData(self.settings.data, len(self.classes), training, evaluation, hardware.channels_last)
+
+
+def _stored_fingerprint(folder: RunFolder | None, ckpt_path: str | None, key: str) -> str | None:
+    """Of the run that this command continues."""
+    past = History.of(folder.read_events() if folder else []).attempts
+    if any(each.first_step or each.saved_steps or each.outcome == "finished" for each in past):
+        return past[-1].recipe.fingerprint_of(key)
+    if path := next(iter(folder.checkpoints_newest_first() if folder else ()), ckpt_path):
+        return Recipe.stored_in(Checkpoint.find(str(path), "ckpt_path", verify=False).record).fingerprint_of(key)
+    return None

@@ -15,7 +15,8 @@ import numpy as np
 
 from pretrain.cache import cache_folders, name_for
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
-from pretrain.data.shards.scan import SAMPLE, Scan, UnusableShardError, scan_shard
+from pretrain.data.shards.fields import Fields, UnusableShardError
+from pretrain.data.shards.scan import SAMPLE, USUAL, Scan, scan_shard
 from pretrain.data.source import are_class_names
 from pretrain.data.tar import BLOCK
 from pretrain.errors import InputError
@@ -27,7 +28,7 @@ _MAGIC = b"PTRAINIX"
 _HEADER = struct.Struct("<8sIQqqQIQiII")
 _SEAL_BYTES = 4
 _END_BYTES = 64 << 10
-_IN_JSON = ("names", "distinct_labels", "label_changes", "problem")
+_IN_JSON = ("names", "distinct_labels", "label_changes", "problem", "left_out")
 
 
 class _Header(NamedTuple):
@@ -54,6 +55,7 @@ class ShardIndex(NamedTuple):
     """How many samples have another label than the one before them."""
     problem: str | None
     """Why the shard is of no use. It is kept, so that not every rank scans it to find out."""
+    left_out: int
     records_at: int = _HEADER.size
 
     @property
@@ -70,8 +72,8 @@ class ShardIndex(NamedTuple):
         """Read from the file at `path`, and checked."""
         content = os.pread(descriptor, length := self.samples * SAMPLE.itemsize, self.records_at)
         is_whole = len(content) == length and zlib.crc32(content) == self.header.records_crc
-        if is_whole and self._can_be(records := np.frombuffer(content, SAMPLE)):
-            return records
+        if is_whole and (not length or self._can_be(np.frombuffer(content, SAMPLE))):
+            return np.frombuffer(content, SAMPLE)
         raise self.discarded(f"the index of {self.shard} is damaged or was replaced.")
 
     def discarded(self, cause: str) -> InputError:
@@ -97,14 +99,18 @@ def index_folders(folder: Path) -> list[Path]:
     return [folder / INDEX_FOLDER, *(each / "index" / name_for(folder.resolve()) for each in cache_folders())]
 
 
-def indexes_of(shards: Sequence[Path], workers: int | None = None) -> list[ShardIndex]:
+def index_ending(fields: Fields) -> str:
+    """With the format, so that two releases can share a data set."""
+    return f".v{INDEX_FORMAT}" + f"-{name_for(ascii(tuple(fields)))}" * any(fields)
+
+
+def indexes_of(shards: Sequence[Path], workers: int | None = None, fields: Fields = USUAL) -> list[ShardIndex]:
     """Each shard that lacks one is scanned by one of the processes that ask."""
     folders = {folder: index_folders(folder) for folder in {shard.parent for shard in shards}}
     products = []
     for shard in shards:
-        name = f"{shard.name}.v{INDEX_FORMAT}"  # with the format, so that two releases can share a data set
-        places = [folder / name for folder in folders[shard.parent]]
-        products.append(Product(places, partial(_read, shard), partial(_build, shard)))
+        places = [folder / (shard.name + index_ending(fields)) for folder in folders[shard.parent]]
+        products.append(Product(places, partial(_read, shard), partial(_build, shard, fields)))
     return obtain(products, "indexing shards", workers)
 
 
@@ -115,7 +121,9 @@ def index_from(shard: Path, path: Path, summary: bytes) -> ShardIndex | None:
         header, stat = _Header._make(_HEADER.unpack(start)), shard.stat()
         if header[:2] == (_MAGIC, INDEX_FORMAT) and seal == _seal(start, rest) and _is_of(shard, stat, header):
             header = header._replace(ctime_ns=stat.st_ctime_ns, inode=stat.st_ino)
-            index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(json.loads(rest)))
+            # Release 0.1.0 wrote no left_out. What it could read still holds, but not what it refused.
+            values = ({"left_out": 0} if header.samples else {}) | json.loads(rest)
+            index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(values))
             return index if _is_consistent(index) else None
     return None
 
@@ -142,21 +150,22 @@ def _is_of(shard: Path, stat: os.stat_result, header: _Header) -> bool:
 
 
 def _is_consistent(index: ShardIndex) -> bool:
+    is_sound = index.samples or index.left_out
     return (
         are_class_names(index.names)
         and index.samples * BLOCK <= index.header.shard_bytes
         and index.header.highest_label < (len(index.names) or MOST_CLASSES)
-        and all(type(count) is int for count in (index.distinct_labels, index.label_changes))
-        and (index.problem is None if index.samples else isinstance(index.problem, str) and index.problem != "")
+        and all(type(count) is int for count in (index.distinct_labels, index.label_changes, index.left_out))
+        and (index.problem is None if is_sound else isinstance(index.problem, str) and index.problem != "")
     )
 
 
-def _build(shard: Path) -> bytes:
+def _build(shard: Path, fields: Fields) -> bytes:
     stat, problem = shard.stat(), None
     try:
-        records, names = scan_shard(shard)
+        records, names, left_out = scan_shard(shard, fields)
     except UnusableShardError as error:
-        (records, names), problem = Scan(np.empty(0, SAMPLE), []), str(error)
+        (records, names, left_out), problem = Scan(np.empty(0, SAMPLE), []), str(error)
     labels = records["label"]
     header = _Header(
         *(_MAGIC, INDEX_FORMAT, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _ends_crc(shard)),
@@ -164,7 +173,7 @@ def _build(shard: Path) -> bytes:
         zlib.crc32(records.data),
     )
     mixing = len(np.unique(labels)), int(np.count_nonzero(np.diff(labels)))
-    summary = ShardIndex(shard, Path(), header, names, *mixing, problem).summary()
+    summary = ShardIndex(shard, Path(), header, names, *mixing, problem, left_out).summary()
     return b"".join([summary[: _HEADER.size], records.tobytes(), summary[_HEADER.size :]])
 
 

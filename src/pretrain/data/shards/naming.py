@@ -11,7 +11,7 @@ from pretrain.data.braces import expand_braces
 from pretrain.data.decode import is_image_name
 from pretrain.data.limits import MOST_SHARDS
 from pretrain.data.outputs import is_output
-from pretrain.data.shards.manifest import read_manifest
+from pretrain.data.shards.manifest import MANIFEST, read_info, read_manifest
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.errors import InputError, some_of
 from pretrain.paths import glob_matches, natural_order
@@ -37,7 +37,10 @@ def pattern_of(name: str) -> str:
 
 def shards_by_split(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
     """By the split's name in the manifest, or else in the files' names. Those of no known split are under ""."""
-    listed = {plain_name(name): split for split, entry in read_manifest(folder).items() for name in entry.lengths}
+    info, entries = read_info(folder)
+    listed = {plain_name(name): split for split, entry in entries.items() for name in entry.lengths}
+    if info != Path(os.path.abspath(original_of(folder / MANIFEST))):  # another file only names what is nameless
+        listed = {name: split for name, split in listed.items() if not split_in(name)}
     groups = defaultdict(list)
     for name in names:
         groups[listed.get(plain_name(name)) or split_in(name) or ""].append(name)

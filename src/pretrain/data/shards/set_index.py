@@ -11,26 +11,27 @@ from pathlib import Path
 
 from pretrain.cache import name_for
 from pretrain.data.limits import MOST_LIST_BYTES
-from pretrain.data.shards.index import INDEX_FORMAT, ShardIndex, index_folders, index_from, indexes_of
-from pretrain.data.shards.scan import SAMPLE
+from pretrain.data.shards.fields import Fields
+from pretrain.data.shards.index import ShardIndex, index_ending, index_folders, index_from, indexes_of
+from pretrain.data.shards.scan import SAMPLE, USUAL
 from pretrain.data.unfinished import remove_partials_of
 from pretrain.runs.once import Product, obtain
 
 _LENGTH_BYTES = 4
 
 
-def set_index(shards: Sequence[Path]) -> list[ShardIndex]:
+def set_index(shards: Sequence[Path], fields: Fields = USUAL) -> list[ShardIndex]:
     """Unless a shard has a problem, they all have the same `path`."""
     if len(shards) == 1:
-        return indexes_of(shards)
+        return indexes_of(shards, fields=fields)
     folders = {folder: folder.resolve() for folder in {shard.parent for shard in shards}}
-    name = f"set-{name_for(*(f'{folders[shard.parent]}/{shard.name}' for shard in shards))}.v{INDEX_FORMAT}"
+    name = f"set-{name_for(*(f'{folders[shard.parent]}/{shard.name}' for shard in shards))}{index_ending(fields)}"
     indexes: list[ShardIndex] = []
     places = [folder / name for folder in index_folders(shards[0].parent)]
     product = Product(places, partial(_read, shards), partial(_join, indexes, places))
     if found := product.find():
         return found
-    indexes += indexes_of(shards)
+    indexes += indexes_of(shards, fields=fields)
     return indexes if any(index.problem for index in indexes) else obtain([product], "joining the shards' indexes")[0]
 
 

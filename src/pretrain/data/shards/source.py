@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,14 @@ from pretrain.augment.views import Picture
 from pretrain.data.contents import compression_of
 from pretrain.data.decode import decode
 from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
+from pretrain.data.shards.fields import Fields, how_to_name
 from pretrain.data.shards.index import ShardIndex
-from pretrain.data.shards.manifest import MANIFEST, read_manifest
-from pretrain.data.shards.naming import pattern_of
+from pretrain.data.shards.manifest import MANIFEST
+from pretrain.data.shards.naming import pattern_of, shards_matching
 from pretrain.data.shards.reader import ShardReader
+from pretrain.data.shards.scan import passed_over
 from pretrain.data.shards.set_index import set_index
+from pretrain.data.shards.statement import statement_on
 from pretrain.data.source import Source, checksum, numbered_classes
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
@@ -32,10 +36,18 @@ class BadShardsError(InputError):
     shards: Sequence[Path]
     """All that were asked for."""
     problems: dict[Path, str]
+    fields: tuple[str | None, str | None]
 
 
 class ShardSource(Source):
-    def __init__(self, shards: Sequence[str | Path]) -> None:
+    def __init__(self, shards: str | Sequence[str | Path], image: str | None = None, label: str | None = None) -> None:
+        """
+        Args:
+            shards: A pattern, or a list of tar files.
+            image: The field that holds the image, such as left.jpg.
+            label: The field that holds the label, or its key in the json. A negative one leaves a sample out.
+        """
+        shards = shards_matching(str(user_path(shards)), "shards") if isinstance(shards, str) else shards
         paths = [user_path(shard) for shard in shards]
         if not paths:
             raise InputError("the list of shards is empty.")
@@ -43,10 +55,21 @@ class ShardSource(Source):
             raise InputError(f"these shards are named twice: {some_of(twice)}. Correct the pattern.")
         for folder, split in {(path.parent, path.name.rpartition("-")[0]) for path in paths}:
             refuse_unfinished(folder, split)
-        _refuse(paths, {path: f"{path} {why}" for path in paths if (why := _why_not_there(path))})
-        lengths, listed_classes, left_out = _from_manifests(paths)
-        self._indexes = indexes = set_index(paths)
-        _refuse(paths, {each.shard: why for each in indexes if (why := _problem(each, lengths.get(each.shard)))})
+        _refuse(paths, {path: f"{path} {why}" for path in paths if (why := _why_not_there(path))}, (image, label))
+        stated = statement_on(paths, label)
+        self.fields = Fields(image or "", stated.label)
+        indexes = set_index(paths, self.fields)
+        problems = {each.shard: why for each in indexes if (why := _problem(each, stated.lengths.get(each.shard)))}
+        _refuse(paths, problems, (image, stated.label))
+        self.notes, listed_classes = [*stated.notes, *stated.doubts_of(indexes)], stated.classes
+        if left_out := sum(index.left_out for index in indexes):
+            self.notes.append(f"left out, for a negative {stated.label}: {counted(left_out, 'sample')}")
+        if stated.label and label is None:
+            difference = f"ignores the manifest's alt_label {stated.label}, and so has the wrong labels"
+            self.earlier_readings = {difference: partial(ShardSource, paths, image, "")}
+        self.indexes = indexes = [index for index in indexes if index.samples]
+        if not indexes:
+            raise InputError(f"every sample of {some_of(map(str, paths))} has a negative {stated.label}. Name others.")
         self._reader = ShardReader(indexes)
         self.samples_per_block, self.open_files = self._reader.samples_per_block, self._reader.files
         self._to_class: list[np.ndarray] = []
@@ -59,8 +82,6 @@ class ShardSource(Source):
             if highest.header.highest_label >= len(self.classes):
                 raise InputError(f"{highest.shard} has labels past the class list in {MANIFEST}. Pack the set again.")
         self.is_sorted_by_class = _is_clumped(indexes, len(self.classes))
-        if left_out:
-            self.notes = [*self.notes, f"left out when the shards were packed: {some_of(left_out)}"]
 
     def __len__(self) -> int:
         return self._reader.samples
@@ -71,13 +92,13 @@ class ShardSource(Source):
         return int(self._to_class[shard][label]) if self._to_class else label
 
     def labels(self) -> np.ndarray:
-        stored = (np.array(self._reader.records(shard)["label"]) for shard in range(len(self._indexes)))
+        stored = (np.array(self._reader.records(shard)["label"]) for shard in range(len(self.indexes)))
         return np.concatenate([self._to_class[at][each] if self._to_class else each for at, each in enumerate(stored)])
 
     def picture(self, index: int) -> Picture:
         content = self.stored(index)
         with suppress(UnreadableImageError):  # the name costs a read
-            return Picture.of(decode(content, ""))
+            return Picture.of(decode(content, ""), content)
         return Picture.of(decode(content, self.name_of(index)))
 
     def stored(self, index: int) -> bytes:
@@ -87,25 +108,34 @@ class ShardSource(Source):
         self._reader.read_ahead(indices)
 
     def kind(self) -> str:
-        return counted(len(self._indexes), "tar shard")
+        return counted(len(self.indexes), "tar shard")
 
     def name_of(self, index: int) -> str:
         shard, row = self._reader.locate(index)
-        return f"{self._reader.member_name(shard, row)} in {self._indexes[shard].shard}"
+        return f"{self._reader.member_name(shard, row)} in {self.indexes[shard].shard}"
 
     def used_labels(self) -> set[int] | None:
         return None if len(self) > _CHEAP_TO_COUNT else set(np.unique(self.labels()).tolist())
 
+    def reading_warnings(self) -> list[str]:
+        shard = self.indexes[0].shard
+        return [
+            f"the samples of {shard} have the {kind}s {taken} and {other}, and we guess {taken}. "
+            f"To choose, {how_to_name(kind, other)}"
+            for kind, taken, other in passed_over(shard, self.fields)[:_LISTED_PROBLEMS]
+        ]
+
     def fingerprint(self) -> str:
-        return checksum([(index.samples, index.header.labels_crc) for index in self._indexes], self.samples_per_block)
+        return checksum([(index.samples, index.header.labels_crc) for index in self.indexes], self.samples_per_block)
 
     def _take_names(self) -> None:
-        if unnamed := next((index.shard for index in self._indexes if not index.names), None):
+        if unnamed := next((index.shard for index in self.indexes if not index.names), None):
             raise InputError(f"{unnamed} labels by number, and other shards by name. Name one set of shards.")
-        names = [index.names for index in self._indexes]
-        for at, index in enumerate(self._indexes):
+        names, notes = [index.names for index in self.indexes], list[str]()
+        for at, index in enumerate(self.indexes):
             if VALIDATION_IMAGE.fullmatch(index.names[0]):
-                names[at], self.notes = validation_classes(index.names, index.shard)
+                names[at], notes = validation_classes(index.names, index.shard)
+        self.notes = [*notes, *self.notes]
         self.classes = sorted({name for each in names for name in each}, key=natural_order)
         label_of = {name: label for label, name in enumerate(self.classes)}
         self._to_class = [np.array([label_of[name] for name in each], np.int32) for each in names]
@@ -129,23 +159,6 @@ def _why_not_there(shard: Path) -> str | None:
     return "does not exist. Copy it, or name the others with braces, as in {000..040,042}."
 
 
-def _from_manifests(shards: list[Path]) -> tuple[dict[Path, int], list[str] | None, list[str]]:
-    """The length that each shard was packed with, the class list that they share, and the images that they lack."""
-    lengths: dict[Path, int] = {}
-    class_lists = {}
-    left_out: list[str] = []
-    for folder in {shard.parent for shard in shards}:
-        for entry in read_manifest(folder).values():
-            listed = {folder / name: length for name, length in entry.lengths.items()}
-            if not listed.keys().isdisjoint(shards):
-                lengths |= listed
-                left_out += entry.left_out
-                class_lists[tuple(entry.classes or ())] = min(listed)
-    if len(class_lists) > 1:
-        raise InputError(f"{some_of(map(str, class_lists.values()))} were packed with different classes. Name one set.")
-    return lengths, list(next(iter(class_lists), ())) or None, left_out
-
-
 def _problem(index: ShardIndex, length: int | None) -> str | None:
     shard = index.shard
     if index.problem and (compression := compression_of(shard)):
@@ -155,16 +168,16 @@ def _problem(index: ShardIndex, length: int | None) -> str | None:
         return f"{shard} is compressed, so it cannot be read by offset. {convert}."
     if index.problem:
         return f"{shard} {index.problem}" if index.header.shard_bytes else f"{shard} is empty. Copy it again."
-    if length not in (None, index.samples):
+    if length not in (None, index.samples, index.samples + index.left_out):
         return f"{shard} has {index.samples:,} of the {length:,} samples that {MANIFEST} lists. Copy it again."
     return None
 
 
-def _refuse(shards: list[Path], problems: dict[Path, str]) -> None:
+def _refuse(shards: list[Path], problems: dict[Path, str], fields: tuple[str | None, str | None]) -> None:
     if problems:
         lines = list(problems.values())[:_LISTED_PROBLEMS]
         if len(problems) > len(lines):
             lines.append(f"And {len(problems) - len(lines):,} more shards; `pretrain data check` names them all.")
         error = BadShardsError("\n".join(lines))
-        error.shards, error.problems = shards, problems
+        error.shards, error.problems, error.fields = shards, problems, fields
         raise error

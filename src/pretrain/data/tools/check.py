@@ -9,6 +9,7 @@ import numpy as np
 
 from pretrain.data.classes import training_classes
 from pretrain.data.drawn import DrawnSource
+from pretrain.data.flaws import flaw_warnings, flaws_of
 from pretrain.data.folders import FolderSource
 from pretrain.data.shards import BadShardsError, ShardSource
 from pretrain.data.source import Source
@@ -18,7 +19,7 @@ from pretrain.data.tree import BrokenLinksError
 from pretrain.errors import InputError, UnreadableImageError, some_of
 
 Line = tuple[str, str]
-BAD = "bad"
+BAD, WARNING = "bad", "warning"
 _LISTED_CLASSES = 20
 _DRAWN_IMAGES = 1000
 
@@ -28,6 +29,7 @@ class _Findings:
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     grey: int = 0
     unreadable: list[str] = field(default_factory=list)
+    flawed: list[tuple[str, int]] = field(default_factory=list)
 
 
 def check(name: str, open_it: Callable[[], Source], workers: int, for_training: bool) -> Iterator[Line]:
@@ -40,7 +42,7 @@ def check(name: str, open_it: Callable[[], Source], workers: int, for_training: 
             yield from ((BAD, problem) for problem in error.problems.values())
             if not (rest := [shard for shard in error.shards if shard not in error.problems]):
                 return
-            open_it = partial(ShardSource, rest)
+            open_it = partial(ShardSource, rest, *error.fields)
         except BrokenLinksError as error:
             yield from ((BAD, f"{link}: the link leads nowhere") for link in error.links)
             if (source := error.rest) is None:
@@ -59,6 +61,8 @@ def check(name: str, open_it: Callable[[], Source], workers: int, for_training: 
     if sizes:
         yield "sizes", _sizes(sizes)
         yield "read", f"{sizes.total():,} images, of which {sum(part.grey for part in parts):,} are grey"
+    flawed = (each for part in parts for each in part.flawed)
+    yield from ((WARNING, each) for each in flaw_warnings(source, flawed, f"the {len(indices):,} images"))
     yield from ((BAD, each) for part in parts for each in part.unreadable)
 
 
@@ -76,12 +80,13 @@ def _read(source: Source, indices: range, advance: Advance) -> _Findings:
     found = _Findings()
     for index in indices:
         try:
-            pixels = source.picture(index).whole()
+            pixels = (picture := source.picture(index)).whole()
         except UnreadableImageError as error:
             found.unreadable.append(str(error))
         else:
             found.sizes[pixels.shape[1], pixels.shape[0]] += 1
             found.grey += pixels.ndim == 2
+            found.flawed += [(flaw, index) for flaw in flaws_of(picture.file, pixels)]
         advance(1)
     return found
 

@@ -27,7 +27,8 @@ def file_of(source: Source, index: int, short_side: int | None = None) -> tuple[
     elif stored and (extension := plain_extension(stored)):
         return extension, stored
     file = io.BytesIO()
-    if stored and stored.startswith(b"\xff\xd8") and max(pixels.shape) <= _LONGEST_JPEG_SIDE:
+    is_photo = stored and (stored.startswith(b"\xff\xd8") or stored.startswith(b"ftyp", 4))  # or AVIF, or HEIC
+    if is_photo and max(pixels.shape) <= _LONGEST_JPEG_SIDE:
         Image.fromarray(pixels).save(file, "JPEG", quality=_JPEG_QUALITY)
         return "jpg", file.getvalue()
     Image.fromarray(pixels).save(file, "PNG", compress_level=3)

@@ -1,5 +1,6 @@
 """Works through a source's images on several cores, and shows how far it is."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -59,6 +60,7 @@ def in_parallel(
 
 
 def _prepare(parent_pid: int, work: Callable, done: Any) -> None:
+    gc.freeze()  # collecting a GPU tensor that the fork inherited would abort it
     die_with_parent(parent_pid)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     cv2.setNumThreads(0)

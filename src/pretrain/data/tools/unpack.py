@@ -21,9 +21,14 @@ def unpacked(refusal: BadShardsError, scratch: Path) -> ShardSource:
     if not all(shard.is_file() and compression_of(shard) in DECOMPRESSORS for shard in refusal.problems):
         raise refusal
     print(f"unpacking {len(refusal.problems):,} compressed shards into {scratch}", flush=True)
-    source = ShardSource([_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards])
+    shards = [_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards]
+    source = ShardSource(shards, *refusal.fields)
     for entry in read_manifest(refusal.shards[0].parent).values():
-        if entry.classes and plain_name(refusal.shards[0].name) in map(plain_name, entry.lengths):
+        if (
+            entry.classes
+            and not source.fields.label
+            and plain_name(refusal.shards[0].name) in map(plain_name, entry.lengths)
+        ):
             if len(source.classes) > len(entry.classes):
                 raise InputError(f"the shards have labels past the class list in {MANIFEST}. Correct or remove it.")
             source.classes, source.numbered = entry.classes, False

@@ -1,0 +1,164 @@
+"""Which fields of a WebDataset sample are its image and its label."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
+
+from pretrain.data.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, extension_of
+from pretrain.data.imagenet import SYNSET, VALIDATION_IMAGE
+from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LABEL_BYTES
+from pretrain.data.tar import Member
+
+# Whatever is installed, since an index is shared. webdataset writes a JPEG for img and image.
+IMAGE_ENDINGS = IMAGE_EXTENSIONS | HEIC_EXTENSIONS | {"img", "image"}
+NUMBER_ENDINGS, JSON_ENDINGS = frozenset(("cls", "cls2", "class")), frozenset(("json", "jsn"))
+_JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
+
+Label = int | str
+
+
+class UnusableShardError(Exception):
+    """The message continues a sentence that begins with the shard's name."""
+
+
+class Fields(NamedTuple):
+    """Each is empty unless the user or a manifest names it."""
+
+    image: str = ""
+    label: str = ""
+    """A field, or else a key of the json."""
+
+
+def how_to_name(kind: str, name: str) -> str:
+    arguments = f"shards: PATTERN, {kind}: {json.dumps(name)}"
+    return f"give the source as {{class_path: pretrain.data.shards.ShardSource, init_args: {{{arguments}}}}}"
+
+
+class Sample(NamedTuple):
+    key: str
+    members: dict[str, Member]
+    """By field: what follows the key."""
+    descriptor: int
+    tar_name: str
+
+    def image(self, wanted: str) -> str:
+        """Its field."""
+        found = [wanted.lower()] if wanted else self._images()
+        found = [field for field in found if field in FIRST_EXTENSIONS] or found  # KEY.jpg wins over KEY.mask.png
+        if len(found) > 1:
+            raise self._refusal(
+                f"with the images {' and '.join(found[:8])}. To choose, {how_to_name('image', found[0])}"
+            )
+        if not found or found[0] not in self.members:
+            raise self._incomplete(wanted)
+        return found[0]
+
+    def label(self, wanted: str) -> tuple[str, Label | None]:
+        """Its field, unless that is a usual or the wanted one, and the label. None leaves the sample out."""
+        if wanted:
+            return "", self._named_label(wanted)
+        for field in ("cls", "json"):  # these win over all others
+            if field in self.members:
+                for _, label in self._labels_in(field):
+                    return "", self._checked(label, may_be_a_name=field == "json")
+        if SYNSET.fullmatch(self.tar_name):
+            return "", self.tar_name
+        if VALIDATION_IMAGE.fullmatch(name := self.key.rpartition("/")[2]):
+            return "", name  # the source looks these up in the label file
+        if not (found := [(field, *each) for field in self.members for each in list(self._labels_in(field))[:1]]):
+            raise self._incomplete("")
+        if len(found) > 1:
+            names = " and ".join(field for field, _, _ in found[:8])
+            raise self._refusal(f"with the labels {names}. To choose, {how_to_name('label', found[0][0])}")
+        field, _, label = found[0]
+        return field, self._checked(label, may_be_a_name=extension_of(field) in JSON_ENDINGS)
+
+    def passed_over(self, wanted: Fields) -> Iterator[tuple[str, str, str]]:
+        """Where another field could be meant as well: "image" or "label", the one that is taken, and the other."""
+        if not wanted.image:
+            taken = self.image("")
+            yield from (("image", taken, field) for field in self._images() if field != taken)
+        if not wanted.label:
+            label, labels = self.label("")[1], list[tuple[str, Any]]()
+            for field in sorted(self.members, key=lambda field: (field != "cls", field != "json")):
+                with suppress(UnusableShardError):
+                    labels += self._labels_in(field)
+            # A number and a name are two spellings of one class.
+            alike = [(name, other) for name, other in labels if type(other) is type(label)]
+            taken = next((name for name, other in alike if other == label), "the name")
+            yield from (("label", taken, name) for name, other in alike if other != label)
+
+    def _images(self) -> list[str]:
+        return [field for field in self.members if extension_of(field) in IMAGE_ENDINGS]
+
+    def _labels_in(self, field: str) -> Iterator[tuple[str, Any]]:
+        """Best first, each with the name that chooses it."""
+        if extension_of(field) in NUMBER_ENDINGS:
+            yield field, _number_in(self._content(field).decode(errors="replace"))
+        elif extension_of(field) in JSON_ENDINGS:
+            if isinstance(value := self._json(field), dict):
+                yield from ((key, value[key]) for key in _JSON_KEYS if key in value)
+            else:
+                yield field, value
+
+    def _named_label(self, wanted: str) -> Label | None:
+        if (field := wanted.lower()) in self.members and extension_of(field) not in JSON_ENDINGS:
+            found = [self._content(field).decode(errors="replace").strip()]
+        elif field in self.members:
+            found = [label for _, label in self._labels_in(field)]
+        else:
+            found = []
+            for value in (self._json(field) for field in self.members if extension_of(field) in JSON_ENDINGS):
+                with suppress(KeyError, TypeError):  # as in timm, a/b may be a key or a way through mappings
+                    found.append(value[wanted] if wanted in value else reduce(getitem, wanted.split("/"), value))
+        if not found:
+            raise self._refusal(
+                f"without the label {wanted:.100}, as a field or in its json. Correct the manifest's alt_label, or "
+                + how_to_name("label", "FIELD")
+            )
+        label = _number_in(found[0]) if isinstance(found[0], str) else found[0]
+        return None if isinstance(label, int | float) and label <= -1 else self._checked(label, may_be_a_name=True)
+
+    def _json(self, field: str) -> Any:
+        try:
+            return json.loads(self._content(field))
+        except (ValueError, RecursionError) as error:
+            raise UnusableShardError(
+                f"has the sample {self.key}, whose json is damaged: {error}. Correct it."
+            ) from None
+
+    def _content(self, field: str) -> bytes:
+        if (member := self.members[field]).size > MOST_LABEL_BYTES:
+            raise UnusableShardError(
+                f"has the label file {member.name} of over {MOST_LABEL_BYTES:,} bytes. Shorten it."
+            )
+        return os.pread(self.descriptor, member.size, member.offset)  # which leaves the file's buffer as it is
+
+    def _checked(self, label: object, may_be_a_name: bool) -> Label:
+        if isinstance(label, int | float) and 0 <= label < MOST_CLASSES and label == int(label):
+            return int(label)
+        if may_be_a_name and isinstance(label, str) and 0 < len(label) <= LONGEST_CLASS_NAME:
+            return label
+        raise self._refusal(
+            f"with the label {label!r:.60}, which is out of range. A label is a whole number from 0 to "
+            f"{MOST_CLASSES - 1:,} or, in a json, a name of up to {LONGEST_CLASS_NAME:,} characters"
+        )
+
+    def _incomplete(self, image: str) -> UnusableShardError:
+        return self._refusal(
+            f"with only {', '.join([*self.members][:8])}. Each needs one image (such as KEY.{image or 'jpg'}) and, "
+            "next to it, one cls or a json with a label. `tar --sort=name` keeps them together. If it is an archive "
+            f"of class folders, unpack it. If the label has another name, {how_to_name('label', 'FIELD')}"
+        )
+
+    def _refusal(self, text: str) -> UnusableShardError:
+        return UnusableShardError(f"has the sample {self.key} {text}.")
+
+
+def _number_in(text: str) -> Label:
+    digits = text.strip().removeprefix("-")
+    return int(text) if digits.isascii() and digits.isdigit() and len(digits) < 20 else text
