@@ -80,7 +80,7 @@ def test_a_file_names_the_classes(name, text):
         ("a.txt", b"a\n\nc", "no name for class 1"),
         ("a.txt", b"\na\nb\nc", "no name for class 0"),
         ("a.txt", b"a\nb\na", "has a twice"),
-        ("a.txt", b"a\nb\n\xe9", "Save it as UTF-8"),
+        ("a.txt", b"a\nb\n\xe9", "file in UTF-8"),
         ("a.json", b'{"a": 1, "b": 2, "c": 3}', "no name for class 0"),
     ],
 )

@@ -30,7 +30,8 @@ def read_class_names(path: Path) -> list[str]:
         if not isinstance(names, list):
             raise ValueError("it is no list")
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"model.class_names: cannot read {path}: {error}. Save it as UTF-8, a name a line.") from None
+        fix = "Give a .txt file in UTF-8, with one name on each line."
+        raise InputError(f"model.class_names: cannot read {path}: {error}. {fix}") from None
     for row, name in enumerate(names):
         if not (name and isinstance(name, str)):
             raise InputError(f"model.class_names: {path} has no name for class {row}, counted from 0. Give it one.")

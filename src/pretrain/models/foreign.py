@@ -114,13 +114,10 @@ def _described(weights: StoredWeights, script: Script) -> StoredWeights:
         assumed["img_size"] = size
     if script.is_sure:
         said = assumed | said
-    weights = with_input(
-        replace(weights, class_order=script.class_order), said, assumed, script.model_args.get("in_chans")
-    )
+    weights = replace(weights, script=script.name, class_order=script.class_order)
+    weights = with_input(weights, said, assumed, script.model_args.get("in_chans"))
     guess = guessed_model(tensors, script.small_vit_heads)
-    if script.name:
-        weights = replace(weights, script=script.name)
-    elif "mean" not in said and (script.model or (guess and "pos_embed" in tensors)):
+    if not script.name and "mean" not in said and (script.model or (guess and "pos_embed" in tensors)):
         other = "ImageNet's" if list(assumed.get("mean", ())) == [0.5] * 3 else "0.5"
         weights = weights.guessing({"data.mean": f"(others train such models with {other})"})
     if script.model:

@@ -43,7 +43,6 @@ def _guesses(weights: StoredWeights, left: dict[str, Any], after: dict[str, Any]
         remarks |= {key: f"(timm's {after['model.arch']} has {json.dumps(timms[key])})" for key in differing}
     remarks = dict.fromkeys(("data.image_size", *_PREPROCESSING), "") | remarks
     shown = {key: f"{json.dumps(values[key])} {remark}" for key, remark in remarks.items() if key in values}
-    shown |= {
-        key: remarks[key] for key in (HEADS, PART) if key in remarks and key not in values
-    }  # their remarks hold their values
+    # These two need not be among the settings, so their remarks hold their values.
+    shown |= {key: remarks[key] for key in (HEADS, PART) if key in remarks and key not in values}
     return [f"{key} {shown[key]}".strip() for key in sorted(shown, key=lambda key: key.startswith("data."))]
