@@ -1,6 +1,7 @@
 """From what a user writes in `model.init_from` to the weights."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import timm
@@ -27,6 +28,8 @@ class FirstWeights:
     def __init__(self, model: ModelSettings) -> None:
         self._model = model
         self._opened: StoredWeights | None = None
+        self.taken: StoredWeights | None = None
+        """Without their tensors."""
 
     def look(self) -> StoredWeights:
         self._opened = self._opened or weights_of(self._model)
@@ -34,6 +37,7 @@ class FirstWeights:
 
     def take(self) -> StoredWeights:
         weights, self._opened = self.look(), None
+        self.taken = replace(weights, tensors={}, average=None)
         return weights
 
 

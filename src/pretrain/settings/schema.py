@@ -12,6 +12,10 @@ from pretrain.settings.recovery import CheckpointSettings, GuardSettings, Restar
 from pretrain.settings.speed import SpeedSettings
 from pretrain.settings.trainer import TrainerSettings
 
+ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
+FOR_TRAINING = (*ARCHITECTURE, "data.image_size", "data.mean", "data.std")
+"""What a run takes from its first weights. Never a class_path or a source: a checkpoint must not name code to run."""
+
 
 @dataclass(frozen=True)
 class Settings:

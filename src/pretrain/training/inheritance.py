@@ -21,11 +21,8 @@ from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.resolve import Resolved, resolve
-from pretrain.settings.schema import Settings
+from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
 
-# Never a class_path or a source: a checkpoint must not be able to name code to run.
-_ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
-FOR_TRAINING = (*_ARCHITECTURE, "data.image_size", "data.mean", "data.std")
 FOR_INFERENCE = (
     *FOR_TRAINING,
     "model.ema_decay",
@@ -98,7 +95,7 @@ def _beneath(
         # The user means another model, or a twin such as deit for vit. These belong to the weights, not to a name.
         theirs = [LAYER_NORM_EPS, *["num_heads"] * (HEADS in guesses)] if arch.startswith(("vit", "deit")) else []
         kwargs = {name: value for name, value in values.get("model.arch_kwargs", {}).items() if name in theirs}
-        values = {key: value for key, value in values.items() if key not in _ARCHITECTURE}
+        values = {key: value for key, value in values.items() if key not in ARCHITECTURE}
         return values | ({"model.arch_kwargs": kwargs} if kwargs else {})
     return values | ({"model.arch": arch} if arch else {})
 
