@@ -26,12 +26,16 @@ def test_help_and_typos_are_answered_without_torch(arguments, status):
     assert not imported & {"torch", "numpy", "numba"}
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_listing_ends_quietly_when_its_reader_has_gone(unbuffered, tiny_run):
+@pytest.mark.parametrize(
+    ("words", "unbuffered"),
+    [("status .", ""), ("status .", "1"), ("--help", ""), ("--version", ""), ("status --help", "")],
+)
+def test_a_listing_ends_quietly_when_its_reader_has_gone(words, unbuffered, tiny_run):
+    os.chdir(tiny_run)
     reader, writer = os.pipe()
     os.close(reader)
     env = {**os.environ, "PYTHONUNBUFFERED": unbuffered}
-    done = subprocess.run([*PRETRAIN, "status", tiny_run], stdout=writer, stderr=subprocess.PIPE, env=env, check=False)
+    done = subprocess.run([*PRETRAIN, *words.split()], stdout=writer, stderr=subprocess.PIPE, env=env, check=False)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
 

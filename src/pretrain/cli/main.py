@@ -17,24 +17,31 @@ _OUTPUT_CLOSED = 128 + signal.SIGPIPE  # as by `| head`
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
+        try:
+            status = _run(command, rest)
+        finally:  # argparse leaves by SystemExit
+            print(end="", flush=True)
+    except BrokenPipeError:
+        status = _OUTPUT_CLOSED
+    if arguments is None and (command in ("fit", "tune") or status == _OUTPUT_CLOSED):
+        _exit_at_once(status)
+    return status
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    try:
         if command in ("-h", "--help", "--version"):
             print(f"pretrain {__version__}" if command == "--version" else _help())
             return EXIT_FINISHED
         if command not in COMMANDS:
             hint = suggest(command, COMMANDS) or " `pretrain --help` lists them."
             raise InputError(f"there is no command {command}.{hint}")
-        status = importlib.import_module(f"pretrain.cli.{COMMANDS[command].module}").main(command, rest)
-        print(end="", flush=True)
+        return importlib.import_module(f"pretrain.cli.{COMMANDS[command].module}").main(command, arguments)
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        status = _OUTPUT_CLOSED
-    if arguments is None and (command in ("fit", "tune") or status == _OUTPUT_CLOSED):
-        _exit_at_once(status)
-    return status
 
 
 def _exit_at_once(status: int) -> None:
