@@ -1,10 +1,10 @@
 """Real overflows in true fp16, on two ranks, in models that are learning real images."""
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.commands import ROOT, Command, actions, events, fit, own_kernels, pretrain, printed_scores, result
+from tests.commands import ROOT, Command, actions, events, fit, own_kernels, pretrain, printed_scores, result, wait_for
 from tests.faults import fault
+from tests.training.board import tensorboard
 
 FP16 = ["--trainer.precision", "fp16"]
 SWIN = [
@@ -32,8 +32,9 @@ def test_only_the_module_that_overflows_is_promoted_and_the_run_ends_like_one_in
     assert min(half["top1"], half["ema_top1"]) > 50
     assert half["top1"] == pytest.approx(full["top1"], abs=2)
     assert output.count(f"promotion: half precision overflows in {mlp}.") == 1
-    marks = EventAccumulator("half/tensorboard", {"tensors": 0}).Reload().Tensors("interventions/text_summary")
-    assert sum(b"promotion" in mark.tensor_proto.string_val[0] for mark in marks) == 1
+    with tensorboard("half/tensorboard") as board:
+        wait_for(lambda: board.curves(".").get("val/top1", [(0,)])[-1][0] == 400, 60, 0.2)
+        assert sum("promotion" in text for _, text in board.marks(".")) == 1
     assert printed_scores(pretrain("validate", "--config", "half/config.yaml"))["top1"] == half["top1"]
 
 

@@ -163,12 +163,6 @@ class History:
     def finished_at(self) -> int | None:
         return max((attempt.last_step for attempt in self.attempts if attempt.outcome == "finished"), default=None)
 
-    def unmarked(self) -> list[Intervention]:
-        """Those that TensorBoard lacks as the last attempt starts: past its step, or made where no logger ran."""
-        newest = [each for attempt in self.attempts[-2:] for each in attempt.interventions]
-        outside = [each for each in newest if each.cause is None]
-        return [each for each in self.interventions if each.step > self.attempts[-1].first_step or each in outside]
-
     def since_last_failure(self) -> "History":
         """A user who starts a failed run again has looked at it, and gets new budgets."""
         recent = takewhile(lambda attempt: attempt.outcome != "failed", reversed(self.attempts))

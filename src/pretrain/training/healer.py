@@ -64,11 +64,12 @@ class Healer(StepCallback):
         """Returns only if the cure is to go on skipping."""
         done = decided_by_first(lambda: self._decide(incident))
         self.journal.remedies, vitals = done.remedies, self.journal.vitals
-        self.monitor.announce(str(done), done.step, aloud=done.action != "give_up")
+        self.monitor.mark_interventions()
         if done.action == "give_up":
             error = DivergedError(done.message)
             error.faulty_ranks = incident.ranks
             raise error
+        self.monitor.display.say(str(done))
         if done.cause != "bad_input":
             precision_of(trainer).revive_scale()
         if done.action == "diagnosis":

@@ -2,9 +2,10 @@
 
 import os
 import socket
+import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -13,11 +14,14 @@ from typing import Any
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 
 from pretrain.errors import gist_of
 from pretrain.runs.files import Appender, make_folder, write_new
+
+_BLANK = "obsolete_old_style_histogram"
 
 
 class RunBoard(TensorBoardLogger):
@@ -46,7 +50,13 @@ class _EventFile(FileWriter):
         self._file = Appender(folder / f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}")
         self._records = RecordWriter(self._file)
         self.add_event(Event(file_version="brain.Event:2"))
-        # This hides what an earlier attempt logged past its last checkpoint.
+        # Hide what earlier attempts logged past this one's checkpoint. TensorBoard's default loader drops a tag's
+        # later points only when that tag comes again, so each gets a value that no loader shows.
+        newest = {value.tag: (step, value.HasField(_BLANK)) for step, value in _values_in(folder)}
+        lost = [Summary.Value(tag=tag, **{_BLANK: b""}) for tag, (step, _) in newest.items() if step > first_step]
+        self.add_event(Event(summary=Summary(value=lost)), first_step + 1)
+        self.shown = {tag for tag, (step, is_blank) in newest.items() if step <= first_step and not is_blank}
+        # The loader of --load_fast=false needs this instead.
         self.add_event(Event(session_log=SessionLog(status=SessionLog.START)), first_step + 1)
         self.flush()
 
@@ -67,12 +77,31 @@ class _EventFile(FileWriter):
 
 class _Summaries(SummaryWriter):
     def __init__(self, file: _EventFile) -> None:
-        self._file = file
+        self.file = file
         super().__init__(file.get_logdir())
 
     def _get_file_writer(self) -> Any:
-        self.all_writers = self.all_writers or {self._file.get_logdir(): self._file}  # type: ignore[assignment]
-        return self._file
+        self.all_writers = self.all_writers or {self.file.get_logdir(): self.file}  # type: ignore[assignment]
+        return self.file
+
+
+def add_mark(board: SummaryWriter, number: int, text: str, step: int) -> None:
+    """Each has a tag of its own. Within a tag, TensorBoard keeps one text for a step, and none at later steps."""
+    tag = f"interventions/{number + 1:03}"
+    if not (isinstance(board, _Summaries) and f"{tag}/text_summary" in board.file.shown):
+        board.add_text(tag, f"    {text}", step)  # indented, Markdown leaves it as it is
+
+
+def _values_in(folder: Path) -> Iterator[tuple[int, Any]]:
+    """With their steps. TensorBoard's own reader sums checksums in Python, which is slow for a long run."""
+    for path in sorted(folder.glob("*tfevents*")):
+        with suppress(Exception):  # a kill may have cut it short, which struct or protobuf finds
+            records, at = path.read_bytes(), 0
+            while at < len(records):
+                (length,) = struct.unpack_from("<Q", records, at)
+                event = Event.FromString(records[at + 12 : at + 12 + length])
+                yield from ((event.step, value) for value in event.summary.value)
+                at += length + 16
 
 
 def forgiving(logger: Logger) -> Logger:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,7 @@ from torchvision.utils import make_grid
 
 from pretrain.training.datamodule import ImageData
 from pretrain.training.journal import Journal
+from pretrain.training.loggers import add_mark
 from pretrain.training.progress import Display
 from pretrain.training.pulse import Pulse, StepReport
 from pretrain.training.scores import describe_scores
@@ -38,22 +40,21 @@ class Monitor(pl.Callback):
         self.journal, self.pulse, self.data, self.display = journal, pulse, data, display
         self.peak_images, self.watch = peak_images, watch
         self._reports: list[StepReport] = []
+        self._marked = 0
         pulse.listeners.append(self._note)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         self._since = time.perf_counter()
         self._trainer = trainer
         self.display.start()
-        if self.journal.log:
-            for done in self.journal.log.history.unmarked():
-                self.announce(str(done), done.step, aloud=False)
+        self.mark_interventions()
 
-    def announce(self, line: str, step: int, aloud: bool = True) -> None:
-        """Of an intervention."""
-        if aloud:
-            self.display.say(line)
-        # Indented, Markdown leaves it as it is.
-        _on_boards(self._trainer, lambda board: board.add_text("interventions", f"    {line}", step))
+    def mark_interventions(self) -> None:
+        """At the start also those of earlier attempts, which a rollback hid or which no logger saw."""
+        done = self.journal.log.history.interventions if self.journal.log else []
+        for number, each in list(enumerate(done))[self._marked :]:
+            _on_boards(self._trainer, partial(add_mark, number=number, text=str(each), step=each.step))
+        self._marked = len(done)
 
     def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx == 0 and trainer.is_global_zero and trainer.loggers:
@@ -100,7 +101,8 @@ class Monitor(pl.Callback):
         self.journal.vitals.record(report.step, report.loss, report.skipped, report.is_for_loss_scale)
         if report.skipped:
             self.journal.event("skip", report.step, message=report.why_skipped)
-            self.announce(report.skip_line(), report.step)
+            self.display.say(line := report.skip_line())
+            _on_boards(self._trainer, lambda board: board.add_text("skipped", f"    {line}", report.step))
 
     def _log_training(self, trainer: pl.Trainer) -> None:
         """Each figure is the mean over the steps since the last time."""
