@@ -35,9 +35,13 @@ def write(name, events, **result):
     Path(name, "config.yaml").touch()
 
 
-def run(name, top1=50, settings=None, time=0, until=100, status="finished"):
+def run(name, top1=50, settings=None, time=0, until=100, status="finished", **details):
     settings = {"run_dir": os.path.abspath(name), **(settings or {})}
-    events = [start(0, time, settings), *training(0, until, time), event("validation", until, time + until, top1=top1)]
+    events = [
+        start(0, time, settings, **details),
+        *training(0, until, time),
+        event("validation", until, time + until, top1=top1),
+    ]
     events.append(event("attempt_end", until, time + until, outcome=status, reason="it diverged"))
     write(name, events, status=status, top1=top1, best_top1=top1 + 1, reason="it diverged")
 
@@ -49,3 +53,12 @@ def fine_tune(name, parent, top1=80, settings=None, time=200, **options):
 
 def results_of(*paths):
     return Results.of(*read_runs([Path(each) for each in paths]))
+
+
+def lengthened(name, settings=None, time=500):
+    """Its 100 steps become 150."""
+    settings = {"run_dir": os.path.abspath(name), "trainer.max_steps": 150, **(settings or {})}
+    events = [start(100, time, settings, total_steps=150), *training(100, 150, time)]
+    events += [event("validation", 150, time + 50, top1=90), event("attempt_end", 150, time + 50, outcome="finished")]
+    with Path(name, "events.jsonl").open("a") as file:
+        file.writelines(json.dumps(each) + "\n" for each in events)

@@ -58,6 +58,9 @@ def test_the_command_that_fine_tuned_a_run_validates_that_run(tiny_run):
     flags = [*TINY, "--run_dir", "run", "--model.init_from", tiny_run]
     pretrain("fit", *flags)
     assert printed_scores(pretrain("validate", *flags))["val_loss"] == pytest.approx(result("run")["val_loss"])
+    (start,), saves = events("run", "attempt_start"), events(tiny_run, "checkpoint")
+    assert (start["first_weights"]["step"], start["first_weights"]["saved"]) == (12, saves[-1]["time"])
+    assert start["first_weights"]["settings"] == checkpoint(tiny_run)["pretrain"]["settings"]
     shutil.copytree(tiny_run, "other")
     other = pretrain("validate", *flags, "--model.init_from", "other")
     assert printed_scores(other)["val_loss"] == pytest.approx(result(tiny_run)["val_loss"])

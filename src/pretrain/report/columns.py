@@ -8,7 +8,8 @@ from pretrain.errors import some_of
 from pretrain.paths import natural_order
 from pretrain.report.cells import Cell
 from pretrain.report.recipes import differences, differing_keys, frozen, short_names
-from pretrain.report.rows import ARCHITECTURE, FineTune, Row
+from pretrain.report.rows import FineTune, Row
+from pretrain.settings.schema import ARCHITECTURE
 
 # Scores on other data never share a column.
 _DATA = ("data.train", "data.val", "data.held_out_", "trainer.limit_val_batches")

@@ -18,7 +18,7 @@ Recipe = dict[str, Any]
 Shown = str | float
 
 _DEFAULTS = flat_values(Settings())
-_ALSO = (
+ALSO_SHOWN = (
     "trainer.precision",
     "trainer.limit_val_batches",
     "trainer.sync_batchnorm",
@@ -32,7 +32,7 @@ _NO_NAME = re.compile(r"(train(ing)?|images|shards|data)([-_.].*)?|.*[*?{\[].*",
 
 def recipe_in(start: Event) -> Recipe:
     settings = _DEFAULTS | start["settings"]  # a key that is newer than the run had its default
-    recipe = {key: value for key, value in settings.items() if decides_result(key) or key in _ALSO}
+    recipe = {key: value for key, value in settings.items() if decides_result(key) or key in ALSO_SHOWN}
     recipe["trainer.precision"] = _PRECISIONS.get(str(recipe["trainer.precision"]), "auto")
     recipe["trainer.callbacks"] = _names_of(settings["trainer.callbacks"])
     recipe |= {f"data.{split}_fingerprint": start[f"{split}_fingerprint"] for split in ("train", "val")}

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from pretrain.errors import InputError, RunError, counted, some_of
 from pretrain.jobs.records import JobRecord, past_jobs
 from pretrain.paths import natural_order
-from pretrain.report.course import Attempt, Incident, Moment, attempts_in, incidents_in, number_in
+from pretrain.report.course import Attempt, Incident, attempts_in, incidents_in, number_in
 from pretrain.report.curves import Curve
 from pretrain.report.recipes import Recipe, differences, recipe_in
+from pretrain.report.saves import EARLIER, Save, recipes_of, saves_of
 from pretrain.report.status import MALFORMED, find_runs, status_of
 from pretrain.report.usage import Usage
 from pretrain.runs.evaluations import Evaluation
@@ -42,10 +43,14 @@ class RecordedRun:
     """Top-1, once it has finished."""
     on_gpu: bool = False
     began: float = 0.0
-    """When it took its first weights."""
+    """When it had taken its first weights."""
+    started: float = 0.0
+    """When it had not yet."""
+    first_weights: Save | None = None
+    """The checkpoint that it took them from, if that was one of ours."""
     homes: frozenset[str] = frozenset()
     """Where the folder lay while it trained."""
-    saves: list[Moment] = field(default_factory=list)
+    saves: list[Save] = field(default_factory=list)
     curves: dict[str, Curve] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -66,10 +71,10 @@ def read_runs(paths: Sequence[Path]) -> tuple[list[RecordedRun], Path]:
     return [read_run(Path(each), root) for each in sorted(found.values(), key=natural_order)], root
 
 
-def read_run(path: Path, root: Path) -> RecordedRun:
+def read_run(path: Path, root: Path, with_loss: bool = True) -> RecordedRun:
     name = os.path.relpath(path, root)
     try:
-        return _read(name, RunFolder(path))
+        return _read(name, RunFolder(path), with_loss)
     except OSError as error:
         cause = f"{Path(error.filename or path).name}: {error.strerror}."
     except RunError as error:
@@ -89,13 +94,13 @@ def _folders_in(path: Path) -> list[Path]:
     return runs
 
 
-def _read(name: str, folder: RunFolder) -> RecordedRun:
+def _read(name: str, folder: RunFolder, with_loss: bool) -> RecordedRun:
     status = status_of(folder)
     if status.state == "unreadable":
         raise InputError(status.reason)
     is_live, result = status.state in ("starting", "running"), folder.read_result()
     run, damaged = RecordedRun(name, folder.path, status.state), list[int]()
-    attempts, jobs = attempts_in(_events(folder, damaged), is_live), _jobs(folder, run)
+    attempts, jobs = attempts_in(_events(folder, damaged, with_loss), is_live), _jobs(folder, run)
     if not attempts and (result or damaged):
         raise InputError(f"{folder.events.name} is missing, or holds no attempt.")
     if not result and attempts and (folder.result.exists() or attempts[-1].outcome):
@@ -122,19 +127,26 @@ def _read(name: str, folder: RunFolder) -> RecordedRun:
 
 def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
     start = attempts[-1].start
-    run.settings, run.recipe = start["settings"], recipe_in(start)
+    recipes = recipes_of(attempts)
+    run.settings, run.recipe = start["settings"], recipes[-1]
     run.step, run.total_steps = attempts[-1].kept_until, int(start["total_steps"])
     run.on_gpu = bool(start.get("on_gpu"))
-    run.began = min(reversed(attempts), key=lambda each: each.began.step).began.time
+    first = min(reversed(attempts), key=lambda each: each.began.step)
+    run.began = first.began.time
+    heard = [each.last_heard for each in attempts if each.began.time < run.began]
+    run.started = max([first.start.get("command_started") or run.began, *heard])
+    if taken := first.start.get("first_weights"):
+        step, recipe = int(taken["step"]), recipe_in(taken) | {EARLIER: None}
+        run.first_weights = Save(step, number_in(taken["saved"]), math.inf, math.nan, taken["settings"], recipe)
     run.homes = frozenset(os.path.abspath(each.start["settings"]["run_dir"]) for each in attempts)
-    run.saves = [moment for each in attempts for moment in each.saves]
-    run.recipes = [(each.kept_until, recipe_in(each.start)) for each in attempts]
+    run.saves = saves_of(attempts, recipes)
+    run.recipes = [(each.kept_until, recipe) for each, recipe in zip(attempts, recipes, strict=True)]
     run.curves = {
         "loss": Curve.of((each.loss, each.kept_until) for each in attempts),
         "top1": Curve.of((each.top1, each.kept_until) for each in attempts),
     }
-    for before, after in pairwise(attempts):
-        if before.kept_until and (changed := differences([recipe_in(before.start), recipe_in(after.start)])):
+    for (before, old_recipe), (after, recipe) in pairwise(zip(attempts, recipes, strict=True)):
+        if before.kept_until and (changed := differences([old_recipe | {EARLIER: None}, recipe | {EARLIER: None}])):
             listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
             run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
 
@@ -155,10 +167,12 @@ def _add_evaluations(run: RecordedRun, attempts: list[Attempt], folder: RunFolde
         run.notes.append(f"{run.name}: {path.parent.name}/{path.name} is left out: {cause}")
 
 
-def _events(folder: RunFolder, damaged: list[int]) -> Iterator[Event]:
+def _events(folder: RunFolder, damaged: list[int], with_loss: bool) -> Iterator[Event]:
     """One at a time, since a long run has millions. Adds the numbers of unreadable lines to `damaged`."""
     with suppress(FileNotFoundError), folder.events.open("rb") as file:
         for number, line in enumerate(file, 1):
+            if not with_loss and line.startswith(b'{"event": "metrics"'):  # most of the file
+                continue
             try:
                 event = json.loads(line)
                 is_whole = type(event["step"]) is int and math.isfinite(event["time"]) and "event" in event

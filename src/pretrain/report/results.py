@@ -35,6 +35,7 @@ class Results:
         columns = columns_of(rows)
         notes = [note for run in (*runs, *lineage.outside) for note in run.notes]
         notes += [note for column in columns for note in column.notes()]
+        notes += lineage.notes
         if lineage.outside:
             names = some_of(run.name for run in lineage.outside)
             notes.append(f"Read as parents, but not among the paths, nor in the goodput: {names}.")

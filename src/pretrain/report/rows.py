@@ -11,8 +11,8 @@ from pretrain.report.cells import Cell
 from pretrain.report.lineage import Lineage, Origin
 from pretrain.report.recipes import Recipe, frozen, name_of_set
 from pretrain.report.recorded import RecordedRun
+from pretrain.settings.schema import ARCHITECTURE
 
-ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
 _FROM_SCRATCH = "from scratch"
 
 
@@ -43,15 +43,12 @@ def rows_of(runs: Sequence[RecordedRun], lineage: Lineage) -> list[Row]:
     stages |= {run: [(Origin(_FROM_SCRATCH), run)] for run in fresh if _training_set(run) in baseline_sets}
     row_of = _pre_trainings([run for run in fresh if run not in stages])
 
-    rows: dict[Hashable, Row] = {(row, ""): row for row in row_of.values()}
+    rows: dict[Hashable, Row] = {(row, "", frozen(row.recipe)): row for row in row_of.values()}
     for run, chain in stages.items():
-        (source, checkpoint), first = chain[0]
-        if isinstance(source, RecordedRun):
-            name, recipe = row_of[source].name, row_of[source].recipe
-            key: Hashable = (row_of[source], checkpoint)
-        else:
-            name, recipe = source, {key: first.recipe[key] for key in ARCHITECTURE}
-            key = (source, checkpoint, frozen(recipe))
+        (source, checkpoint, known, _), first = chain[0]
+        recipe = known or {key: first.recipe[key] for key in ARCHITECTURE}
+        name = row_of[source].name if isinstance(source, RecordedRun) else source
+        key = (row_of[source] if isinstance(source, RecordedRun) else source, checkpoint, frozen(recipe))
         row = rows.setdefault(key, Row(f"{name} ({checkpoint})" if checkpoint else name, recipe))
         row.fine_tunes.append(_fine_tune(run, chain))
     ordered = sorted(rows.values(), key=lambda row: (row.name == _FROM_SCRATCH, natural_order(row.name)))
@@ -73,7 +70,7 @@ def _pre_trainings(runs: list[RecordedRun]) -> dict[RecordedRun, Row]:
 def _fine_tune(run: RecordedRun, chain: list[tuple[Origin, RecordedRun]]) -> FineTune:
     recipe = dict(run.recipe)
     for number, (origin, _) in enumerate(chain[1:], 1):
-        before = chain[number - 1][1].recipe | {"checkpoint": origin.checkpoint or "last"}
+        before = (origin.recipe or {}) | {"checkpoint": origin.checkpoint or "last"}
         recipe |= {f"{key} of stage {number}": value for key, value in before.items() if key not in ARCHITECTURE}
     name = " → ".join(_name_of_stage(*stage) for stage in chain)
     return FineTune(run, name, recipe, (chain[0][0].source, *(_seed(stage) for _, stage in chain)))
@@ -81,7 +78,7 @@ def _fine_tune(run: RecordedRun, chain: list[tuple[Origin, RecordedRun]]) -> Fin
 
 def _name_of_stage(origin: Origin, run: RecordedRun) -> str:
     size = run.recipe["data.image_size"]
-    is_resized = isinstance(origin.source, RecordedRun) and origin.source.recipe["data.image_size"] != size
+    is_resized = origin.recipe is not None and origin.recipe["data.image_size"] != size
     return name_of_set(run.recipe) + f" at {size} px" * is_resized
 
 

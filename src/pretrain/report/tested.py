@@ -11,6 +11,7 @@ from pretrain.report.columns import Column
 from pretrain.report.recipes import Recipe, differences, frozen, short_names
 from pretrain.report.recorded import RecordedRun
 from pretrain.report.rows import Row
+from pretrain.report.saves import EARLIER
 from pretrain.runs.evaluations import Evaluation
 
 
@@ -67,7 +68,7 @@ def _variants(run: RecordedRun, test: Evaluation) -> Iterator[tuple[str, float]]
         which = "best"
     elif run.state == "finished" and test.step == run.step:
         which = ""
-    then = {key: old for key, (old, _) in differences([run.recipe_at(test.step), run.recipe]).items()}
+    then = {key: old for key, (old, _) in differences([run.recipe_at(test.step), run.recipe]).items() if key != EARLIER}
     settings = then | _shown(test.settings)
     rest = [f"{name} {value}" for name, value in zip(short_names(settings), settings.values(), strict=True)]
     rest += [f"first {test.limited_to:,} images"] if test.limited_to else []

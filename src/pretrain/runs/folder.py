@@ -25,6 +25,7 @@ from pretrain.runs.lease import Lease
 
 RUN_FORMAT = 1
 _TAIL_BYTES = 1 << 16
+_CHECKPOINT_NAME = re.compile(r"(last|best|(step|milestone)-\d+)\.ckpt")
 
 Event = dict[str, Any]
 
@@ -178,7 +179,17 @@ class RunWriter(RunFolder):
             file.truncate(file.read().rfind(b"\n") + 1)
 
 
+def when_saved(checkpoint: Path, step: int) -> float | None:
+    """The time of its event, which tells it from all others. None for a copy, a fork's origin or an abandoned one."""
+    folder = RunFolder(checkpoint.absolute().parent.parent)
+    if checkpoint.parent.absolute() == folder.checkpoints and _CHECKPOINT_NAME.fullmatch(checkpoint.name):
+        with suppress(OSError, TypeError, KeyError, InputError):  # its weights serve without
+            saves = (each for each in reversed(folder.read_events()) if each["event"] == "checkpoint")
+            return next((each["time"] for each in saves if each["step"] == step), None)
+    return None
+
+
 def _as_json(record: dict[str, Any], indent: int | None = None) -> str:
     """Strict JSON has no NaN."""
     plain = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
-    return json.dumps(plain, indent=indent)
+    return json.dumps(plain, indent=indent, default=str)

@@ -2,10 +2,8 @@
 
 import json
 import math
-import re
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.heads import unnamed_rows
 from pretrain.runs.evaluations import Evaluation
-from pretrain.runs.folder import RunFolder
+from pretrain.runs.folder import RunFolder, when_saved
 from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
 from pretrain.training.assembly import TrainerAssembly
@@ -32,13 +30,12 @@ from pretrain.training.scores import describe_scores
 from pretrain.training.trained import Trained
 from pretrain.training.unreadable import gathered, lines_about
 
-_OF_A_RUN = re.compile(r"(last|best|(step|milestone)-\d+)\.ckpt")
-
 
 def evaluate(job: Job, heart: Heartbeat) -> int:
     trained = Trained.open(job)
     keeps = job.command == "test" and job.rank.index == 0 and not trained.settings.trainer.fast_dev_run
-    saved = _when_saved(trained) if keeps else None  # now, since the run may go on meanwhile
+    file = trained.weights.checkpoint
+    saved = when_saved(file.path, file.step) if keeps and file else None  # now, since the run may go on meanwhile
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
     split = _chosen_split(job.command, settings, trained.classes, trained.weights.record or {})
     if not (trained.weights.classes or split.source.numbered):
@@ -67,22 +64,6 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     return EXIT_FINISHED
 
 
-def _run_of(path: Path) -> RunFolder:
-    return RunFolder(path.absolute().parent.parent)
-
-
-def _when_saved(trained: Trained) -> float | None:
-    """None unless the weights are a run's own: not an export, a copy, a fork's origin or an abandoned branch."""
-    file = trained.weights.checkpoint
-    if not (file and _OF_A_RUN.fullmatch(file.path.name) and file.path.absolute().parent.name == "checkpoints"):
-        return None
-    try:
-        saves = [each for each in _run_of(file.path).read_events() if each["event"] == "checkpoint"]
-        return next((each["time"] for each in reversed(saves) if each["step"] == file.step), None)
-    except (OSError, TypeError, KeyError):  # its events are not needed for the score
-        return None
-
-
 def _keep(trained: Trained, split: ScoredSplit, scores: dict[str, float | None], saved: float | None) -> Line:
     file, data = trained.weights.checkpoint, trained.settings.data
     if not file or saved is None:
@@ -104,7 +85,7 @@ def _keep(trained: Trained, split: ScoredSplit, scores: dict[str, float | None],
         scores=scores,
         time=round(time.time(), 3),
     )
-    folder = _run_of(file.path)
+    folder = RunFolder(file.path.absolute().parent.parent)
     try:
         return ("kept", f"{evaluation.keep_in(folder)}, for `pretrain report`")
     except OSError as error:

@@ -4,15 +4,16 @@ import copy
 import math
 import socket
 import time
+from dataclasses import fields
 from typing import Any
 
 from pretrain.provenance import provenance
-from pretrain.recovery.history import Intervention, Outcome
+from pretrain.recovery.history import Intervention, Outcome, Recipe
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.vitals import Vitals
 from pretrain.runs.files import patiently
-from pretrain.runs.folder import RUN_FORMAT
+from pretrain.runs.folder import RUN_FORMAT, when_saved
 from pretrain.settings.keys import nested
 from pretrain.settings.yaml_text import dump_yaml
 from pretrain.training.run import Run
@@ -53,6 +54,7 @@ class Journal:
             **(provenance() if self.log else {}),
             **attempt.remedies.as_record(),
             **run.recipe.as_record(),
+            **self._first_weights(),
         )
         if log := self.log:
             log.catch_up()  # the supervisor must know of this attempt
@@ -89,6 +91,14 @@ class Journal:
             self._write_result(outcome, step, **details)
         if self.log:
             self.log.end_attempt(outcome, step, **details)
+
+    def _first_weights(self) -> dict[str, Any]:
+        """Their run may be lengthened, replaced or deleted later, and the report must still know what they saw."""
+        weights = self.run.first_weights.taken
+        if self.attempt.checkpoint or not (self.log and weights and (file := weights.checkpoint)):
+            return {}
+        recipe = {each.name: weights.record.get(each.name) for each in fields(Recipe)}
+        return {"first_weights": {"step": file.step, "saved": when_saved(file.path, file.step), **recipe}}
 
     def _write_result(self, status: str, step: int, **details: Any) -> None:
         self._written = time.monotonic()
