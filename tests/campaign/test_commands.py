@@ -158,16 +158,19 @@ def test_a_colleague_takes_over_unless_the_site_hides_the_first_ones_jobs(monkey
         assert "hides other users' jobs" in tick(prefix=member(5001))
 
 
-def test_a_finished_run_is_taken_as_it_is_and_status_needs_no_torch(tiny_run):
-    write_table({"name": "a"})
+def test_a_finished_run_counts_until_its_row_is_edited_and_status_needs_no_torch(tiny_run):
     shutil.copytree(tiny_run, "runs/campaigns/t/a")
+    defaults = {"config": str(ROOT / "tests/tiny.yaml"), "walltime": "2h", "overrides": {"model.ema_decay": 0.9}}
+    write_table({"name": "a"}, defaults=defaults)
     assert "12/12" in campaign("run", "--quick")
     assert (queued(), told().split()[:2]) == ([], ["finished", "a"])
-    write_table({"name": "a", "overrides": {"trainer.max_epochs": 9}})
-    assert "finished runs stay as they are: a" in tick()
+    write_table({"name": "a", "overrides": {"trainer.max_steps": 99}}, {"name": "b", "from": "a"}, defaults=defaults)
+    assert "1 mismatch, 1 blocked" in campaign("run", "--quick", expect=1)
+    assert "failed a  its folder holds a run with trainer.max_steps 12 (the row has 99)" in told()
     command = [sys.executable, "-X", "importtime", *PRETRAIN[1:], "campaign", "status", "t.yaml", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert (json.loads(done.stdout)["state"], "torch" in done.stderr) == ("finished", False)
+    line = json.loads(done.stdout.splitlines()[0])
+    assert (line["state"], line["top1"], queued(), "torch" in done.stderr) == ("mismatch", None, [], False)
 
 
 @pytest.mark.parametrize(("content", "message"), [('{"format": 2}', "newer pretrain"), ('{"for', "is damaged")])

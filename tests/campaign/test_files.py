@@ -17,7 +17,7 @@ from pretrain.campaign.reading import Site, file_bytes, read_table
 from pretrain.cli.main import main
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
-from tests.commands import PRETRAIN, ROOT, as_plain_user, refusal
+from tests.commands import PRETRAIN, ROOT, as_plain_user, pretrain, refusal
 
 TOP = f"site: local\ngpu_budget: 2\ndefaults: {{config: '{ROOT}/tests/tiny.yaml', gpus: 0}}\n"
 
@@ -208,6 +208,19 @@ def test_models_and_data_are_tried_also_for_fine_tunes_whose_weights_are_yet_to_
     first, second = refusal("campaign", "check", write(TOP + rows)).splitlines()[1:]
     assert first.startswith("t.yaml:6: typo: ")
     assert second.startswith("t.yaml:7: good+tuned-global_batch_size=999: data.train has 120 images")
+
+
+def test_the_plans_warnings_and_notes_are_shown_once_for_all_their_runs():
+    starved = "import sys, pretrain.cli.main as cli, pretrain.training.plan as plan"
+    Path("starved.py").write_text(
+        f"{starved}; plan.starvation_warning = lambda *_: 'the GPUs starve'; sys.exit(cli.main())"
+    )
+    rows = "runs: [{name: a}, {name: b, from: a, overrides: {model.warmup_steps: 99}, grid: {model.lr: [1, 2]}}]"
+    command = pretrain("campaign", "check", write(TOP + rows), script="starved.py")
+    summary, warning, note = command.output.splitlines()[:3]
+    assert summary.endswith("; 1 warning and 1 note")
+    assert warning == "warning: t.yaml:4: a, a+b-lr=1, a+b-lr=2: the GPUs starve"
+    assert note.startswith("note: t.yaml:4: a+b-lr=1, a+b-lr=2: the run ends within its warm-up")
 
 
 def test_the_work_is_set_against_the_window(check):

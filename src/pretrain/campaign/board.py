@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pretrain.campaign.forecast import late_runs, moment_text, seconds_left, window_left, work_line
+from pretrain.campaign.mismatches import Comparison, Mismatches
+from pretrain.campaign.places import Places
 from pretrain.campaign.state import Entry, State
 from pretrain.campaign.table import Run
 from pretrain.errors import printable, some_of
@@ -16,7 +18,7 @@ from pretrain.settings.durations import clock_text
 _HEADINGS = ("run", "owner", "job", "state", *FIGURE_HEADINGS, "last incident")
 _INCIDENT_WIDTH = 60
 _MOST_NOTES = 20
-_NO_FUTURE = ("failed", "cancelled", "blocked")
+_NO_FUTURE = ("failed", "cancelled", "blocked", "mismatch")
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,11 @@ class Line:
     job: str | None
     status: RunStatus
     incident: str | None
+    comparison: Comparison
 
 
-def lines_of(state: State) -> list[Line]:
+def lines_of(places: Places, state: State) -> list[Line]:
+    mismatches = Mismatches(places, state.table)
     lines: dict[str | None, Line] = {}
     for name, run in state.table.runs.items():
         entry, status = state.entry(name), status_of(RunFolder(state.table.run_dir(name)))
@@ -37,7 +41,11 @@ def lines_of(state: State) -> list[Line]:
         if entry.submission and entry.submission.waits_for not in (incident or ""):
             incident = f"the queue says: {entry.submission.waits_for}" + f"; {incident}" * bool(incident)
         word = _state_of(entry, status, lines[run.parent].state if run.parent else "finished")
-        lines[name] = Line(run, word, entry.submission.job_id if entry.submission else entry.last_job, status, incident)
+        if (comparison := mismatches.of(name)).mismatch:  # the figures are another run's
+            status = replace(status, top1=None, loss=None)
+            word, incident = ("mismatch", comparison.refusal) if comparison.refusal else (word, incident)
+        job = entry.submission.job_id if entry.submission else entry.last_job
+        lines[name] = Line(run, word, job, status, incident, comparison)
     return list(lines.values())
 
 
@@ -92,7 +100,10 @@ def board(state: State, lines: list[Line], now: float, driver: str | None) -> st
         notes.append(f"warning: the scheduler does not answer: {state.silence}")
     if state.broken_edit:
         notes += ["warning: the file is broken, so its last good table stays:", *state.broken_edit.splitlines()]
-    notes += _at_most([f"{line.run.name}: {line.incident}" for line in lines if line.state in ("failed", "error")])
+    notes += _at_most(
+        [f"{line.run.name}: {line.incident}" for line in lines if line.state in ("failed", "error", "mismatch")]
+    )
+    notes += _at_most([f"warning: {line.run.name}: {each}" for line in lines for each in line.comparison.warnings])
     notes += _at_most([f"{line.run.name}: {line.status.reason}" for line in lines if line.state == "unreadable"])
     return "\n".join(map(printable, [*aligned([_HEADINGS, *map(_row, lines)]), "", *notes]))
 

@@ -48,6 +48,8 @@ class Driver:
         self.places, self.host, self._check_options = places, host, check_options
         self._seen_version: object = ()
         self._saved = b""
+        self._compared: Table | None = None
+        self._warnings: list[str] = []
         self._waits_to_check = False
         self._user = host.user()
         # Bad input must leave no folder behind.
@@ -72,7 +74,11 @@ class Driver:
             self._take_up_edit()
         world = SiteWorld(self.places, self.state.table, self.host, self._user)
         self._obey_requests(world)
-        tick(self.state, world, self._save, may_submit=self._check_options is not None)
+        while self._warnings:
+            self.state.tell(time.time(), "warning", "", self._warnings.pop(0))
+        look_again = self._compared is not self.state.table
+        tick(self.state, world, self._save, self._check_options is not None, look_again)
+        self._compared = self._compared if self.state.silence else self.state.table
         self._tell_news()
         self._save()
 
@@ -127,6 +133,8 @@ class Driver:
             raise kind(said.replace(str(self.places.file), self.places.given))
         if file_bytes(self.places) != text:
             raise InputError(f"{self.places.given} changed while it was checked.")
+        said = answer.output.replace(str(self.places.file), self.places.given)
+        self._warnings += re.findall(r"(?m)^(?:warning|note): (.*)", said)
         return sound_table(self.places, text, self.host.describe_site)
 
     def _take_up_edit(self) -> None:

@@ -28,7 +28,10 @@ class Review:
             pass_on_news(self.state, name, progress, self.now)
         elif run and not (entry.submission or entry.verdict) and self.now >= entry.not_before:
             self._retry(name, f"its folder cannot be read: {progress.status.reason}", progress)
-        if progress.status.state == "finished" and entry.verdict != "finished":
+        if progress.mismatch:
+            if entry.verdict != "failed" or (run and entry.failed_as != self.table.request(run)):
+                self.conclude(name, "failed", progress.mismatch)
+        elif progress.status.state == "finished" and entry.verdict != "finished":
             top1 = progress.status.top1
             self.conclude(name, "finished", "finished" + (f" with top-1 {top1:.2f}%" if top1 is not None else ""))
         if run and entry.verdict == "failed" and entry.failed_as != self.table.request(run):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pretrain.campaign.host import Answer, Host
 from pretrain.campaign.listings import DIALECTS
+from pretrain.campaign.mismatches import Mismatches
 from pretrain.campaign.places import Places
 from pretrain.campaign.reasons import submission_error
 from pretrain.campaign.table import Table
@@ -36,6 +37,7 @@ class SiteWorld:
         self.user, self.host = user, socket.gethostname()
         self._dialect = DIALECTS[table.scheduler]
         self._has_jobs = True
+        self.mismatches = Mismatches(places, table)
 
     def now(self) -> float:
         return time.time()
@@ -70,7 +72,9 @@ class SiteWorld:
                 return Progress(RunStatus(str(folder.path), "starting"))
             lease, jobs = look_at_lease(folder.lease), past_jobs(folder)
             said = _last_error(folder.log) if jobs and jobs[-1].status in (EXIT_BAD_INPUT, EXIT_FAILED) else None
-            return Progress(status_of(folder), bool(lease and lease.is_live()), jobs, newest_step(folder), said)
+            status = status_of(folder)
+            mismatch = self.mismatches.of(name).refusal if status.state == "finished" else None
+            return Progress(status, bool(lease and lease.is_live()), jobs, newest_step(folder), said, mismatch)
         except (OSError, ValueError, TypeError, KeyError, InputError) as error:
             return Progress(RunStatus(str(folder.path), "unreadable", reason=str(error)))
 

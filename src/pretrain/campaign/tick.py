@@ -31,7 +31,10 @@ _STOP_SECONDS = 180
 _LONGEST_NAME = 60
 
 
-def tick(state: State, world: World, save: Callable[[], None], may_submit: bool = True) -> None:
+def tick(
+    state: State, world: World, save: Callable[[], None], may_submit: bool = True, look_again: bool = False
+) -> None:
+    """Finished runs are read only if their parent is read, or to `look_again`, as after an edit."""
     asked = world.now()
     # The queue before the folders: a run that ends in between must not pass for dead.
     if (jobs := _own_jobs(state, world)) is None:
@@ -40,7 +43,10 @@ def tick(state: State, world: World, save: Callable[[], None], may_submit: bool 
     review = Review(state, world, world.nodes(), asked)
     state.polled = review.now
     state.bad_nodes = {host: found for host, found in state.bad_nodes.items() if review.now - found < AVOID_SECONDS}
-    names = [name for name in state.table.runs if state.entry(name).verdict != "finished"]
+    names: dict[str, None] = {}
+    for name, run in state.table.runs.items():
+        if look_again or state.entry(name).verdict != "finished" or run.parent in names:
+            names[name] = None
     seen = {name: world.progress(name) for name in dict.fromkeys([*names, *state.submissions])}
     for name, progress in seen.items():
         submission = state.entry(name).submission

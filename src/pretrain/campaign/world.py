@@ -41,6 +41,8 @@ class Progress:
     saved_step: int = 0
     last_error: str | None = None
     """From the log, if the last job failed or refused its input."""
+    mismatch: str | None = None
+    """Why a finished run is not the one that its row describes."""
 
     @property
     def restarts(self) -> int:

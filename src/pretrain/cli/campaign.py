@@ -101,13 +101,15 @@ def _run(places: Places, host: Host, check_options: list[str]) -> int:
             driver.rest()
             driver.step_when_it_can()
     state = driver.state
-    lines = lines_of(state)
+    lines = lines_of(places, state)
     counts = Counter(line.state for line in lines)
     print(f"\n{board(state, lines, time.time(), None)}")
     if counts["failed"] or counts["cancelled"]:
         print(f"to start failed and cancelled runs again: campaign retry {shlex.quote(places.given)}")
     print(f"results: pretrain report {shlex.quote(os.path.abspath(state.table.folder))}")
-    return EXIT_FAILED if counts["failed"] else EXIT_FINISHED if counts["finished"] == len(lines) else EXIT_STOPPED
+    if counts["failed"] or counts["mismatch"]:
+        return EXIT_FAILED
+    return EXIT_FINISHED if counts["finished"] == len(lines) else EXIT_STOPPED
 
 
 def _driver_when_it_can(places: Places, host: Host, check_options: list[str]) -> Driver:
@@ -122,13 +124,17 @@ def _driver_when_it_can(places: Places, host: Host, check_options: list[str]) ->
 def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
     while True:
         state = state_of(places) or _not_begun(places, host)
-        lines = lines_of(state)
+        lines = lines_of(places, state)
         if as_json:
             for line in lines:
                 own = {"name": line.run.name, "owner": line.run.owner, "job": line.job, "state": line.state}
-                print(json.dumps({**asdict(line.status), **own, "incident": line.incident}))
+                print(
+                    json.dumps(
+                        {**asdict(line.status), **own, "incident": line.incident, "warnings": line.comparison.warnings}
+                    )
+                )
         else:
-            is_over = all(line.state in ("finished", "failed", "cancelled", "blocked") for line in lines)
+            is_over = all(line.state in ("finished", "failed", "cancelled", "blocked", "mismatch") for line in lines)
             text = board(state, lines, time.time(), None if is_over else _who_drives(places, state))
             print(_CLEAR_SCREEN * (watch and sys.stdout.isatty()) + text, flush=True)
         if not watch:
@@ -176,7 +182,7 @@ def _cancel(places: Places, host: Host, words: list[str], wait: bool) -> int:
 def _retry(places: Places, words: list[str]) -> int:
     state = _begun(places)
     chosen, given_up = set(_chosen(state, words or ["*"])), ("failed", "cancelled", "missing")
-    names = [line.run.name for line in lines_of(state) if line.run.name in chosen and line.state in given_up]
+    names = [line.run.name for line in lines_of(places, state) if line.run.name in chosen and line.state in given_up]
     if not names:
         raise InputError("none of those runs has failed or was cancelled. See `campaign status`.")
     _request(places, {"retry": names})

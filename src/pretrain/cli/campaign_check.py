@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
@@ -10,6 +11,7 @@ from dataclasses import replace
 from pretrain.campaign.board import lines_of, outlook
 from pretrain.campaign.checks import Checker, Finding, as_lines
 from pretrain.campaign.host import Host
+from pretrain.campaign.mismatches import Mismatches
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import file_bytes, read_table
 from pretrain.campaign.reasons import HUB_IS_BUSY
@@ -27,7 +29,10 @@ from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.limits import MOST_PROBLEMS
 from pretrain.settings.resolve import resolve
+from pretrain.settings.schema import FOR_TRAINING
 
+_REMARK = re.compile(r"(?m)^(warning|note) +(warning: )?(.*(?:\n .*)*)")
+"""In a plan."""
 _NEED_WEIGHTS = ("model.init_from", "model.keep_head")
 # A dry run has no more to say about these than the settings' own checks, so a grid over them takes only one.
 _HARMLESS = ("run_dir", "seed_everything", "model.lr", "model.min_lr", "model.warmup_lr", "model.weight_decay")
@@ -42,8 +47,16 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     findings = [(run, problem) for run in table.runs.values() for problem in checker.of_request(run)]
     faults = list(checker.of_runs(changed))
     postponed: dict[str, str] = {}
+    remarks: dict[str, list[Finding]] = {"warning": [], "note": []}
+    mismatches = Mismatches(places, table)
+    for run in changed:
+        comparison = mismatches.of(run.name)
+        remarks["warning"] += [(run, each) for each in comparison.warnings]
+        if comparison.refusal:  # one row is no reason to hold up a campaign that has begun
+            (remarks["warning"] if state else faults).append((run, comparison.refusal))
     if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:
-        faults += _dry_runs(checker, changed, {run.name for run, _ in faults}, postponed)
+        faulty = {run.name for run, _ in faults} | {run.name for run in changed if mismatches.of(run.name).refusal}
+        faults += _dry_runs(checker, changed, faulty, postponed, remarks)
     if problems := problems + as_lines(places.given, findings + faults):
         count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)
         raise InputError(count + "\n".join(map(printable, problems)))
@@ -52,17 +65,23 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
         raise RunError("\n".join([*postponed.values(), rest]))
     state = replace(state, table=table) if state else State(table, now)
     tunings = sum(run.parent is not None for run in table.runs.values())
-    print(f"{places.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; no problems")
+    lines = [f"{label}: {line}" for label, each in remarks.items() for line in as_lines(places.given, each)]
     if not is_thorough:
-        print("models and the contents of data were not checked, since that takes torch")
-    for line in outlook(state, lines_of(state), now):
-        print(line)
+        lines.append("models and the contents of data were not checked, since that takes torch")
+    lines += outlook(state, lines_of(places, state), now)
+    counts = [(sum(line.startswith(f"{label}: ") for line in lines), label) for label in remarks]
+    verdict = " and ".join(counted(*each) for each in counts if each[0]) or "no problems"
+    print(f"{places.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; {verdict}")
+    for line in lines:
+        print(printable(line))
     return EXIT_FINISHED
 
 
-def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str], postponed: dict[str, str]) -> Iterator[Finding]:
+def _dry_runs(
+    checker: Checker, runs: list[Run], faulty: set[str], postponed: dict[str, str], remarks: dict[str, list[Finding]]
+) -> Iterator[Finding]:
     """`postponed` gets the weights that the hub would not give. That is no fault of the runs that need them."""
-    table, found = checker.table, dict[str, str]()
+    table, found = checker.table, dict[str, tuple[str, str]]()
     for run in runs:
         if run.parent in faulty:
             faulty.add(run.name)
@@ -82,17 +101,18 @@ def _dry_runs(checker: Checker, runs: list[Run], faulty: set[str], postponed: di
         kind = json.dumps([run.size, {key: values[key] for key in values if has_begun or key not in _HARMLESS}])
         if kind not in found:
             found[kind] = _dry_run(run, layers)
-        if HUB_IS_BUSY in found[kind]:
-            postponed[weights] = found[kind]
-        elif found[kind]:
+        problem, plan = found[kind]
+        if HUB_IS_BUSY in problem:
+            postponed[weights] = problem
+        elif problem:
             faulty.add(run.name)
-            yield run, found[kind]
+            yield run, problem
+        for label, is_warning, text in _REMARK.findall(plan):
+            remarks["warning" if is_warning else label].append((run, " ".join(text.split())))
 
 
 def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
     """A fine-tune's weights are not there yet, so it is tried on its parent's model without them."""
-    from pretrain.training.inheritance import FOR_TRAINING
-
     if run.parent is None:
         return checker.layers(run)
     theirs = resolve(_with_parents_model(checker, checker.table.runs[run.parent])).settings
@@ -103,8 +123,8 @@ def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
     return [[Assignment(key, values[key], run.parent) for key in FOR_TRAINING], *own]
 
 
-def _dry_run(run: Run, layers: list[Layer]) -> str:
-    """What is wrong, or nothing."""
+def _dry_run(run: Run, layers: list[Layer]) -> tuple[str, str]:
+    """What is wrong, if anything, and the plan."""
     from pretrain.training.commands import run_command
 
     def try_it() -> int:
@@ -114,5 +134,5 @@ def _dry_run(run: Run, layers: list[Layer]) -> str:
 
     dry = [Assignment("dry_run", True, "the check")]
     trainer = replace(resolve(layers).settings.trainer, num_nodes=run.nodes)
-    with redirect_stdout(io.StringIO()):
-        return " ".join(verdict_of(try_it, "the dry run").summary.split())
+    with redirect_stdout(io.StringIO()) as plan:
+        return " ".join(verdict_of(try_it, "the dry run").summary.split()), plan.getvalue()

@@ -1,0 +1,129 @@
+"""Whether the run in a row's folder is the one that the row describes. If not, its score is not the row's."""
+
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pretrain.campaign.checks import Checker
+from pretrain.campaign.places import Places
+from pretrain.campaign.table import Run, Table
+from pretrain.errors import InputError, some_of
+from pretrain.recovery.changes import decides_result
+from pretrain.report.lineage import Lineage
+from pretrain.report.recipes import ALSO_SHOWN, name_of_set
+from pretrain.report.recorded import RecordedRun, read_run
+from pretrain.report.saves import EARLIER
+from pretrain.settings.keys import flat_values
+from pretrain.settings.layers import Assignment
+from pretrain.settings.resolve import resolve
+from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
+
+_DEFAULTS = flat_values(Settings())
+_PATHS = ("data.train", "data.val", "model.init_from", "ckpt_path")
+_MOST_LISTED = 8
+
+
+class Comparison(NamedTuple):
+    mismatch: str = ""
+    """How the folder's run differs from the row."""
+    doubts: tuple[str, ...] = ()
+    """What a reader of its score should know."""
+    is_finished: bool = False
+
+    @property
+    def refusal(self) -> str | None:
+        fix = "Set the row back, give it a new name, or move the folder away and use `campaign retry`"
+        return f"{self.mismatch}. {fix}" if self.mismatch and self.is_finished else None
+
+    @property
+    def warnings(self) -> list[str]:
+        mixed = f"{self.mismatch}. It goes on from that checkpoint if it can; for a clean run, give it a new name"
+        return [*[mixed] * bool(self.mismatch and not self.is_finished), *self.doubts]
+
+
+class Mismatches:
+    """Reads each folder once, so it is for one look at a table."""
+
+    def __init__(self, places: Places, table: Table) -> None:
+        self.checker, self.table = Checker(places, table), table
+        self._recorded, self._compared = cache(self._read), cache(self._compare)
+
+    def of(self, name: str) -> Comparison:
+        return self._compared(name) if name in self.table.runs else Comparison()
+
+    def _read(self, name: str) -> RecordedRun:
+        return read_run(Path(self.table.run_dir(name)), Path(self.table.folder), with_loss=False)
+
+    def _compare(self, name: str) -> Comparison:
+        if not os.path.isdir(self.table.run_dir(name)):
+            return Comparison()
+        run, found = self.table.runs[name], self._recorded(name)
+        if not found.saves and (found.state != "finished" or not found.settings):  # there is nothing to go on from
+            return Comparison()
+        stored = _DEFAULTS | found.settings | {"ckpt_path": found.recipe["ckpt_path"]}
+        try:
+            wanted = self._wanted(run, stored)
+        except InputError:
+            return Comparison(doubts=("its settings cannot be read, so its folder's are not compared with them",))
+        differing, doubts = [], []
+        for key, new in wanted.items():
+            old, is_decisive = stored[key], decides_result(key) or key == "trainer.limit_val_batches"
+            if old == new or (key == "model.init_from" and run.parent) or (key, new) == ("ckpt_path", None):
+                continue
+            are_paths = key in _PATHS and isinstance(old, str) and isinstance(new, str) and os.path.isabs(old)
+            if are_paths and _is_same_place(old, new, stored["run_dir"], wanted["run_dir"]):
+                continue
+            if are_paths and _may_have_moved(key, old, new):
+                doubts.append(f"its {key} was {old}, which is taken to be the same as {new}")
+            elif is_decisive:
+                differing.append(f"{key} {_shown(old)} (the row has {_shown(new)})")
+            elif key in ALSO_SHOWN:
+                doubts.append(f"it was trained with {key} {_shown(old)} (the row has {_shown(new)})")
+        causes = [f"its folder holds a run with {some_of(differing, _MOST_LISTED)}"] * bool(differing)
+        if found.recipe[EARLIER]:
+            doubts.append(f"it was trained with {found.recipe[EARLIER]}")
+        return Comparison("; ".join([*causes, *self._of_parent(run, found)]), tuple(doubts), found.state == "finished")
+
+    def _wanted(self, run: Run, stored: dict[str, Any]) -> dict[str, Any]:
+        layers, inherited = self.checker.layers(run), {}
+        if run.parent:
+            layers.append([Assignment("model.init_from", self.table.run_dir(run.parent), "from")])
+        if stored["model.init_from"] or stored["ckpt_path"]:
+            theirs = self._recorded(run.parent).settings if run.parent else {}
+            inherited = {key: (stored if key in ARCHITECTURE else stored | theirs)[key] for key in FOR_TRAINING}
+        return flat_values(
+            resolve([[Assignment(*each, "its weights") for each in inherited.items()], *layers]).settings
+        )
+
+    def _of_parent(self, run: Run, found: RecordedRun) -> Iterator[str]:
+        if not run.parent:
+            return
+        parent, taken = self._recorded(run.parent), found.settings.get("model.init_from")
+        origin = Lineage([parent], Path(self.table.folder)).origin_of(found) if taken else None
+        if origin is None or (origin.source is not parent and os.path.basename(str(taken)) != run.parent):
+            yield f"its folder holds a run that began with {taken or 'random weights'}, not with {run.parent}"
+        elif parent.saves and origin.source is not parent:  # a parent may be deleted once it has served
+            yield f"it began with another run than the one that is now in {run.parent}"
+        elif parent.saves and not origin.is_current:
+            yield f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
+        elif self.of(run.parent).mismatch:
+            yield f"it began with {run.parent}, whose folder does not match its row"
+
+
+def _is_same_place(old: str, new: str, old_run_dir: str, new_run_dir: str) -> bool:
+    """Also if it was moved or copied together with the run."""
+    is_as_near = os.path.relpath(old, old_run_dir) == os.path.relpath(new, new_run_dir)
+    return is_as_near or os.path.realpath(old) == os.path.realpath(os.path.expanduser(new))
+
+
+def _may_have_moved(key: str, old: str, new: str) -> bool:
+    """Only a dry run can tell data by its content."""
+    old_name, new_name = ((name_of_set({"data.train": path}), os.path.basename(path)) for path in (old, new))
+    return os.path.exists(new) and (not os.path.exists(old) or (key.startswith("data.") and old_name == new_name))
+
+
+def _shown(value: Any) -> str:
+    return f"{json.dumps(value, ensure_ascii=False):.200}"

@@ -1,0 +1,93 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pretrain.campaign.board import lines_of
+from pretrain.campaign.places import Places
+from pretrain.campaign.reading import Site, file_bytes, sound_table
+from pretrain.campaign.state import State
+from pretrain.cli.main import main
+from tests.report.folders import fine_tune, lengthened, run
+
+BASE = {"model.arch": "vit", "data.train": "visualatom-1k", "seed_everything": 1, "model.lr": 0.01}
+INHERITED = {"model.arch_kwargs": {"depth": 2}, "data.image_size": 32}
+
+
+def write_table(base=None, tuned=None):
+    rows = [
+        {"name": "a", "overrides": BASE | INHERITED | (base or {})},
+        {"name": "b", "from": "a", "overrides": {"data.train": "pets/train", "seed_everything": 1} | (tuned or {})},
+    ]
+    Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "folder": "runs", "runs": rows}))
+
+
+def lines(file="t.yaml"):
+    places = Places(file)
+    return lines_of(places, State(sound_table(places, file_bytes(places), lambda _: Site()), 0))
+
+
+def states():
+    return [(line.state, line.status.top1) for line in lines()]
+
+
+@pytest.fixture(autouse=True)
+def _finished():
+    Path("pets/train").mkdir(parents=True)
+    run("runs/a", 50, BASE | INHERITED)
+    fine_tune("runs/a+b", "runs/a", 80, INHERITED | {"data.train": os.path.abspath("pets/train")})
+    write_table()
+
+
+def test_runs_stay_their_rows_own_when_only_speed_or_place_changes(tmp_path_factory, monkeypatch):
+    write_table({"data.num_workers": 7})
+    monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("copy") / "lab"))
+    assert states() == [("finished", 50), ("finished", 80)]
+    assert [line.comparison.warnings for line in lines()] == [[], []]
+    shutil.move("pets", "fast/pets")
+    write_table(tuned={"data.train": "fast/pets/train"})
+    shutil.rmtree("runs/a")
+    assert states()[1] == ("finished", 80)
+    assert "is taken to be the same as fast/pets/train" in lines()[1].comparison.warnings[0]
+
+
+@pytest.mark.parametrize("edit", [{"model.lr": 0.05}, {"seed_everything": 2}, {"trainer.limit_val_batches": 2}])
+def test_another_runs_score_is_neither_the_rows_nor_its_fine_tunes(edit, capsys):
+    write_table(edit)
+    assert states() == [("mismatch", None)] * 2
+    for action in ("check", "run"):
+        assert main(["campaign", action, "t.yaml", "--quick"]) == 2
+        ((key, value),) = edit.items()
+        said = capsys.readouterr().err
+        assert all(each in said for each in (key, f"(the row has {value})", "give it a new name"))
+
+
+@pytest.mark.parametrize("edit", [{"data.train": "cars/train"}, {"data.image_size": 64}, {"model.init_from_ema": True}])
+def test_an_edited_fine_tune_leaves_its_parent_alone(edit):
+    Path("cars/train").mkdir(parents=True)
+    write_table(tuned=edit)
+    assert states() == [("finished", 50), ("mismatch", None)]
+
+
+def test_a_fine_tune_is_not_its_rows_once_its_parent_has_gone_on_or_was_redone():
+    lengthened("runs/a", BASE | INHERITED)
+    write_table({"trainer.max_steps": 150})
+    parent, child = lines()
+    assert (parent.state, parent.comparison.warnings) == (
+        "finished",
+        ["it was trained with max_steps none until step 100"],
+    )
+    assert "a (step 100), which has been trained on since" in child.incident
+    shutil.rmtree("runs/a")
+    run("runs/a", 60, BASE | INHERITED | {"trainer.max_steps": 150}, time=900)
+    assert states() == [("finished", 60), ("mismatch", None)]
+
+
+def test_an_unfinished_run_with_other_settings_goes_on_with_a_warning_and_no_score(capsys):
+    shutil.rmtree("runs")
+    run("runs/a", 50, BASE | INHERITED | {"model.lr": 0.5}, until=50, status="stopped")
+    assert states() == [("ready", None), ("waiting", None)]
+    assert main(["campaign", "check", "t.yaml", "--quick"]) == 0
+    assert "; 1 warning\nwarning: t.yaml:1: a: its folder holds a run with model.lr 0.5" in capsys.readouterr().out
