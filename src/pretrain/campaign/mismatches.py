@@ -22,7 +22,7 @@ from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
 
 _DEFAULTS = flat_values(Settings())
-_PATHS = ("data.train", "data.val", "model.init_from", "ckpt_path")
+_PATHS = ("data.train", "data.val", "model.init_from", "model.class_names", "ckpt_path")
 _MOST_LISTED = 8
 
 

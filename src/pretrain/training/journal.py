@@ -4,11 +4,10 @@ import copy
 import math
 import socket
 import time
-from dataclasses import fields
 from typing import Any
 
 from pretrain.provenance import provenance
-from pretrain.recovery.history import Intervention, Outcome, Recipe
+from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.vitals import Vitals
@@ -97,7 +96,7 @@ class Journal:
         weights = self.run.first_weights.taken
         if self.attempt.checkpoint or not (self.log and weights and (file := weights.checkpoint)):
             return {}
-        recipe = {each.name: weights.record.get(each.name) for each in fields(Recipe)}
+        recipe = {name: weights.record.get(name) for name in ("settings", "train_fingerprint", "val_fingerprint")}
         return {"first_weights": {"step": file.step, "saved": when_saved(file.path, file.step), **recipe}}
 
     def _write_result(self, status: str, step: int, **details: Any) -> None:
