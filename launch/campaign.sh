@@ -36,9 +36,10 @@ derive_campaign_binds() {
   local listed=() word
   want_nearest "$PWD"
   want "$1" "$home" "$home/runs" "$home/runs/campaigns" "$launch" ${PRETRAIN_CACHE:+"$PRETRAIN_CACHE"}
+  # All actions compare the rows' settings with their folders'.
+  ask_pretrain listed campaign needs "$1" configs || exit
+  for word in "${listed[@]}"; do want_config "$word" "$home"; done
   if [[ $action == check ]]; then
-    ask_pretrain listed campaign needs "$1" configs || exit
-    for word in "${listed[@]}"; do want_config "$word" "$home"; done
     ask_pretrain listed campaign needs "$1" inputs || exit
     want "${listed[@]}"
   fi

@@ -51,6 +51,8 @@ def test_runs_stay_their_rows_own_when_only_speed_or_place_changes(tmp_path_fact
     shutil.rmtree("runs/a")
     assert states()[1] == ("finished", 80)
     assert "is taken to be the same as fast/pets/train" in lines()[1].comparison.warnings[0]
+    shutil.rmtree("fast")  # as in a container that was not given the data
+    assert states()[1] == ("finished", 80)
 
 
 @pytest.mark.parametrize("edit", [{"model.lr": 0.05}, {"seed_everything": 2}, {"trainer.limit_val_batches": 2}])

@@ -120,9 +120,9 @@ def _is_same_place(old: str, new: str, old_run_dir: str, new_run_dir: str) -> bo
 
 
 def _may_have_moved(key: str, old: str, new: str) -> bool:
-    """Only a dry run can tell data by its content."""
+    """Only a dry run can tell data by its content. A container may see neither path."""
     old_name, new_name = ((name_of_set({"data.train": path}), os.path.basename(path)) for path in (old, new))
-    return os.path.exists(new) and (not os.path.exists(old) or (key.startswith("data.") and old_name == new_name))
+    return (key.startswith("data.") and old_name == new_name) or (os.path.exists(new) and not os.path.exists(old))
 
 
 def _shown(value: Any) -> str:

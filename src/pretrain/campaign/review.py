@@ -33,6 +33,7 @@ class Review:
                 self.conclude(name, "failed", progress.mismatch)
         elif progress.status.state == "finished" and entry.verdict != "finished":
             top1 = progress.status.top1
+            entry.incident = None if entry.verdict == "failed" else entry.incident  # such as a mismatch, now mended
             self.conclude(name, "finished", "finished" + (f" with top-1 {top1:.2f}%" if top1 is not None else ""))
         if run and entry.verdict == "failed" and entry.failed_as != self.table.request(run):
             entry.start_afresh(progress.restarts)
