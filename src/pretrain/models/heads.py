@@ -87,7 +87,7 @@ def choose_head(
     if size != len(classes):
         return HeadChoice(None, "a new head" + (f" in place of one for {size:,} classes" if size else ""))
     if fingerprint == weights.train_fingerprint:
-        return HeadChoice(in_order, "its head, since the training data is the same")
+        return HeadChoice(in_order, "its head, since the training data has the same names and labels")
     if are_made_up(stored) or are_made_up(classes):
         return HeadChoice(None, "a new head, since nothing shows that the classes are the same (see model.keep_head)")
     if by_name:
