@@ -93,6 +93,6 @@ def test_the_step_and_average_that_a_run_began_from_do_not_choose_its_own_weight
     start = ["--model.init_from", "first", "--model.init_from_step", 12, "--model.init_from_ema"]
     output = fit("run", *start, "--trainer.max_steps", 2).output
     assert "EMA of" in output
-    assert "its head, since the training data is the same" in output
+    assert "its head, since the training data has the same names" in output
     scores = printed_scores(pretrain("validate", *TINY, "--run_dir", "run", *start))
     assert scores["val_loss"] == pytest.approx(result("run")["val_loss"])
