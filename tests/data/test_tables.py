@@ -1,3 +1,4 @@
+import re
 import unicodedata
 from pathlib import Path
 
@@ -43,11 +44,63 @@ def read(content):
         CLEAN.replace("label", "label,note").replace("cat", 'cat,"one,\ntwo, and\nthree"'),
         "Pets of 2026,\n,\n" + CLEAN,
         CLEAN + "img/a 1.png,cat\n",
+        "# Pets, all\n#\nSaved by Ann, 2031\n" + CLEAN,
+        CLEAN.replace("path,label", "# photo,kind"),
         pytest.param("\n" * 300 + CLEAN, id="below many blank lines"),
     ],
 )
 def test_a_table_is_read_however_it_was_saved(content):
     assert read(content) == dict(enumerate(FILES.values()))
+
+
+@pytest.mark.parametrize("ending", [".png", ""])
+@pytest.mark.parametrize(
+    "row",
+    ["Total,3", ",3", "# checked twice, March 2031", "checked by Ann", "Path,Label", "#img/d.png,fox", "合計,cat"],
+)
+def test_a_row_that_is_no_sample_is_left_out_and_named(row, ending):
+    for number in range(6):
+        Path(f"set/{number}a.png").touch()
+    Path("set/t.csv").write_text("path,label\n" + "".join(f"{n}a{ending},{'xy'[n % 2]}\n" for n in range(6)) + row)
+    source = open_source("set/t.csv")
+    assert (len(source), source.classes) == (6, ["x", "y"])
+    assert re.fullmatch(r"warning: set/t.csv: left out, as rows that name no image: line 8 \(.+\)", *source.notes)
+
+
+@pytest.mark.parametrize("ending", [".png", ""])
+def test_a_missing_image_is_still_a_sample(ending):
+    Path("set/1.png").touch()
+    Path("set/t.csv").write_text(f"path,label\n1{ending},cat\n2{ending},cat\n3{ending},dog\n")
+    source = open_source("set/t.csv")
+    assert (len(source), source.classes) == (3, ["cat", "dog"])
+    assert source.notes[0].endswith("none of their images is there: dog")
+
+
+# No detector tells all of these apart by itself. 0.1.0 read those in cp932 and cp1252.
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        *(("cp932", each) for each in ("犬 菊", "犬 りんご", "不良品 曇り", "A型 B型", "① ｷｽﾞ", "ネコ 鳥", "雨 男")),
+        *(("cp1252", each) for each in ("Käfer Öl", "cão maçã", "bébé l\u2019eau", "20°C grün", "Štip Köln")),
+        ("gbk", "正常 异常"),
+        ("cp1251", "кошка собака"),
+    ],
+)
+def test_an_encoding_is_guessed_and_printed_as_a_guess(encoding, labels):
+    first, second = labels.split()
+    Path("set/b.png").write_bytes(Path("set/img/a 1.png").read_bytes())
+    Path("set/t.csv").write_bytes(f"img/a 1.png,{first}\nb.png,{second}\n".encode(encoding))
+    source = open_source("set/t.csv", "data.val")
+    assert [source.classes[label] for label in source.labels()] == [first, second]
+    assert re.search(f"warning: .* a guess: .*{first}, {second}.* --data.val.encoding ", source.notes[0])
+    assert not open_source({"table": "set/t.csv", "encoding": encoding}).notes
+
+
+@pytest.mark.parametrize(("encoding", "flag", "labels"), [("gbk", "gbk", "猫, 狗"), ("cp949", "EUC-KR", "고양이, 개")])
+def test_where_two_encodings_are_likely_the_refusal_shows_what_each_gives(encoding, flag, labels):
+    with pytest.raises(InputError, match=rf"--encoding {flag} \({labels}\)"):
+        read("img/a 1.png,{}\nb.png,{}\n".format(*labels.split(", ")).encode(encoding))
+    assert set(open_source({"table": "set/labels.csv", "encoding": flag}).classes) == set(labels.split(", "))
 
 
 def test_numbers_are_classes_in_their_order_even_with_decimals():
@@ -61,11 +114,12 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
         ("", "is empty"),
         ("path,label\n", "no rows"),
         (CLEAN + "img/x.png,\n", r"csv:5 has no label"),
-        (CLEAN + "img/x,y.png,cat\n", r"csv:5 has more cells"),
+        (CLEAN + "img/x,y.png,cat\n", r"csv:5 has no path in column 1.* quote a name"),
+        (CLEAN + "img/x.png,big,cat\n", r"csv:5 has more cells"),
         (CLEAN + "img/a 1.png,dog\n", r"csv:5 labels img/a 1.png as dog"),
         (CLEAN.replace("cat", '"cat').replace('"img/b,c.png"', "b.png"), "quote is left open"),
         ("path,kind,colour\nimg/a 1.png,cat,red\n", "cannot be told"),
-        ("path,label,set\nimg/a 1.png,cat,val\nimg/が.png,cat,train\n", "all its rows"),
+        (CLEAN + "label,path\ncat,img/x.png\n", "csv:6 has no path in column 1"),
         ("path,label,is_valid\nimg/a 1.png,cat,0\nimg/が.png,cat,1\n", "all its rows"),
         ('path,label,note\nimg/a 1.png,cat,"big\nimg/が.png,cat,\n', "quote is left open"),
         (CLEAN + "img/x.png,#N/A\n", r"csv:5 has no label"),

@@ -35,4 +35,6 @@ def write_images(folder):
     for name in ("photos", "data/imagenet/train", "data/imagenet/val"):
         write_folders(Path(folder, name), images, labels % 2)
     write_folders(Path(folder, "new-photos"), images[:3], labels[:3])
+    rows = [f"photos/{label % 2}/{at:05}.png,{label % 2},{at % 5}\n" for at, label in enumerate(labels)]
+    Path(folder, "labels.csv").write_text("".join(["path,label,fold\n", *rows]))
     np.savez(Path(folder, "scans.npz"), images=images, labels=labels)

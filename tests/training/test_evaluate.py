@@ -72,6 +72,22 @@ def test_validate_needs_weights_and_images(tiny_run):
     assert "Set data.val" in refusal("validate", "--model.init_from", tiny_run)
 
 
+def test_one_table_gives_each_command_its_split(tmp_path, monkeypatch):
+    files = sorted(write_folders(tmp_path / "photos", *numbered_images(36)).glob("*/*"))
+    rows = [
+        f"{file.relative_to(tmp_path / 'photos')},{file.parent.name},{min(at % 12, 3)}" for at, file in enumerate(files)
+    ]
+    Path("t.csv").write_text("\n".join(["path,label,fold", *rows]))
+    flags = ["--data.train", "t.csv", "--data.train.root", "photos", "--data.train.split_values", "2,3"]
+    flags += ["--data.val.split_values", 0, "--data.test.split_values", "0,1", "--trainer.max_steps", 1]
+    assert "30 images in 3 classes" in fit("run", *flags).output
+    assert result("run")["val_samples"] == 3
+    monkeypatch.chdir("photos/0")
+    stored = ["--config", tmp_path / "run/config.yaml"]
+    assert "0 or 1 in the column fold): 6 images" in pretrain("test", *stored, "--dry_run").output
+    assert "1 in the column fold): 3 images" in pretrain("predict", *stored, "--predict.images.split_values", 1).output
+
+
 def test_a_folder_without_a_split_is_scored_on_a_held_out_share(tmp_path):
     write_folders(tmp_path / "photos", *numbered_images(30))
     flags = ["--data.train", "photos", "--trainer.max_steps", 2]

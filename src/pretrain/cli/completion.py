@@ -3,6 +3,7 @@
 import argparse
 import importlib
 from collections.abc import Iterator
+from itertools import product
 
 import shtab
 
@@ -10,7 +11,9 @@ from pretrain.cli.commands import COMMANDS
 from pretrain.errors import EXIT_FINISHED
 from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
 from pretrain.settings.keys import KEYS
+from pretrain.settings.tables import TABLE_OPTIONS
 from pretrain.settings.tuning import tune_parser
+from pretrain.settings.unknown_keys import SOURCES
 from pretrain.settings.values import choices_of, words_of
 
 _TAKE_SETTINGS = ("train", "tune", "doctor")
@@ -57,6 +60,8 @@ def _own_parser(name: str, module: str) -> argparse.ArgumentParser:
         else:
             words = [*dict.fromkeys(words_of(key.hint)), *["true", "false"] * (bool in choices_of(key.hint))]
             parser.add_argument(f"--{key.name}", choices=words or None)
+    for source, option in product(SOURCES, TABLE_OPTIONS):
+        parser.add_argument(f"--{source}.{option}")
     return parser
 
 

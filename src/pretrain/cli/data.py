@@ -8,6 +8,7 @@ from pathlib import Path
 from pretrain.cores import usable_cores
 from pretrain.data.limits import MOST_CLASSES
 from pretrain.settings.data import DataSettings
+from pretrain.settings.tables import TABLE_OPTIONS
 
 _SOURCE = "as in data.train; or a config, for the source that it names"
 _SUMMARIES = {
@@ -22,7 +23,7 @@ _SUMMARIES = {
 def main(command: str, arguments: list[str]) -> int:
     parser = parser_of(command)
     options, settings = parser.parse_known_args(arguments)
-    if settings and options.action != "preview":
+    if settings and options.action != "preview" and not options.source.endswith((".yaml", ".yml")):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     from pretrain.cli.data_actions import run
 
@@ -53,6 +54,9 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             add("out", metavar="OUT.png", type=Path)
             add("--count", type=_within(int, 1, 1024), default=32, metavar="N", help="how many images")
             add("--augment", action="store_true", help="as training sees them; --config and --data.* flags say how")
+        table = action.add_argument_group("a table as SOURCE")
+        for option, text in TABLE_OPTIONS.items():
+            table.add_argument(f"--{option}", help=text)
     return parser
 
 

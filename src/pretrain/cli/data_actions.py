@@ -28,9 +28,9 @@ _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 def run(options: Namespace, settings: list[str]) -> int:
-    """`settings` are the flags that only an augmented preview takes."""
+    """`settings` are the flags that go over a config, or say how a preview is augmented."""
     try:
-        requests = requests_of(options)
+        requests = requests_of(options, settings)
         if options.action in ("check", "index"):
             (_check if options.action == "check" else _index)(options, requests)
             return EXIT_FINISHED
@@ -81,7 +81,7 @@ def _index(options: Namespace, requests: list[Request]) -> None:
 def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
     if not (form := _SHEET_FORMATS.get(options.out.suffix.lower())):
         raise InputError(f"{options.out} is no name for the sheet. End it in .png or .jpg.")
-    if settings and not options.augment:
+    if settings and not (options.augment or is_config(options.source)):
         raise InputError(f"{shlex.join(settings)} has no effect on a plain sheet. Add --augment, or see --help.")
     data = resolve(layers_from(["--config", options.source] * is_config(options.source) + settings)).settings.data
     source, seed = _announced(request, request.open()), options.seed or 0

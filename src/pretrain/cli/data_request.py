@@ -16,6 +16,7 @@ from pretrain.formulas import NAMED_FORMULAS
 from pretrain.settings.data import SourceSetting
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
+from pretrain.settings.tables import TABLE_OPTIONS, table_in, with_options
 from pretrain.settings.yaml_text import parse_yaml
 
 
@@ -27,6 +28,7 @@ class Request:
     classes: int | None = None
     instances: int | None = None
     seed: int | None = None
+    key: str = "SOURCE"
 
     @property
     def name(self) -> str:
@@ -34,11 +36,12 @@ class Request:
 
     @property
     def role(self) -> Split:
-        return self.split or split_in(Path(self.name).name) or "train"
+        chosen = (table_in(self.setting) or {}).get("split_values", "")
+        return self.split or split_in(chosen) or split_in(Path(self.name).name) or "train"
 
     def open(self) -> Source:
         if not (isinstance(self.setting, str) and self.setting in NAMED_FORMULAS):
-            return self.part_of(open_source(self.setting, split=self.split))
+            return self.part_of(open_source(self.setting, self.key, self.split))
         # Told its size, a formula searches no more classes than are wanted.
         sizes = {"classes": self.classes, "instances": self.instances if self.seed is None else None}
         source = DrawnSource(NAMED_FORMULAS[self.setting](**{name: size for name, size in sizes.items() if size}))
@@ -56,28 +59,37 @@ def is_config(source: str) -> bool:
     return source.endswith((".yaml", ".yml"))
 
 
-def requests_of(options: Namespace) -> list[Request]:
+def requests_of(options: Namespace, settings: list[str]) -> list[Request]:
     """One for each split that is meant, the training set first."""
     if not (text := options.source):
         raise InputError("SOURCE is empty. Is a shell variable not set?")
-    part = [getattr(options, name, None) for name in ("classes", "instances", "seed")]
+    part: list = [getattr(options, name, None) for name in ("classes", "instances", "seed")]
+    of_table = {name: value for name in TABLE_OPTIONS if (value := getattr(options, name)) is not None}
+    wanted = split_named(options.split or "")
     if is_config(text):
-        found = _of_config(text, part)
+        for name in of_table:
+            raise InputError(f"{text} is a config, so say which table --{name} is for, as in --data.train.{name}.")
+        found = _of_config(text, settings, part)
     else:
         setting = parse_yaml(text, "SOURCE") if text.startswith("{") and ":" in text else text
-        if not (found := [Request(setting, split, *part) for split in splits_of(setting)]):
+        setting = with_options(setting, of_table) if of_table else setting
+        if not (found := [Request(setting, split, *part) for split in splits_of(setting, wanted)]):
             return [Request(setting, None, *part)]
     if not options.split:
         return found
     splits = [str(request.split) for request in found]
-    if not (wanted := split_named(options.split)) or not (fitting := names_of(wanted, splits)):
+    if not wanted or not (fitting := names_of(wanted, splits)):
         raise InputError(f"{text} has no split {options.split}. Give --split {' or '.join(splits)}.")
     return [found[splits.index(fitting[0])]]
 
 
-def _of_config(config: str, part: list) -> list[Request]:
-    data = resolve(layers_from(["--config", config])).settings.data
-    found = [Request(setting, split, *part) for split in get_args(Split) if (setting := getattr(data, split))]
+def _of_config(config: str, settings: list[str], part: list) -> list[Request]:
+    data = resolve(layers_from(["--config", config, *settings])).settings.data
+    found = [
+        replace(Request(setting, split, *part), key=f"data.{split}")
+        for split in get_args(Split)
+        if (setting := getattr(data, split))
+    ]
     if not found:
         raise InputError(f"{config} names no source. Set data.train in it.")
     if data.train and data.images_per_class and not found[0].instances:

@@ -8,11 +8,11 @@ from pretrain.data.files import FileSource
 from pretrain.data.folder_listing import listing_of
 from pretrain.data.outputs import is_output
 from pretrain.data.split_names import Split, names_of, split_in, split_named
-from pretrain.data.table import TABLE_ENDINGS
 from pretrain.data.tree import BrokenLinksError, is_folder, may_be_a_lost_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished
 from pretrain.errors import InputError, some_of
 from pretrain.paths import user_path
+from pretrain.settings.tables import TABLE_ENDINGS
 
 
 class FolderSource(FileSource):

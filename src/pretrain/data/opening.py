@@ -3,6 +3,7 @@
 import glob
 import os
 from pathlib import Path
+from typing import cast
 
 from pretrain.data import cifar
 from pretrain.data.checked import checked
@@ -17,7 +18,7 @@ from pretrain.data.shards.manifest import MANIFEST, read_info
 from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_split, shards_in, shards_matching
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in
-from pretrain.data.table import TABLE_ENDINGS, TableSource
+from pretrain.data.table import TableSource
 from pretrain.data.tree import is_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, some_of
@@ -27,6 +28,7 @@ from pretrain.runs.folder import RunFolder
 from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
 from pretrain.settings.data import SourceSetting
+from pretrain.settings.tables import has_table_options, problems_of, table_in
 
 _SPLIT_OF: dict[str, Split] = {"data.train": "train", "data.val": "val", "data.test": "test"}
 
@@ -35,7 +37,10 @@ def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None
     """`key` is the setting's name. Unless `split` does, it also says what to take from files that hold several."""
     split = split or _SPLIT_OF.get(key)
     try:
-        if isinstance(setting, dict):
+        made: Source | Formula
+        if options := _table(setting, key):
+            made = TableSource(**options, key=key, role=split or "train")
+        elif isinstance(setting, dict):
             made = instantiate(setting, (Source, Formula), key)
             made = checked(made) if isinstance(made, Source) else made
         elif setting in NAMED_FORMULAS:
@@ -57,11 +62,16 @@ def anchored(setting: SourceSetting | None) -> SourceSetting | None:
     """The same source, wherever the command is typed next."""
     if isinstance(setting, str) and setting not in NAMED_FORMULAS and not _is_public(setting):
         return os.path.abspath(os.path.expanduser(setting))
+    if has_table_options(setting) and (options := table_in(setting)):
+        return options | {name: os.path.abspath(user_path(options[name])) for name in {"table", "root"} & set(options)}
     return setting
 
 
-def splits_of(setting: SourceSetting) -> list[Split]:
+def splits_of(setting: SourceSetting, wanted: Split | None = None) -> list[Split]:
     """If it holds several."""
+    if _table(setting, "SOURCE"):
+        named = cast(TableSource, open_source(setting, split=wanted)).splits
+        return [split for split in _SPLIT_OF.values() if split in named]
     if not isinstance(setting, str) or setting in NAMED_FORMULAS:
         return []
     if _is_public(setting):
@@ -73,6 +83,21 @@ def splits_of(setting: SourceSetting) -> list[Split]:
     groups = [*filter(IMAGES_NAME.fullmatch, names)] or shards_by_split(path, filter(is_shard_name, names))
     found = [split for split in _SPLIT_OF.values() if split in map(split_in, groups)]
     return found if len(found) > 1 else []
+
+
+def _table(setting: SourceSetting, key: str) -> dict | None:
+    """The arguments of TableSource, if that is what it names."""
+    options = table_in(setting)
+    if isinstance(setting, str):
+        path = user_path(staged_path(setting))
+        return {"table": path} if options and os.path.exists(path) and not path.is_dir() else None
+    for name, problem in problems_of(setting) if has_table_options(setting) else ():
+        raise InputError(f"{key}: {name} {problem}")
+    if options and not os.path.isfile(path := user_path(options["table"])):
+        if os.path.exists(path) or options["table"] in (*NAMED_FORMULAS, *PUBLIC_SETS):
+            raise InputError(f"{key}: {path} is no table, so leave out {some_of(sorted(options.keys() - {'table'}))}.")
+        raise missing_path(f"{key}:", path)
+    return options
 
 
 def _is_public(name: str) -> bool:
@@ -94,8 +119,6 @@ def _open_path(text: str, key: str, split: Split | None) -> Source:
             return _open_cifar(path, split)
         if is_shard_name(path.name):
             return ShardSource([path])
-        if path.name.lower().endswith(TABLE_ENDINGS):
-            return TableSource(path)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
             raise InputError(f"{key}: cannot read {path}. {'Unpack it' if 'z' in path.suffix else 'Save it as CSV'}.")
         raise InputError(

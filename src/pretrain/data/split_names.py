@@ -11,11 +11,30 @@ _WORDS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+# What a table's cells may say too. As the names of files or folders these would mean too much.
+_IN_CELLS: dict[Split, str] = {
+    "train": "trn|learn|learning|entra[iî]nement|apprentissage|entrenamiento|treino|treinamento|addestramento"
+    "|学習|訓練|训练|훈련|학습|обучение|обучающая",
+    "val": "dev|devel|development|evaluation|holdout|heldout|validierung|validaci[oó]n|valida[cç][aã]o|validazione|検証"
+    "|验证|驗證|검증|валидация|валидационная",
+    "test": "tst|prueba|teste|テスト|評価|测试|測試|테스트|тест|тестовая",
+}
 _STAND_INS: dict[Split, Split] = {"val": "test", "test": "val"}
 
 
 def split_named(word: str) -> Split | None:
     return _WORDS.get(word.lower())
+
+
+def splits_named(cells: Iterable[str]) -> dict[str, Split]:
+    """Those that are the name of a split, such as val, PublicTest or 训练集."""
+    found = {}
+    for cell in cells:
+        word = re.sub(r"^(public|private)|(set|data|集|用)?\d*$", "", re.sub(r"[\W_]", "", cell.lower()))
+        foreign = (split for split, words in _IN_CELLS.items() if re.fullmatch(words, word))
+        if split := split_named(word) or next(foreign, None):
+            found[cell] = split
+    return found
 
 
 def split_in(name: str) -> Split | None:

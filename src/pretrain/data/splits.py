@@ -113,7 +113,7 @@ def validation_split(
 
 
 def name_of(setting: SourceSetting) -> str:
-    return setting if isinstance(setting, str) else setting["class_path"]
+    return setting if isinstance(setting, str) else setting.get("table") or setting["class_path"]
 
 
 def mixing_notes(name: str, source: Source) -> list[str]:

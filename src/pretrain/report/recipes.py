@@ -75,8 +75,9 @@ def short_names(keys: Iterable[str]) -> list[str]:
 def name_of_set(recipe: Recipe) -> str:
     """imagenet for /data/imagenet/train."""
     source = recipe["data.train"]
-    if isinstance(source, dict):
+    if isinstance(source, dict) and "table" not in source:
         return str(source.get("class_path")).rpartition(".")[2]
+    source = source["table"] if isinstance(source, dict) else source
     parts = PurePath(str(source)).parts
     return next((part for part in reversed(parts[1:]) if not _NO_NAME.fullmatch(part)), str(source))
 

@@ -84,7 +84,10 @@ def _shown(settings: Recipe) -> dict[str, Any]:
 def _names_of(tests: list[Evaluation]) -> list[str]:
     """The end of each path, as much of it as tells them apart. Else, what differs."""
     parts = [
-        str(each.data.get("class_path") if isinstance(each.data, dict) else each.data).split("/") for each in tests
+        str(each.data.get("class_path") or each.data.get("table") if isinstance(each.data, dict) else each.data).split(
+            "/"
+        )
+        for each in tests
     ]
     count = next(
         at for at in range(2, 999) if len({tuple(each[-at:]) for each in parts}) == len(set(map(tuple, parts)))

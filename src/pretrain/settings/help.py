@@ -8,6 +8,7 @@ from functools import cache
 from itertools import pairwise
 
 from pretrain.settings.keys import KEYS
+from pretrain.settings.tables import TABLE_OPTIONS
 from pretrain.settings.values import describe
 
 
@@ -28,4 +29,7 @@ def settings_help() -> str:
         text = f"{_docstrings(key.section)[key.name.rpartition('.')[2]]} ({describe(key.hint)})"
         entries.append(f"  --{key.name} {json.dumps(key.default)}")
         entries += textwrap.wrap(" ".join(text.split()), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        if key.name == "data.train":
+            for name, text in TABLE_OPTIONS.items():
+                entries += [f"  --{key.name}.{name} null", f"      Of a table, also as data.val or data.test: {text}."]
     return "\n".join(entries)

@@ -9,6 +9,8 @@ from pretrain.errors import InputError
 from pretrain.settings.configs import configs_behind
 from pretrain.settings.dotted import settings_in
 from pretrain.settings.keys import KEYS, SECTIONS
+from pretrain.settings.tables import TABLE_OPTIONS
+from pretrain.settings.unknown_keys import SOURCES
 from pretrain.settings.values import choices_of
 from pretrain.settings.yaml_reader import Located
 from pretrain.settings.yaml_text import dump_line, parse_yaml
@@ -63,7 +65,7 @@ def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not equals:
             if rest and not rest[-1].startswith("--"):
                 text = rest.pop()
-            elif key == "config" or (key in KEYS and bool not in choices_of(KEYS[key].hint)):
+            elif key == "config" or _is_table_option(key) or (key in KEYS and bool not in choices_of(KEYS[key].hint)):
                 raise InputError(f"--{key} needs a value.")
             else:
                 text = "true"
@@ -90,10 +92,17 @@ def _flag_value(key: str, text: str) -> Any:
         return text
     # So does one among a class's arguments, unless it is a number: `a #1` has no comment.
     is_argument = key.rstrip("+") not in (*KEYS, *SECTIONS)
+    if _is_table_option(key) and text[0] not in "[\"'":
+        return text
     if is_argument and not is_mapping and text[0] not in "[\"'":
         with suppress(ValueError):
             return meaning_of(text)
     return parse_yaml(text, f"--{key}")
+
+
+def _is_table_option(key: str) -> bool:
+    source, _, name = key.rpartition(".")
+    return source in SOURCES and name in TABLE_OPTIONS
 
 
 def _of_config(content: Located, file: str) -> Layer:

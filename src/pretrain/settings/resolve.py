@@ -13,6 +13,7 @@ from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.limits import DEEPEST_NESTING, LARGEST_COUNT, MOST_PROBLEMS
 from pretrain.settings.origins import origin_of
 from pretrain.settings.schema import Settings
+from pretrain.settings.tables import has_table_options, like_training, table_in, with_options
 from pretrain.settings.unknown_keys import SOURCES, strays_in, why_unknown
 from pretrain.settings.values import choices_of, converted, describe, words_of
 from pretrain.settings.weight_names import anchored_weights
@@ -36,10 +37,13 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
     def problems() -> Iterator[str]:
         for layer in layers:
             notes.extend(_withdraw_outdated(merged, layer))
-            for assignment in layer:
+            # A table comes before its options, wherever its flag stands.
+            for assignment in sorted(layer, key=lambda each: each.key.rpartition(".")[0] in SOURCES):
                 if problem := _merge(merged, assignment):
                     yield f"{assignment.origin}: {problem}"
         for key, value, origin in merged.values():
+            if key in SOURCES[1:] and SOURCES[0] in merged:
+                value = like_training(value, merged[SOURCES[0]].value)
             for name, problem in strays_in(key, value):
                 yield f"{origin_of(layers, key, name) or origin}: {problem}"
             try:
@@ -81,7 +85,12 @@ def _merge(merged: dict[str, Assignment], assignment: Assignment) -> str | None:
         value = {inner: value}
         if not key or (key in KEYS and dict not in choices_of(KEYS[key].hint)):
             return why_unknown(assignment.key, assignment.value)
-    merged[key] = Assignment(key, _deep_merged(merged[key].value if key in merged else None, value), origin)
+    old = merged[key].value if key in merged else None
+    if key in SOURCES and has_table_options(value):
+        value = value if "table" in value and not has_table_options(old) else with_options(old, value)
+    else:
+        value = _deep_merged(old, value)
+    merged[key] = Assignment(key, value, origin)
     return None
 
 
@@ -101,6 +110,8 @@ def _checked(key: str, value: Any) -> Any:
     hint = KEYS[key].hint
     if value is None and (hint is dict or key == "trainer.callbacks"):
         return type(KEYS[key].default)()
+    if key in SOURCES and has_table_options(value):
+        value = table_in(value) or value
     value = _with_homes(converted(value, hint))
     if value == "":
         raise ValueError(value)

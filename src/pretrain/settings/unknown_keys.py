@@ -6,6 +6,7 @@ from typing import Any
 
 from pretrain.errors import suggest
 from pretrain.settings.keys import KEYS, SECTIONS
+from pretrain.settings.tables import TABLE_OPTIONS, has_table_options, problems_of
 from pretrain.settings.trainer import REFUSED
 
 # What other trainers call them. The nearest spelling would be a valid setting that means something else.
@@ -36,11 +37,18 @@ def why_unknown(key: str, value: Any) -> str | None:
 
 def strays_in(key: str, value: Any) -> Iterator[tuple[str, str]]:
     """For a setting that takes a class_path: each key that cannot stand beside one, and the problem."""
+    if key in SOURCES and has_table_options(value):
+        yield from ((name, f"{key}.{name} {problem}") for name, problem in problems_of(value))
+        if not value.get("table"):
+            yield next(iter(value)), f"{key}.{next(iter(value))} is for a table. Name one as {key}."
+        return
     known = ["class_path", "init_args", *["dict_kwargs"] * (key in _LIGHTNINGS_CLASSES)]
     for spec in (value if isinstance(value, list) else [value]) if key in (*SOURCES, *_LIGHTNINGS_CLASSES) else ():
         for name in spec if isinstance(spec, dict) else ():
             if name not in known:
                 fix = suggest(name, known) or " A class's arguments belong under init_args."
+                if key in SOURCES and "class_path" not in spec:
+                    fix += f" A table takes {', '.join(TABLE_OPTIONS)}."
                 yield name, f"{key} takes a class_path and init_args, not {name}.{fix}"
 
 

@@ -1,0 +1,64 @@
+"""A table as a source, with what its file does not say: `{table: labels.csv, root: images}`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pretrain.errors import suggest
+
+TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+TABLE_CLASS = "pretrain.data.table.TableSource"
+TABLE_OPTIONS = {
+    "root": "the folder that its paths start from",
+    "ending": "what its paths lack, such as .jpg",
+    "path_column": "a heading, or a number from 1",
+    "label_column": "a heading, or a number from 1",
+    "split_column": "the column that tells its splits apart",
+    "split_values": "take the rows with these values there, such as val or 0,1,2; or all",
+    "encoding": "such as cp932, gbk or cp1251",
+}
+
+
+def table_in(source: Any) -> dict[str, Any] | None:
+    """The arguments of TableSource, in whichever of the three ways a source names a table."""
+    if isinstance(source, str):
+        return {"table": source} if source.lower().endswith(TABLE_ENDINGS) else None
+    if isinstance(source, dict) and source.keys() == {"class_path", "init_args"}:
+        source = source["init_args"] if source["class_path"] == TABLE_CLASS else None
+    if not isinstance(source, dict) or not source.get("table") or any(problems_of(source)):
+        return None
+    return {name: _text(value) for name, value in source.items() if value is not None}
+
+
+def has_table_options(source: Any) -> bool:
+    return isinstance(source, dict) and "class_path" not in source and bool(source.keys() & {"table", *TABLE_OPTIONS})
+
+
+def problems_of(options: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each option that is wrong, and what follows its key in a message."""
+    for name, value in options.items():
+        if name not in ("table", *TABLE_OPTIONS):
+            yield name, f"is no setting of a table, which has {', '.join(TABLE_OPTIONS)}.{suggest(name, TABLE_OPTIONS)}"
+        elif isinstance(value, dict) or (isinstance(value, list) and name != "split_values"):
+            yield name, "must be text. Put it in quotes."
+        elif value in ("", []):
+            yield name, "is empty. Is a shell variable not set?"
+
+
+def with_options(source: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options go over those that the source has."""
+    given = table_in(source) or ({"table": source} if isinstance(source, str) else source)
+    return {**given, **options} if isinstance(given, dict) else options
+
+
+def like_training(source: Any, train: Any) -> Any:
+    """Another split of data.train's table is read in the same way, and need not name it again."""
+    shared = table_in(train) if has_table_options(train) or has_table_options(source) else None
+    if shared and (isinstance(source, str) or has_table_options(source)):
+        shared.pop("split_values", None)
+        if (merged := shared | with_options(source, {}))["table"] == shared["table"]:
+            return merged
+    return source
+
+
+def _text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
