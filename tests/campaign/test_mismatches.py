@@ -73,6 +73,15 @@ def test_an_edited_fine_tune_leaves_its_parent_alone(edit):
     assert states() == [("finished", 50), ("mismatch", None)]
 
 
+@pytest.mark.parametrize(("folds", "state"), [([1, 2], ("finished", 80)), ([0, 2], ("mismatch", None))])
+def test_a_table_is_compared_by_its_place_and_its_rows(folds, state):
+    shutil.rmtree("runs/a+b")
+    stored = {"table": os.path.abspath("t.csv"), "root": os.path.abspath("pets"), "split_values": "1,2"}
+    fine_tune("runs/a+b", "runs/a", 80, INHERITED | {"data.train": stored})
+    write_table(tuned={"data.train": "t.csv", "data.train.root": "pets", "data.train.split_values": folds})
+    assert states()[1] == state
+
+
 def test_a_fine_tune_is_not_its_rows_once_its_parent_has_gone_on_or_was_redone():
     lengthened("runs/a", BASE | INHERITED)
     write_table({"trainer.max_steps": 150})

@@ -20,9 +20,18 @@ from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
+from pretrain.settings.tables import TABLE_OPTIONS, has_table_options
 
 _DEFAULTS = flat_values(Settings())
-_PATHS = ("data.train", "data.val", "model.init_from", "model.class_names", "ckpt_path")
+_PATHS = (
+    "data.train",
+    "data.val",
+    "data.train.root",
+    "data.val.root",
+    "model.init_from",
+    "model.class_names",
+    "ckpt_path",
+)
 _MOST_LISTED = 8
 
 
@@ -69,6 +78,7 @@ class Mismatches:
         except InputError:
             return Comparison(doubts=("its settings cannot be read, so its folder's are not compared with them",))
         differing, doubts = [], []
+        stored, wanted = _with_tables_flat(stored), _with_tables_flat(wanted)
         for key, new in wanted.items():
             old, is_decisive = stored[key], decides_result(key) or key == "trainer.limit_val_batches"
             if old == new or (key == "model.init_from" and run.parent) or (key, new) == ("ckpt_path", None):
@@ -111,6 +121,15 @@ class Mismatches:
             yield f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
         elif self.of(run.parent).mismatch:
             yield f"it began with {run.parent}, whose folder does not match its row"
+
+
+def _with_tables_flat(settings: dict[str, Any]) -> dict[str, Any]:
+    """So that a table's paths are compared as paths."""
+    flat = dict(settings)
+    for key in ("data.train", "data.val"):
+        options = settings[key] if has_table_options(settings[key]) else {"table": settings[key]}
+        flat |= {key: options["table"]} | {f"{key}.{name}": options.get(name) for name in TABLE_OPTIONS}
+    return flat
 
 
 def _is_same_place(old: str, new: str, old_run_dir: str, new_run_dir: str) -> bool:
