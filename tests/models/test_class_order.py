@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from timm.data import ImageNetInfo
 from timm.data.readers.reader_image_folder import find_images_and_targets
 from torchvision.datasets.folder import find_classes
+from torchvision.models import ResNet18_Weights
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
+from pretrain.models.foreign import foreign_weights
 from pretrain.models.heads import choose_head, unnamed_rows, with_classes
 from pretrain.models.stored import StoredWeights
 from pretrain.paths import natural_order
@@ -51,12 +54,32 @@ def test_a_split_that_lacks_classes_is_a_guess_in_either_order():
     folders("d", map(str, range(12)))
     rows, (note,) = unnamed_rows(unnamed(12, class_order="torchvision"), 12, ["2", "11"], [2, 11])
     assert rows == [find_classes("d")[1][name] for name in ("2", "11")]
-    assert "guessed that its 12 classes were folders named 0 to 11" in note
+    assert "guessed that its 12 classes were named 0 to 11" in note
 
 
-def test_numbers_in_the_data_are_no_folder_names():
-    weights = unnamed(12, class_order="torchvision")
-    assert list(choose_head(weights, list(map(str, range(12))), "", True, numbered=True).rows) == list(range(12))
+@pytest.mark.parametrize(
+    ("size", "are_folders", "is_reordered", "warns"),
+    [(12, True, True, True), (12, False, False, True), (1000, True, False, True), (1000, False, False, False)],
+    ids=["folders", "a table", "ImageNetV2", "ImageNet's val.txt"],
+)
+def test_numbers_that_may_be_the_heads_own_are_reordered_only_as_folders(size, are_folders, is_reordered, warns):
+    weights, classes = unnamed(size, class_order="torchvision"), list(map(str, range(size)))
+    head = choose_head(weights, classes, "", True, are_folders)
+    assert (head.rows[2] != 2, [note[:7] for note in head.notes]) == (is_reordered, ["warning"] * warns)
+    asked = choose_head(with_classes(weights, None, "torchvision"), classes, "", True, are_folders)
+    assert (asked.rows[2], asked.notes) == (sorted(classes).index("2"), [])
+
+
+def test_classes_that_the_file_lists_give_the_order():
+    content = {"model": {"head.weight": torch.zeros(3, 2)}, "class_to_idx": {"a": 2, "b": 0, "c": 1}}
+    assert choose_head(foreign_weights(Path("a"), content), [*"abc"], "", True)[::2] == ([2, 0, 1], [])
+
+
+def test_imagenets_usual_lists_become_its_synsets():
+    synsets, words = ImageNetInfo().label_names(), ResNet18_Weights.DEFAULT.meta["categories"]
+    Path("a.txt").write_text("\n".join(words))
+    Path("a.json").write_text(json.dumps(dict(enumerate(zip(synsets, words, strict=True)))))
+    assert [with_classes(unnamed(1000), name, None).classes for name in ("a.txt", "a.json")] == [synsets] * 2
 
 
 @pytest.mark.parametrize(
@@ -101,6 +124,9 @@ def test_validate_scores_deits_head_in_torchvisions_order_and_a_file_overrules_i
     command = pretrain("validate", "--model.init_from=a.pth", "--data.val=val", *kwargs)
     assert printed_scores(command)["top1"] == 50
     assert "in torchvision's order, as DeiT's script does" in command.output
+    order = ["--model.class_order=torchvision", "--predict.images=val", "--predict.top_k=1"]
+    pretrain("predict", "--model.init_from=a.pth", *order, *kwargs)
+    assert Path("predictions.csv").read_text().splitlines()[1].split(",")[1:3] == ['"2"', '"2"']
     Path("names.txt").write_text("10\n2\nb")
     flags = ["--model.init_from=a.pth", "--data.val=val", "--model.class_names=names.txt", "--dry_run"]
     assert main(["validate", *flags, *kwargs]) == 2

@@ -15,10 +15,11 @@ from torchvision import transforms
 
 from pretrain.errors import InputError
 from pretrain.models.foreign import foreign_weights
-from pretrain.models.opening import open_weights
+from pretrain.models.opening import open_weights, weights_of
 from pretrain.models.weights import load_weights
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import layers_from
+from pretrain.settings.model import ModelSettings
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from tests.models.networks import VIT, backbone, gap, images, rebuilt, shaken, trained, view_for
 from tests.samples import photo
@@ -168,6 +169,27 @@ def test_bare_tensors_are_a_guess_until_the_user_names_their_model():
     assert "num_heads" not in notes
     assert "data.mean [0.485, 0.456, 0.406] (timm's vit_small_patch16_224 has [0.5, 0.5, 0.5])" in notes
     assert planned(weights, "--model.arch=vit_small_patch16_224.augreg_in1k")[0]["data.mean"] == [0.5] * 3
+
+
+@pytest.mark.parametrize("flags", [(), ("--model.arch=vit_tiny_patch16_224",)])
+def test_the_arguments_of_a_model_without_a_known_name_are_used(flags):
+    kwargs = {"act_layer": "silu", "num_heads": 6}
+    weights = of({"model": outline(TINY), "args": timms_args("hf-hub:lab/model", model_kwargs=kwargs)})
+    settings, notes = planned(weights, *flags)
+    assert (settings["model.arch_kwargs"], "num_heads" in notes) == (kwargs, False)
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_tiny_patch16_224_in21k"])
+def test_a_name_that_only_timm_has_keeps_timms_mean_as_the_guess(name):
+    assert of({"arch": name, "state_dict": BIAS}).settings["data.mean"] == [0.5] * 3
+
+
+@pytest.mark.parametrize("arch", ["levit_128s", "inception_next_atto", "poolformer_s12", "legacy_seresnet18"])
+def test_timms_models_load_with_their_heads_whatever_those_are_called(arch):
+    theirs = timm.create_model(arch, num_classes=3).eval()
+    torch.save(theirs.state_dict(), "a.pth")
+    weights = weights_of(ModelSettings(arch, init_from="a.pth"))
+    assert gap(rebuilt(weights, {"model.arch": arch}), theirs, images(224)) == 0
 
 
 def test_a_model_that_overrules_the_weights_is_named():

@@ -33,7 +33,7 @@ from pretrain.settings.schema import FOR_TRAINING
 
 _REMARK = re.compile(r"(?m)^(warning|note) +(warning: )?(.*(?:\n .*)*)")
 """In a plan."""
-_NEED_WEIGHTS = ("model.init_from", "model.keep_head")
+_NEED_WEIGHTS = ("model.init_from", "model.keep_head", "model.class_names", "model.class_order")
 # A dry run has no more to say about these than the settings' own checks, so a grid over them takes only one.
 _HARMLESS = ("run_dir", "seed_everything", "model.lr", "model.min_lr", "model.warmup_lr", "model.weight_decay")
 
@@ -118,7 +118,8 @@ def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
     theirs = resolve(_with_parents_model(checker, checker.table.runs[run.parent])).settings
     own = [[each for each in layer if not each.key.startswith(_NEED_WEIGHTS)] for layer in checker.layers(run)]
     if theirs.model.init_from:  # which may be all that names its model
-        return [[Assignment("model.init_from", theirs.model.init_from, run.parent)], *own]
+        keys = ("model.init_from", "model.init_from_part")
+        return [[Assignment(key, flat_values(theirs)[key], run.parent) for key in keys], *own]
     values = flat_values(theirs)
     return [[Assignment(key, values[key], run.parent) for key in FOR_TRAINING], *own]
 

@@ -16,6 +16,10 @@ class LabelMap(NamedTuple):
     notes: Sequence[str] = ()
 
 
+def has_class_folders(source: Source) -> bool:
+    return source.kind().startswith("class folders")
+
+
 def refuse_empty_classes(train: Source, key: str) -> None:
     """Other trainers would count them, and number the rest differently."""
     if train.empty_classes:

@@ -95,7 +95,7 @@ def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:
     try:
         return timm.create_model(arch, **arguments)
     except Exception as error:  # timm checks its arguments with anything from an assert to a KeyError
-        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        unexpected = re.search(r"unexpected keyword argument\W+(?:s\W+)?(\w+)'", str(error))
         name = unexpected[1] if unexpected else None
         # A convolutional model takes any size. A drop path of 0 is spelt out, since Swin's default is 0.1.
         if name in arguments and (name == "img_size" or (name == "drop_path_rate" and not arguments[name])):

@@ -27,6 +27,7 @@ def read_class_names(path: Path) -> list[str]:
             is_by_name = all(isinstance(value, int) for value in names.values())
             by_row = {str(row): name for name, row in names.items()} if is_by_name else names
             names = [by_row.get(str(row)) for row in range(len(names))]
+            names = [name[0] if name and isinstance(name, list) else name for name in names]  # a synset and its words
         if not isinstance(names, list):
             raise ValueError("it is no list")
     except (OSError, ValueError, RecursionError) as error:
@@ -35,7 +36,7 @@ def read_class_names(path: Path) -> list[str]:
     for row, name in enumerate(names):
         if not (name and isinstance(name, str)):
             raise InputError(f"model.class_names: {path} has no name for class {row}, counted from 0. Give it one.")
-    names = as_synsets(names)
+    names = as_synsets(names, may_be_short=True)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"model.class_names: {path} has {some_of(twice)} twice. Give each class its own name.")
     return names
@@ -47,11 +48,14 @@ def imagenet_synsets(count: int) -> list[str] | None:
     return ImageNetInfo(subset).label_names() if subset else None
 
 
-def as_synsets(names: list[str]) -> list[str]:
+def as_synsets(names: list[str], may_be_short: bool = False) -> list[str]:
     """ImageNet's classes in words, as Hugging Face lists them, become the names of its folders. Others stay."""
     synsets = imagenet_synsets(len(names))
     words = descriptions_of(synsets or [])
-    agreeing = sum(words[synset] == name for synset, name in zip(synsets or [], names, strict=False))
+    if may_be_short:  # by their first synonyms
+        words = {synset: text.partition(",")[0] for synset, text in words.items()}
+    given = [name.partition(",")[0] for name in names] if may_be_short else names
+    agreeing = sum(words[synset] == name for synset, name in zip(synsets or [], given, strict=False))
     return synsets if synsets and agreeing > 0.9 * len(names) else names  # spellings differ in a few
 
 

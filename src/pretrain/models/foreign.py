@@ -14,7 +14,7 @@ from pretrain.models.other_names import LAYOUTS, in_timms_names
 from pretrain.models.scripts import Script, script_of
 from pretrain.models.shapes import guessed_image_size, guessed_model
 from pretrain.models.stored import MISREADINGS, StoredWeights, Tensors, under
-from pretrain.models.timm_config import with_input, with_model
+from pretrain.models.timm_config import architecture_in, with_input, with_model
 
 PART = "model.init_from_part"
 _LIVE = ("current_model_state", "state_dict", "model", "model_state_dict", "model_state", "net", "module")
@@ -32,7 +32,7 @@ def foreign_weights(path: Path, content: Any, part: str | None = None) -> Stored
         weights = replace(weights, tensors=_readable(weights.tensors), average=_readable(weights.average or {}) or None)
         if any(name.endswith("embedding/kernel") for name in weights.tensors):  # Google's ViTs, from JAX
             return with_input(replace(weights, npz=path), {}, {"mean": 0.5, "std": 0.5})
-        return _described(weights, script_of(content))
+        return _described(replace(weights, listed_classes=_listed_classes(content)), script_of(content))
     except MISREADINGS as error:
         raise InputError(f"{path} does not describe its weights ({error!r}). Save the state_dict() alone.") from None
 
@@ -43,6 +43,11 @@ def prefixes_by_fit(names: Iterable[str], wanted: Collection[str]) -> list[str]:
     votes = Counter(name[:cut] for name, cut in cuts if name[cut:] in wanted)
     ranked = sorted(votes, key=lambda prefix: (-votes[prefix], prefix.count(".")))
     return [prefix for prefix in ranked if votes[prefix] >= 0.8 * votes[ranked[0]]] or [""]
+
+
+def networks_in(tensors: Tensors) -> list[str]:
+    """Their prefixes."""
+    return prefixes_by_fit(tensors, _LANDMARKS)
 
 
 def head_size(weights: StoredWeights) -> int | None:
@@ -57,7 +62,9 @@ def head_size(weights: StoredWeights) -> int | None:
         # A number in the name marks a part of a block, such as blocks.3.se.fc.
         if tensor.ndim > 1 and re.fullmatch(rf"([a-zA-Z_]+\.)*{_HEAD.pattern}", name) and "pre_logits" not in name
     ]
-    return min(reversed(heads), key=lambda head: head[0])[1] if heads else None
+    if heads:
+        return min(reversed(heads), key=lambda head: head[0])[1]
+    return next((len(t) for n, t in weights.tensors.items() if f".{n}".endswith(f".{weights.head_name}.weight")), None)
 
 
 def _network_in(path: Path, content: dict, part: str | None) -> StoredWeights:
@@ -75,7 +82,7 @@ def _network_in(path: Path, content: dict, part: str | None) -> StoredWeights:
     if part:
         if chosen := {name: tensor for name, tensor in live.items() if f".{part.strip('.')}." in f".{name}"}:
             return StoredWeights(f"{part} of {path}", chosen)
-        parts = [*filter(None, networks), *(each.strip(".") for each in prefixes_by_fit(live, _LANDMARKS) if each)]
+        parts = [*filter(None, networks), *(each.strip(".") for each in networks_in(live) if each)]
         raise InputError(f"{PART}: {path} has no {part}. " + (f"It has {some_of(parts, 8)}." if parts else "Drop it."))
     # Lightning's WeightAveraging puts the average where the live weights usually are.
     averaged = next(filter(states.get, ("state_dict",) if key == "current_model_state" else _AVERAGED), None)
@@ -97,7 +104,7 @@ def _states_in(content: dict, depth: int = 3) -> dict[str, Tensors]:
 
 
 def _readable(tensors: Tensors) -> Tensors:
-    for prefix in prefixes_by_fit(tensors, _LANDMARKS):
+    for prefix in networks_in(tensors):
         old = under(prefix, tensors)
         if (new := in_timms_names(old)).keys() != old.keys():
             rest = {name: tensor for name, tensor in tensors.items() if not name.startswith(prefix)}
@@ -106,7 +113,7 @@ def _readable(tensors: Tensors) -> Tensors:
 
 
 def _described(weights: StoredWeights, script: Script) -> StoredWeights:
-    tensors = under(prefixes_by_fit(weights.tensors, _LANDMARKS)[0], weights.tensors)
+    tensors = under(networks_in(weights.tensors)[0], weights.tensors)
     said, assumed = dict(script.said), dict(script.assumed)
     if size := script.model_args.get("img_size"):
         said.setdefault("img_size", size)
@@ -117,13 +124,28 @@ def _described(weights: StoredWeights, script: Script) -> StoredWeights:
     weights = replace(weights, script=script.name, class_order=script.class_order)
     weights = with_input(weights, said, assumed, script.model_args.get("in_chans"))
     guess = guessed_model(tensors, script.small_vit_heads)
-    if not script.name and "mean" not in said and (script.model or (guess and "pos_embed" in tensors)):
-        other = "ImageNet's" if list(assumed.get("mean", ())) == [0.5] * 3 else "0.5"
-        weights = weights.guessing({"data.mean": f"(others train such models with {other})"})
+    if not script.name and "mean" not in said and (script.model or guess):
+        other = (
+            "ImageNet's" if list(assumed.get("mean", ())) == [0.5] * 3 else "0.5" if "pos_embed" in tensors else None
+        )
+        if other or "layer1.0.conv1.weight" in tensors:
+            remark = f"others train such models with {other}" if other else "FractalDB's ResNets have 0.2, and std 0.5"
+            weights = weights.guessing({"data.mean": f"({remark})"})
     if script.model:
         return with_model(weights, script.model.partition(".")[0], script.model_args)
+    theirs = architecture_in(script.model_args)
     if guess is None:
-        return weights
-    kwargs = guess.arch_kwargs
-    weights = replace(weights, settings=weights.settings | {"model.arch": guess.arch, "model.arch_kwargs": kwargs})
-    return weights.guessing({"model.arch": "", **{f"model.arch_kwargs.{name}": "" for name in kwargs}, **guess.remarks})
+        return replace(weights, settings=weights.settings | {"model.arch_kwargs": theirs}) if theirs else weights
+    guesses = {f"model.arch_kwargs.{name}": "" for name in guess.arch_kwargs} | guess.remarks
+    guesses = {key: remark for key, remark in guesses.items() if key.rpartition(".")[2] not in theirs}
+    model = {"model.arch": guess.arch, "model.arch_kwargs": guess.arch_kwargs | theirs}
+    return replace(weights, settings=weights.settings | model).guessing({"model.arch": "", **guesses})
+
+
+def _listed_classes(content: dict) -> tuple[str, ...]:
+    """Under the names that tutorials and MMClassification use."""
+    places = {**content, **(content["meta"] if isinstance(content.get("meta"), dict) else {})}
+    if isinstance(rows := places.get("class_to_idx"), dict):
+        return tuple(map(str, sorted(rows, key=rows.__getitem__)))
+    lists = (places.get(name) for name in ("classes", "class_names", "CLASSES"))
+    return tuple(map(str, next((each for each in lists if isinstance(each, list | tuple)), ())))

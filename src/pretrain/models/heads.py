@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.class_names import are_made_up, read_class_names
+from pretrain.models.class_names import are_made_up, imagenet_synsets, read_class_names
 from pretrain.models.foreign import head_size
 from pretrain.models.stored import StoredWeights
 from pretrain.settings.model import ClassOrder
 
-_NAME_THEM = "--model.class_names FILE names them"
+NAME_THEM = "--model.class_names FILE names them"
 
 
 class HeadChoice(NamedTuple):
@@ -38,35 +38,42 @@ def with_classes(weights: StoredWeights, names_file: str | None, order: ClassOrd
 
 
 def unnamed_rows(
-    weights: StoredWeights, size: int, classes: Sequence[str], timms: Sequence[int]
+    weights: StoredWeights, size: int, classes: Sequence[str], timms: Sequence[int], are_folders: bool = True
 ) -> tuple[list[int], list[str]]:
     """The rows of these classes in a head without names, given those in timm's order. With a note, if it is a guess."""
-    folders = classes if len(classes) == size else [*classes, *map(str, sorted(set(range(size)) - set(timms)))]
-    if len(classes) != size and any(name != str(row) for name, row in zip(classes, timms, strict=True)):
-        torchvisions = list(timms)  # padded with zeros, so that both orders agree
-    else:
-        places = {name: row for row, name in enumerate(sorted(folders))}
-        torchvisions = [places[name] for name in classes]
-    orders = {"timm": list(timms), "torchvision": torchvisions}
+    if len(weights.listed_classes) == size and {*classes} <= {*weights.listed_classes} and not weights.is_order_given:
+        return list(map({name: row for row, name in enumerate(weights.listed_classes)}.__getitem__, classes)), []
+    are_rows = list(classes) == list(map(str, timms))
+    folders = list(map(str, range(size))) if are_rows else classes
+    places = {name: row for row, name in enumerate(sorted(folders))}
+    # Else they are some of its numbers, padded with zeros, so that both orders agree.
+    orders = {"timm": list(timms), "torchvision": [places[name] for name in classes] if len(folders) == size else timms}
     order = weights.class_order or "timm"
-    rows, other = orders[order], next(each for each in orders if each != order)
+    if are_rows and not weights.is_order_given:  # a table's numbers, or ImageNetV2's folders, mean the rows themselves
+        is_imagenets = bool(imagenet_synsets(size))
+        if not are_folders and (is_imagenets or order == "timm"):
+            return list(timms), []
+        order = order if are_folders and not is_imagenets else "timm"
+    rows, other = list(orders[order]), next(each for each in orders if each != order)
     differing = [at for at, row in enumerate(rows) if row != orders[other][at]]
-    shown = some_of(f"{classes[at]} = {rows[at]}" for at in differing or range(len(rows)))
-    if len(classes) != size:
-        guess = f"guessed that its {size:,} classes were folders named 0 to {size - 1}, in {order}'s order: {shown}"
-        return rows, [f"warning: the head has no class names; {guess}. {_NAME_THEM}"]
-    if weights.is_order_given or not (differing or any(not name.isdecimal() for name in classes)):
+    if len(classes) == size and (weights.is_order_given or not (differing or not all(map(str.isdecimal, classes)))):
         return rows, []
-    basis = f", as {weights.script} does" if weights.class_order else ""
-    guess = f"the head has no class names; guessed that it numbers these in {order}'s order{basis}: {shown}."
-    if not differing:
-        return rows, [f"{guess} {_NAME_THEM}"]
-    theirs = some_of(f"{classes[at]} = {orders[other][at]}" for at in differing)
-    return rows, [f"{'warning: ' * (not basis)}{guess} --model.class_order {other} gives {theirs}. {_NAME_THEM}"]
+
+    def shown(of: Sequence[int]) -> str:
+        return some_of(f"{classes[at]} = {of[at]}" for at in differing or range(len(rows)))
+
+    follows_script = order == weights.class_order and not weights.is_order_given
+    guess = f"it numbers these in {order}'s order" + f", as {weights.script} does" * follows_script
+    if len(classes) != size:
+        guess = f"its {size:,} classes were named 0 to {size - 1}, and that {guess}"
+    otherwise = f" --model.class_order {other} gives {shown(orders[other])}." * bool(differing)
+    is_doubtful = len(classes) != size or (bool(differing) and (are_rows or not follows_script))
+    note = f"the head has no class names; guessed that {guess}: {shown(rows)}.{otherwise} {NAME_THEM}"
+    return rows, ["warning: " * is_doubtful + note]
 
 
 def choose_head(
-    weights: StoredWeights, classes: Sequence[str], fingerprint: str, keep: bool | None, numbered: bool = False
+    weights: StoredWeights, classes: Sequence[str], fingerprint: str, keep: bool | None, are_folders: bool = True
 ) -> HeadChoice:
     """An equal number of classes proves nothing: a formula's 1,000 are not ImageNet's."""
     size, stored = head_size(weights), weights.classes or []
@@ -77,8 +84,8 @@ def choose_head(
     if keep:
         if by_name and not (are_made_up(classes) and size != len(classes)):
             return HeadChoice(by_name, "its head, as model.keep_head asks")
-        if size == len(classes) and not (stored or numbered):
-            guessed, notes = unnamed_rows(weights, len(classes), classes, in_order)
+        if size == len(classes) and not stored:
+            guessed, notes = unnamed_rows(weights, len(classes), classes, in_order, are_folders)
             return HeadChoice(guessed, "its head, as model.keep_head asks", notes)
         if size == len(classes):
             return HeadChoice(in_order, "its head, as model.keep_head asks, with the classes taken in order")

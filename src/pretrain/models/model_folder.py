@@ -83,6 +83,11 @@ def read_config(path: Path) -> dict[str, Any]:
     return config
 
 
+def describes_a_model(config: Path) -> bool:
+    """A training script may keep its own settings under that name."""
+    return config.exists() and bool(read_config(config).keys() & {"architecture", "model_type"})
+
+
 def require_supported(config: dict[str, Any], origin: str) -> None:
     version = ours.get("format") if isinstance(ours := config.get(EXPORT_RECORD), dict) else None
     if isinstance(version, int) and version > EXPORT_FORMAT:

@@ -11,9 +11,10 @@ from pretrain.models.checkpoint import Checkpoint, is_ours
 from pretrain.models.foreign import PART, foreign_weights
 from pretrain.models.heads import with_classes
 from pretrain.models.hub import hub_folder
-from pretrain.models.model_folder import CONFIG, WEIGHT_ENDINGS, WEIGHT_FILES, weights_in
+from pretrain.models.model_folder import CONFIG, WEIGHT_ENDINGS, WEIGHT_FILES, describes_a_model, weights_in
 from pretrain.models.stored import StoredWeights
 from pretrain.models.tensor_files import read_tensor_file
+from pretrain.models.timm_config import head_name_of
 from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.model import ModelSettings
@@ -43,6 +44,7 @@ class FirstWeights:
 
 def weights_of(model: ModelSettings) -> StoredWeights:
     weights = open_weights(str(model.init_from), model.init_from_step, model.init_from_ema, model.init_from_part)
+    weights = replace(weights, head_name=head_name_of(model.arch or weights.settings.get("model.arch", "")))
     return with_classes(weights, model.class_names, model.class_order)
 
 
@@ -68,7 +70,7 @@ def _open(name: str, step: str | int, part: str | None) -> StoredWeights:
         if not (path / CONFIG).exists():
             raise _neither_run_nor_model(path)
         weights = weights_in(path, name)
-    elif path.name in WEIGHT_FILES and path.with_name(CONFIG).exists():
+    elif path.name in WEIGHT_FILES and describes_a_model(path.with_name(CONFIG)):
         weights = weights_in(path.parent, name, path)
     elif is_ours(content := read_tensor_file(path, verify=True)):
         weights = Checkpoint(path, content=content).weights()

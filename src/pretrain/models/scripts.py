@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import timm
+import torchvision
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from pretrain.models.shapes import SWINS
@@ -92,9 +93,13 @@ def _of_others(content: dict[str, Any], args: dict[str, Any]) -> tuple[str | Non
         crop, resized = args.get("val_crop_size"), args.get("val_resize_size")
         said = {"img_size": crop, "crop_pct": crop and resized and crop / resized}
         return "torchvision's script", said, {"interpolation": "bilinear"}
-    if "arch" in content and not (args or "version" in content):
+    if "arch" in content and not (args or "version" in content) and not _is_timms_alone(str(content["arch"])):
         return "PyTorch's ImageNet example or MoCo's script", {}, {"interpolation": "bilinear"}
     return None, {}, {}
+
+
+def _is_timms_alone(name: str) -> bool:
+    return timm.is_model(name) and name not in torchvision.models.list_models()
 
 
 def _of_swin(config: dict[str, Any]) -> Script:

@@ -55,6 +55,10 @@ class StoredWeights:
     """The keys whose values the weights do not say, each with any other likely reading."""
     script: str | None = None
     """The training script that seems to have written them, and that the guesses follow."""
+    listed_classes: tuple[str, ...] = ()
+    """Names that a script stored beside a head. They may be for show, so they only tell the order."""
+    head_name: str | None = None
+    """What timm calls the last layer of their model."""
     class_order: ClassOrder | None = None
     """How the classes of a head without names were numbered."""
     is_order_given: bool = False

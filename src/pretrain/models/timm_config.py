@@ -29,12 +29,16 @@ def input_in(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def published_input(name: str) -> dict[str, Any]:
-    """Of timm's weights NAME.TAG, or its default ones for NAME. Empty if it has none of that name."""
+    return input_in(config.to_dict()) if (config := _config_of(name)) else {}
+
+
+def _config_of(name: str) -> Any:
+    """Of timm's weights NAME.TAG, or its default ones for NAME. None if it has none of that name."""
+    name = timm.models.get_deprecated_models().get(name) or name
     try:
-        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+        return timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:
-        return {}
-    return input_in(config.to_dict()) if config else {}
+        return None
 
 
 def with_input(
@@ -62,9 +66,18 @@ def _nearest(name: str, value: Any, channels: int) -> Any:
     return values if len(values) == channels else [sum(values) / len(values)] * channels
 
 
+def architecture_in(model_args: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in model_args.items() if value is not None and name not in _NOT_ARCHITECTURE}
+
+
+def head_name_of(arch: str) -> str | None:
+    name = getattr(_config_of(arch), "classifier", None)
+    return name[0] if isinstance(name, list | tuple) else name
+
+
 def with_model(weights: StoredWeights, arch: str, model_args: dict[str, Any]) -> StoredWeights:
     """Call it after `with_input`."""
-    kwargs = {name: value for name, value in model_args.items() if value is not None and name not in _NOT_ARCHITECTURE}
+    kwargs = architecture_in(model_args)
     # timm keeps a Swin's window at any size, and we do not. Only a window that we would not choose is spelt out.
     window = kwargs.pop("window_size", None) or named_window(arch)
     if window != (window_for(arch, kwargs, weights.settings.get("data.image_size", 224)) or named_window(arch)):

@@ -14,14 +14,14 @@ from timm.models.vision_transformer import checkpoint_filter_fn as vit_filter
 from torch import nn
 
 from pretrain.errors import InputError, some_of
-from pretrain.models.foreign import PART, head_size, prefixes_by_fit
+from pretrain.models.foreign import PART, head_size, networks_in, prefixes_by_fit
 from pretrain.models.outline import outline_of
 from pretrain.models.stored import StoredWeights, Tensors, under
 
 # A model computes these for itself, but older versions of timm stored them.
 _DERIVED = ("relative_position_index", "relative_coords_table", "attn_mask")
 # Only pre-training had a use for these: masked autoencoders' parts, and the layer under a 21k head.
-_OF_PRETRAINING = ("mask_token", "decoder_", "pre_logits.")
+_OF_PRETRAINING = ("mask_token", "masked_embed", "decoder_", "lm_head.", "pre_logits.")
 
 
 def load_weights(network: nn.Module, weights: StoredWeights, head_rows: Sequence[int] | None) -> list[str]:
@@ -59,7 +59,9 @@ def _translated(network: nn.Module, weights: StoredWeights, keeps_head: bool) ->
         whole, done_to_whole = _translated_below("", network, weights)
         if len(whole.keys() & own.keys()) > len(fitted.keys() & own.keys()):
             return whole, done_to_whole
-    if others := [each.strip(".") for each in rivals if each]:
+    if others := [
+        each.strip(".") for each in dict.fromkeys([*rivals, *networks_in(weights.tensors)]) if each not in ("", prefix)
+    ]:
         done.insert(0, f"guessed which network is meant ({PART} can take {some_of(others)})")
     return fitted, done
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import lightning.pytorch as pl
 
+from pretrain.data.classes import has_class_folders
 from pretrain.models.cost import Cost, measure_cost
 from pretrain.recovery.history import Intervention, Outcome
 from pretrain.recovery.shelf import name_newest, set_aside, take_up
@@ -51,7 +52,9 @@ class Parts:
 
     def initialise(self, run: Run) -> str:
         """For an attempt without a checkpoint. Returns where its weights come from."""
-        return self.module.initialise(run.first_weights, run.classes, run.recipe.train_fingerprint, run.train.numbered)
+        return self.module.initialise(
+            run.first_weights, run.classes, run.recipe.train_fingerprint, has_class_folders(run.train)
+        )
 
 
 def run_attempt(

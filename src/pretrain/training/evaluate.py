@@ -6,18 +6,14 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
-from pretrain.data.classes import LabelMap
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
 from pretrain.data.splits import ScoredSplit, hold_out, name_of, training_source, validation_split
 from pretrain.data.survey import survey
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.health.heartbeat import Heartbeat
-from pretrain.models.heads import unnamed_rows
 from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RunFolder, when_saved
 from pretrain.settings.keys import flat_values
@@ -38,10 +34,7 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     saved = when_saved(file.path, file.step) if keeps and file else None  # now, since the run may go on meanwhile
     settings, module, hardware, rank = trained.settings, trained.module, trained.hardware, job.rank
     split = _chosen_split(job.command, settings, trained.classes, trained.weights.record or {})
-    if not (trained.weights.classes or split.source.numbered):
-        timms = split.labels.to_model.tolist()
-        rows, notes = unnamed_rows(trained.weights, len(trained.classes), split.source.classes, timms)
-        split = replace(split, labels=LabelMap(np.array(rows), notes))
+    split = replace(split, labels=trained.rows_for(split.source, split.labels))
     assembly = TrainerAssembly(settings, job)
     flaws = survey(split.source, split.name, split.samples).warnings if rank.index == 0 else []
     warnings = [("warning", each) for each in (split.source.as_begun, *flaws) if each]

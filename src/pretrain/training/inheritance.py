@@ -38,6 +38,9 @@ def with_inherited(job: Job, given: Settings, folder: RunFolder | None, first: F
     """Fine-tuning takes the model and the input of its weights. A run under way no longer needs them."""
     model = given.model
     if model.init_from is None:
+        for name in ("init_from_part", "class_names", "class_order"):
+            if getattr(model, name):
+                raise InputError(f"model.{name} describes the weights in model.init_from. Give those, or drop it.")
         return _resolve_over({}, "", job.layers)
     if folder and (stored := _settings_so_far(folder)):
         return _resolve_over(_beneath(stored, FOR_TRAINING, given), "the run so far", job.layers)
@@ -94,7 +97,10 @@ def _beneath(
     if arch and arch.partition(".")[0] != str(values.get("model.arch")).partition(".")[0]:
         # The user means another model, or a twin such as deit for vit. These belong to the weights, not to a name.
         theirs = [LAYER_NORM_EPS, *["num_heads"] * (HEADS in guesses)] if arch.startswith(("vit", "deit")) else []
-        kwargs = {name: value for name, value in values.get("model.arch_kwargs", {}).items() if name in theirs}
+        kwargs = values.get("model.arch_kwargs", {})
+        if "model.arch" in guesses or "model.arch" not in stored:  # they were said of the user's model, then
+            theirs += [name for name in kwargs if f"model.arch_kwargs.{name}" not in guesses]
+        kwargs = {name: value for name, value in kwargs.items() if name in theirs}
         values = {key: value for key, value in values.items() if key not in ARCHITECTURE}
         return values | ({"model.arch_kwargs": kwargs} if kwargs else {})
     return values | ({"model.arch": arch} if arch else {})

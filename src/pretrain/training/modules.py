@@ -66,7 +66,7 @@ class Pretraining(pl.LightningModule):
         self.lr_factor = 1.0
         self.compile_mode: bool | str = False
 
-    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str, numbered: bool) -> str:
+    def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str, are_folders: bool) -> str:
         """Set the weights of a run that starts on this training data. Returns where they come from."""
         return "random"
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from pretrain.augment.device import DeviceAugment
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
+from pretrain.data.classes import LabelMap
 from pretrain.data.loader import Loader
 from pretrain.data.opening import anchored
 from pretrain.data.source import Source
@@ -21,6 +23,7 @@ from pretrain.data.unlabelled import PredictionBatches, open_images
 from pretrain.errors import EXIT_FINISHED, InputError, counted
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.class_names import descriptions_of
+from pretrain.models.heads import NAME_THEM
 from pretrain.settings.schema import Settings
 from pretrain.training.hardware import DTYPES
 from pretrain.training.peers import from_all
@@ -93,6 +96,8 @@ def predict(job: Job, heart: Heartbeat) -> int:
     settings = trained.settings
     files = Destination(settings.predict)
     name, source = _chosen_images(settings)
+    if not (trained.weights.classes or settings.predict.features):
+        trained = _with_classes_of(source, trained)
     output = _chosen_output(trained, files.is_array)
     task = [
         ("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"),
@@ -124,6 +129,20 @@ def predict(job: Job, heart: Heartbeat) -> int:
             content = "NaN" if files.is_array else "an error"
             print_plan([("warning", f"{counted(problems, 'row')} with only {content}, such as {example}")])
     return EXIT_FINISHED
+
+
+def _with_classes_of(source: Source, trained: Trained) -> Trained:
+    """For a head without names. Its rows' numbers must not pass for the source's labels."""
+    size, note = len(trained.classes), f"the head has no class names, so its rows are numbered. {NAME_THEM}"
+    if len(source.classes) == size:
+        rows = trained.rows_for(source, LabelMap(np.arange(size))).to_model
+        if trained.weights.is_order_given:
+            return replace(trained, classes=[source.classes[label] for label in rows.argsort()])
+        if (rows != np.arange(size)).any():
+            note = f"warning: {note}, and so does --model.class_order torchvision. Until then they are not the labels"
+    elif trained.weights.is_order_given:
+        raise InputError(f"model.class_order needs images of all the head's {size:,} classes. {NAME_THEM} instead.")
+    return replace(trained, notes=[*trained.notes, note])
 
 
 def _chosen_output(trained: Trained, as_array: bool) -> Output:

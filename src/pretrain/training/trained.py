@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from pretrain.cluster.job import Job
-from pretrain.data.source import numbered_classes
+from pretrain.data.classes import LabelMap, has_class_folders
+from pretrain.data.source import Source, numbered_classes
 from pretrain.errors import InputError
 from pretrain.health.heartbeat import Heartbeat
 from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.cost import Cost, measure_cost
 from pretrain.models.foreign import head_size
-from pretrain.models.heads import with_classes
+from pretrain.models.heads import unnamed_rows, with_classes
 from pretrain.models.opening import weights_of
 from pretrain.models.stored import StoredWeights
 from pretrain.models.weights import load_weights
@@ -60,8 +62,6 @@ class Trained:
         if needs_head and not size:
             raise InputError(f"{weights.origin} has no head. Fine-tune it first, or use `predict --predict.features`.")
         classes, rows = weights.classes or numbered_classes(size or 1), range(size or 1) if needs_head else None
-        if needs_head and is_predicting and not weights.classes:
-            notes.append("the head has no class names, so its rows are numbered. --model.class_names FILE names them")
         module = build_module(settings, len(classes))
         adaptations = load_weights(module.network, weights, rows)
         if module.ema:
@@ -74,6 +74,14 @@ class Trained:
         origin = "; ".join([weights.origin, *adaptations])
         described = replace(weights, tensors={}, average=None)
         return cls(job, settings, module, classes, cost, hardware, remedies, origin, notes, described)
+
+    def rows_for(self, source: Source, in_timms_order: LabelMap) -> LabelMap:
+        """A head without names may have numbered the classes in another order."""
+        if self.weights.classes:
+            return in_timms_order
+        timms = in_timms_order.to_model.tolist()
+        rows, notes = unnamed_rows(self.weights, len(self.classes), source.classes, timms, has_class_folders(source))
+        return LabelMap(np.array(rows), notes)
 
     def print_plan(self, task: list[Line], notes: list[str]) -> None:
         if self.job.rank.index == 0:
@@ -124,6 +132,8 @@ def _of_checkpoint(path: str, key: str, settings: Settings) -> StoredWeights:
     start = stored if model.init_from and model.init_from == stored["model.init_from"] else {}
     step = "last" if model.init_from_step == start.get("model.init_from_step") else model.init_from_step
     weights = Checkpoint.find(path, key, step).weights()
+    if model.init_from_part not in (None, stored.get("model.init_from_part")):
+        raise InputError(f"{path} holds one network. Drop model.init_from_part.")
     if (model.class_names, model.class_order) != (stored.get("model.class_names"), stored.get("model.class_order")):
         weights = with_classes(weights, model.class_names, model.class_order)
     return weights.averaged() if model.init_from_ema and not start.get("model.init_from_ema") else weights
