@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from pretrain.data.inventory import differences, inventory_of, rewritten
 from pretrain.data.opening import open_source
 from pretrain.data.splits import training_source
 from pretrain.data.survey import survey
+from pretrain.errors import InputError
 from pretrain.settings.data import DataSettings
 from tests.commands import TINY, fit, pretrain, printed_scores, refusal, result, weight_gap
 from tests.data.test_shard_fields import describe, split, write_set
@@ -90,3 +92,26 @@ def test_shards_with_other_images_and_the_same_labels_show():
     then, now = (survey(open_source(name), name).checksums for name in "ab")
     assert sorted(int(at) for at in then if then[at] != now[at]) == list(range(30, 40))
     assert rewritten(stored("a"), stored("b")) == "1 file with other content than before: part-003.tar"
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "end", "encoding", "stored"),
+    [
+        ("path,label,fold\n", lambda at: f",{'ab'[at % 2]},{at % 5}", "", "utf-8", "0f2675bb"),
+        ("path,label\n", lambda at: f",{'ab'[at % 2]}", "Total,40\n", "utf-8", "572a4f53"),
+        ("", lambda at: f" {'ab'[at % 2]}", "# more dogs\n", "utf-8", "c6b2d049"),
+        ("path,label\n", lambda at: f",{['кошка', 'собака'][at % 2]}", "", "cp1251", "f77a5782"),
+        ("path,label\n", lambda at: f",{['小猫', '小狗'][at % 2]}", "", "gbk", "3fab0053"),
+    ],
+    ids=["folds", "a total", "a comment", "cp1251", "gbk"],
+)
+def test_a_run_of_release_0_1_0_keeps_its_reading_of_a_table(heading, row, end, encoding, stored):
+    """The fingerprints are those that the release's code gave."""
+    Path("img").mkdir()
+    for at, image in enumerate(IMAGES):
+        Path(f"img/{at}.png").write_bytes(encoded(image))
+    Path("a.csv").write_text(heading + "".join(f"img/{at}.png{row(at)}\n" for at in range(40)) + end, encoding)
+    kept = training_source(DataSettings(train="a.csv"), lambda: stored)
+    assert (kept.fingerprint(), "takes every row" in kept.as_begun) == (stored, True)
+    with suppress(InputError):
+        assert training_source(DataSettings(train="a.csv"), lambda: None).fingerprint() != stored

@@ -2,6 +2,8 @@
 
 import glob
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +21,7 @@ from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_spl
 from pretrain.data.source import Source
 from pretrain.data.split_names import Split, names_of, split_in
 from pretrain.data.table import TableSource
+from pretrain.data.table_splits import ALL
 from pretrain.data.tree import is_folder, visible_entries
 from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
 from pretrain.errors import InputError, some_of
@@ -56,6 +59,16 @@ def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None
     if not len(source):
         raise InputError(f"{key} has no images.")
     return source
+
+
+def earlier_table_readings(setting: SourceSetting, key: str) -> dict[str, Callable[[], Source]]:
+    """How release 0.1.0 may have read it, if it is a table. A run's fingerprint tells which it was."""
+    if not (options := _table(setting, key)) or "split_values" in options:
+        return {}
+    whole = partial(TableSource, **options, key=key, split_values=ALL, every_row=True)
+    what = f"takes every row of {options['table']} for a sample of {key}"
+    encodings = () if "encoding" in options else ("cp1252", "cp932")
+    return {what: whole} | {f"{what}, and reads it as {each}": partial(whole, encoding=each) for each in encodings}
 
 
 def anchored(setting: SourceSetting | None) -> SourceSetting | None:

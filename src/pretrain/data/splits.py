@@ -10,7 +10,7 @@ from pretrain.data.absence import absent_among
 from pretrain.data.batches import EvaluationBatches
 from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.drawn import DrawnSource
-from pretrain.data.opening import open_source
+from pretrain.data.opening import earlier_table_readings, open_source
 from pretrain.data.source import Source
 from pretrain.data.subset import split_off, subset
 from pretrain.errors import InputError
@@ -79,19 +79,27 @@ def trained_part(data: DataSettings, rest: Source) -> Source:
 def training_source(data: DataSettings, begun_with: Begun) -> Source:
     """All of data.train."""
     assert data.train is not None
-    source = open_source(data.train, "data.train")
-    return _as_begun(source, begun_with, lambda whole: trained_part(data, hold_out(data, whole)[0]))
+    return _as_begun(data.train, "data.train", begun_with, lambda whole: trained_part(data, hold_out(data, whole)[0]))
 
 
-def _as_begun(source: Source, begun_with: Begun, part_of: Callable[[Source], Source] = lambda whole: whole) -> Source:
-    """A run keeps the reading of the files that it began with."""
-    wanted = source.earlier_readings and (begun_with() or "").partition("-")[0]
-    if wanted and part_of(source).fingerprint() != wanted:
-        for difference, open_it in source.earlier_readings.items():
-            with suppress(InputError):
+def _as_begun(
+    setting: SourceSetting, key: str, begun_with: Begun, part_of: Callable[[Source], Source] = lambda whole: whole
+) -> Source:
+    """A run keeps the reading of the files that it began with, also one that a new run is refused."""
+    readings, source = earlier_table_readings(setting, key), None
+    try:
+        readings |= (source := open_source(setting, key)).earlier_readings
+    except InputError as error:
+        refusal = error
+    wanted = readings and (begun_with() or "").partition("-")[0]
+    if wanted and (source is None or part_of(source).fingerprint() != wanted):
+        for difference, open_it in readings.items():
+            with suppress(InputError, OSError):
                 if part_of(earlier := open_it()).fingerprint() == wanted:
                     earlier.as_begun = f"as when it began, this run {difference}. A new run does not"
                     return earlier
+    if source is None:
+        raise refusal
     return source
 
 
@@ -103,7 +111,7 @@ def validation_split(
     begun_with: Begun = lambda: None,
 ) -> ScoredSplit | None:
     if data.val is not None:
-        name, source = name_of(data.val), _as_begun(open_source(data.val, "data.val"), begun_with)
+        name, source = name_of(data.val), _as_begun(data.val, "data.val", begun_with)
     elif held_out is not None:
         name, source = "held out of data.train", held_out
     else:

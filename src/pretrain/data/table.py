@@ -38,8 +38,12 @@ class TableSource(FileSource):
         *,
         key: str = "SOURCE",
         role: Split = "train",
+        every_row: bool = False,
     ) -> None:
-        """settings/tables.py describes the options. `key` names the setting, and `role` the split to take."""
+        """settings/tables.py describes the options. `key` names the setting, and `role` the split to take.
+
+        `every_row` takes totals and comments for samples, as the runs of release 0.1.0 did.
+        """
         voice = Voice(user_path(table), f"--{key}." if "." in key else "--")
         images = Images(voice, root, ending)
         lines, notes = read_lines(voice, encoding)
@@ -49,7 +53,7 @@ class TableSource(FileSource):
         path_at, label_at = columns.named("path_column", path_column), columns.named("label_column", label_column)
         split_at = columns.named("split_column", split_column)
         path_at = columns.of_paths(rows, label_at, images) if path_at is None else path_at
-        rows, left_out = samples_among(voice, rows, path_at, images)
+        rows, left_out = (rows, []) if every_row else samples_among(voice, rows, path_at, images)
         notes += more + left_out
         needs_labels = key != "predict.images"
         if label_at is None:
