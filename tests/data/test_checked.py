@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from PIL import Image
 from pretrain.augment.views import Picture
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
+from pretrain.data.survey import survey
 from pretrain.errors import InputError
 from tests.commands import TINY, events, refusal
 
@@ -76,6 +79,19 @@ def test_classes_become_names_and_the_fingerprint_stays(monkeypatch):
     monkeypatch.setattr(Own, "classes", np.arange(2))
     source = open_source(own())
     assert (source.classes, source.fingerprint()) == (["0", "1"], Own().fingerprint())
+
+
+def test_a_source_that_augments_is_not_known_by_its_pixels(monkeypatch):
+    assert len(survey(Own(), "own").checksums) == 40
+    draws = np.random.default_rng(0)
+    monkeypatch.setattr(Own, "picture", lambda self, index: Picture.of(RGB + np.uint8(draws.integers(2))))
+    assert survey(Own(), "own").checksums == {}
+
+
+def test_a_read_that_stalls_ends_the_survey_and_not_the_run(monkeypatch):
+    monkeypatch.setattr("pretrain.data.survey._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(Own, "picture", lambda self, index: time.sleep(600))
+    assert survey(Own(), "own").warnings == ["sample 0 took over 1 s to read, so own was not checked"]
 
 
 def test_a_run_on_it_ends_before_its_first_attempt():

@@ -9,8 +9,8 @@ from pretrain.runs.folder import RunFolder
 from tests.report.folders import event, fine_tune, results_of, run, start, training, write
 
 
-def keep(name, top1, saved=300, step=100, data="/sets/cifar/test", fingerprint="f", checkpoint="last"):
-    test = Evaluation(data, fingerprint, None, checkpoint, step, saved, False, {}, {"top1": top1}, 1000)
+def keep(name, top1, saved=300, step=100, data="/sets/cifar/test", fingerprint="f", checkpoint="last", **scores):
+    test = Evaluation(data, fingerprint, None, checkpoint, step, saved, False, {}, {"top1": top1, **scores}, 1000)
     return test.keep_in(RunFolder(name))
 
 
@@ -58,10 +58,12 @@ def test_a_test_score_never_passes_for_that_of_other_weights():
     keep("runs/a", 2, saved=250, step=150, checkpoint="best")
     keep("runs/a", 3, saved=350, step=150, checkpoint="best")
     keep("runs/a", 4, saved=400, step=200)
+    keep("runs/a", 5, saved=400, step=200, val_unreadable=10)
     Path("runs/a/evaluations/x.json").write_text('{"format": 2}')
     Path("runs/a/evaluations/y.json").write_text("[")
     assert shown("runs") == {
         "own: test on cifar/test": "4.00",
+        "own: test on cifar/test (without 10 unreadable)": "5.00",
         "own: test on cifar/test (best)": "3.00",
         "own: test on cifar/test (step 100, lr 0.001)": "1.00",
     }

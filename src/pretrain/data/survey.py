@@ -1,5 +1,6 @@
 """Reads a few images, spread over a source: to warn of their flaws, and to know them again when a run continues."""
 
+import signal
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ from pretrain.errors import UnreadableImageError
 _MOST_IMAGES = 128
 _MOST_PIXELS = 64_000_000  # some seconds, for large photos
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_PATIENCE_SECONDS = 30
+
+
+class _Stalled(BaseException):
+    """Nothing watches for a hang yet. Not an Exception, which a decoder would take for a bad image."""
 
 
 class Survey(NamedTuple):
@@ -37,17 +43,28 @@ def _spread(images: int) -> list[int]:
 
 
 def _survey(source: Source, name: str, indices: list[int], advance: Advance) -> Survey:
-    checksums, flawed, read, area = {}, [], 0, 0
+    checksums, flawed, stalls, read, area, is_random = {}, [], [], 0, 0, False
+    signal.signal(signal.SIGALRM, _give_up)
     for index in indices:
-        if area > _MOST_PIXELS:
+        if area > _MOST_PIXELS or stalls:
             break
         advance(1)
+        signal.alarm(_PATIENCE_SECONDS)
         try:
             pixels = (picture := source.picture(index)).whole()
-            if picture.file or np.array_equal(pixels.copy(), source.picture(index).whole()):  # a user's may be random
-                checksums[str(index)] = " ".join(map(checksum, filter(None, [pixels.tobytes(), picture.file])))
+            checksums[str(index)] = " ".join(map(checksum, filter(None, [pixels.tobytes(), picture.file])))
+            is_random |= not (picture.file or np.array_equal(pixels.copy(), source.picture(index).whole()))
+            flawed += [(flaw, index) for flaw in flaws_of(picture.file, pixels)]
+            read, area = read + 1, area + picture.height * picture.width
         except UnreadableImageError:
-            continue
-        flawed += [(flaw, index) for flaw in flaws_of(picture.file, pixels)]
-        read, area = read + 1, area + picture.height * picture.width
-    return Survey(checksums, flaw_warnings(source, flawed, f"{read:,} sampled images of {name}"))
+            pass
+        except _Stalled:
+            stalls.append(f"{source.name_of(index)} took over {_PATIENCE_SECONDS} s to read, so {name} was not checked")
+        finally:
+            signal.alarm(0)
+    warnings = flaw_warnings(source, flawed, f"{read:,} sampled images of {name}")
+    return Survey({} if is_random else checksums, warnings + stalls)  # a user's source may augment
+
+
+def _give_up(*_: object) -> None:
+    raise _Stalled

@@ -72,6 +72,7 @@ def _variants(run: RecordedRun, test: Evaluation) -> Iterator[tuple[str, float]]
     settings = then | _shown(test.settings)
     rest = [f"{name} {value}" for name, value in zip(short_names(settings), settings.values(), strict=True)]
     rest += [f"first {test.limited_to:,} images"] if test.limited_to else []
+    rest += [f"without {lost:,.0f} unreadable"] if (lost := test.scores.get("val_unreadable")) else []
     for name, is_average in (("top1", test.ema), ("ema_top1", True)):
         if (score := test.scores.get(name)) is not None:
             yield ", ".join(filter(None, (which, "EMA" * is_average, *rest))), score

@@ -35,7 +35,7 @@ class Evaluation:
     def keep_in(self, folder: RunFolder) -> Path:
         """It replaces only the same test of the same weights."""
         record = {"format": EVALUATION_FORMAT, **asdict(self)}
-        test = json.dumps(record | {"scores": None, "time": None}, sort_keys=True)
+        test = json.dumps(record | {"scores": self.scores.get("val_unreadable"), "time": None}, sort_keys=True)
         path = folder.evaluations / f"step-{self.step:08}-{hashlib.sha256(test.encode()).hexdigest()[:12]}.json"
         make_folder(path.parent)
         with safe_write(path) as file:
@@ -48,7 +48,13 @@ class Evaluation:
         if record["format"] > EVALUATION_FORMAT:
             raise InputError(f"it was written by a newer pretrain (format {record['format']}). Upgrade.")
         test = cls(**{each.name: record[each.name] for each in fields(cls)})
-        numbers = (test.step, test.time, test.limited_to or 0, test.scores["top1"], test.scores.get("ema_top1", 0))
+        numbers = (
+            test.step,
+            test.time,
+            test.limited_to or 0,
+            test.scores["top1"],
+            *(test.scores.get(name, 0) for name in ("ema_top1", "val_unreadable")),
+        )
         if not (all(isinstance(each, int | float) for each in numbers) and isinstance(test.settings, dict)):
             raise TypeError
         return test

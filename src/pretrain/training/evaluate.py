@@ -37,6 +37,8 @@ def evaluate(job: Job, heart: Heartbeat) -> int:
     split = replace(split, labels=trained.rows_for(split.source, split.labels))
     assembly = TrainerAssembly(settings, job)
     flaws = survey(split.source, split.name, split.samples).warnings if rank.index == 0 else []
+    if trained.weights.record and "image_checksums" not in trained.weights.record:
+        flaws += [f"these weights are from release 0.1.0, which {each}" for each in split.source.earlier_readings]
     warnings = [("warning", each) for each in (split.source.as_begun, *flaws) if each]
     trained.print_plan([("data", str(split)), *warnings], split.notes())
     if settings.dry_run:
