@@ -148,7 +148,7 @@ def test_a_huge_index_is_made_anew():
 
 
 def test_an_index_with_sound_checksums_cannot_claim_more_than_its_shard_holds(monkeypatch):
-    monkeypatch.setattr(index, "scan_shard", lambda *_: (np.array([(512, 1 << 30, 1)], index.SAMPLE), [], 0))
+    monkeypatch.setattr(index, "scan_shard", lambda *_: index.Scan(np.array([(512, 1 << 30, 1)], index.SAMPLE), []))
     with pytest.raises(InputError, match=r"index of a\.tar is damaged"), bounded():
         open_source(shard(cls=b"1")).stored(0)
 

@@ -146,6 +146,53 @@ def test_no_other_field_stands_in_for_a_lost_one(second, message):
         open_source("a.tar")
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("left.jpg cls", "mask.png cls", r'0.tar has its images in KEY.left.jpg.*1.tar in KEY.mask.png.*: "left.jpg"'),
+        ("png mask.png cls", "mask.png cls", r'KEY.png, but .* in KEY.mask.png.*image: "png"'),
+        ("png fine.cls", "png coarse.cls", r'KEY.fine.cls, but .* in KEY.coarse.cls.*label: "fine.cls"'),
+    ],
+)
+def test_shards_agree_on_their_fields(first, second, message):
+    for n, fields in enumerate((first, second, first.replace("jpg", "png"))):
+        write_tar(Path(f"train-{n}.tar"), {f"{n}.{field}": b"1" for field in fields.split()})
+    assert len(ShardSource(["train-0.tar", "train-2.tar"])) == 2
+    with pytest.raises(InputError, match=message):
+        open_source("train-*.tar")
+
+
+def test_only_a_json_with_a_label_makes_a_dotted_key():
+    write_set(**{"input.png": IMAGES.__getitem__, "input.json": lambda n: {"width": 4}, "output.cls": lambda n: n})
+    assert ours(open_source("set")) == [(n, n) for n in range(12)]
+    for key, label in (("label", None), ("mine", "mine")):
+        pairs = [{f"a.v{n}.png": IMAGES[n], f"a.v{n}.json": json.dumps({key: n}).encode()} for n in (1, 2)]
+        assert ours(ShardSource([write_tar(Path(f"{key}.tar"), pairs[0] | pairs[1])], label=label)) == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("category", [7, "animal"])
+def test_a_plain_label_wins_over_a_named_one_only_where_the_release_read_it(category):
+    labels = {"json": lambda n: {"category": category}, "output.cls": lambda n: n}
+    write_set(**{"input.png": IMAGES.__getitem__}, **labels)
+    with pytest.raises(InputError, match=r'labels output\.cls and category.*label: "output\.cls"'):
+        open_source("set")
+    assert ours(ShardSource("set/*.tar", label="output.cls")) == [(n, n) for n in range(12)]
+    write_set("plain", png=IMAGES.__getitem__, **labels)
+    source = open_source("plain")
+    assert {source.classes[label] for label in source.labels()} == {str(category)}
+
+
+@pytest.mark.parametrize(("keys", "is_kept"), [(4, True), (5, False)])
+def test_an_index_without_fields_is_kept_only_if_the_release_wrote_it(monkeypatch, keys, is_kept):
+    paths = [write_tar(Path(f"{n}.tar"), {f"{n}.png": IMAGES[n], f"{n}.cls": b"1"}) for n in range(2)]
+    Path(index.INDEX_FOLDER).mkdir()
+    with monkeypatch.context() as earlier:
+        earlier.setattr(index, "_IN_JSON", index._IN_JSON[:keys])
+        (stored := Path(index.INDEX_FOLDER, "0.tar.v1")).write_bytes(content := index._build(paths[0], index.USUAL))
+    assert ours(ShardSource(paths)) == [(0, 1), (1, 1)]
+    assert (stored.read_bytes() == content) == is_kept
+
+
 def test_a_refusal_that_the_release_cached_is_not_believed(monkeypatch):
     def refuse(*_):
         raise index.UnusableShardError("has the sample a with only input.png, output.cls.")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -26,11 +26,15 @@ class UnusableShardError(Exception):
 
 
 class Fields(NamedTuple):
-    """Each is empty unless the user or a manifest names it."""
+    """Each is empty for the usual one, as in KEY.jpg and KEY.cls."""
 
     image: str = ""
     label: str = ""
     """A field, or else a key of the json."""
+
+    def roles(self) -> tuple[str, str]:
+        """What all samples must share, or a mask would stand in for a lost image. The image's format may vary."""
+        return self.image.rpartition(".")[0], self.label
 
 
 def how_to_name(kind: str, name: str) -> str:
@@ -61,9 +65,13 @@ class Sample(NamedTuple):
         """Its field, unless that is a usual or the wanted one, and the label. None leaves the sample out."""
         if wanted:
             return "", self._named_label(wanted)
-        for field in ("cls", "json"):  # these win over all others
+        for field in ("cls", "json"):
             if field in self.members:
-                for _, label in self._labels_in(field):
+                for name, label in self._labels_in(field):
+                    if FIRST_EXTENSIONS.isdisjoint(self.members):  # beside KEY.jpg, release 0.1.0 let these two win
+                        for rival, other in self._sound_labels(self.members.keys() - {"cls", "json"}):
+                            if other != label and type(other) in (int, type(label)):
+                                raise self._several_labels([rival, name])
                     return "", self._checked(label, may_be_a_name=field == "json")
         if SYNSET.fullmatch(self.tar_name):
             return "", self.tar_name
@@ -72,10 +80,15 @@ class Sample(NamedTuple):
         if not (found := [(field, *each) for field in self.members for each in list(self._labels_in(field))[:1]]):
             raise self._incomplete("")
         if len(found) > 1:
-            names = " and ".join(field for field, _, _ in found[:8])
-            raise self._refusal(f"with the labels {names}. To choose, {how_to_name('label', found[0][0])}")
+            raise self._several_labels([field for field, _, _ in found])
         field, _, label = found[0]
         return field, self._checked(label, may_be_a_name=extension_of(field) in JSON_ENDINGS)
+
+    def is_pair(self, wanted: str) -> bool:
+        """Whether it has a plain image and a plain label. A json may hold only metadata."""
+        if IMAGE_ENDINGS.isdisjoint(self.members) or self.members.keys().isdisjoint(("cls", "json")):
+            return False
+        return "cls" in self.members or bool(self._named_labels(wanted or "json"))
 
     def passed_over(self, wanted: Fields) -> Iterator[tuple[str, str, str]]:
         """Where another field could be meant as well: "image" or "label", the one that is taken, and the other."""
@@ -83,10 +96,7 @@ class Sample(NamedTuple):
             taken = self.image("")
             yield from (("image", taken, field) for field in self._images() if field != taken)
         if not wanted.label:
-            label, labels = self.label("")[1], list[tuple[str, Any]]()
-            for field in sorted(self.members, key=lambda field: (field != "cls", field != "json")):
-                with suppress(UnusableShardError):
-                    labels += self._labels_in(field)
+            label, labels = self.label("")[1], self._sound_labels(self.members)
             # A number and a name are two spellings of one class.
             alike = [(name, other) for name, other in labels if type(other) is type(label)]
             taken = next((name for name, other in alike if other == label), "the name")
@@ -105,7 +115,12 @@ class Sample(NamedTuple):
             else:
                 yield field, value
 
-    def _named_label(self, wanted: str) -> Label | None:
+    def _sound_labels(self, fields: Iterable[str]) -> Iterator[tuple[str, Any]]:
+        for field in sorted(fields, key=lambda field: (field != "cls", field != "json", field)):
+            with suppress(UnusableShardError):
+                yield from self._labels_in(field)
+
+    def _named_labels(self, wanted: str) -> list[Any]:
         if (field := wanted.lower()) in self.members and extension_of(field) not in JSON_ENDINGS:
             found = [self._content(field).decode(errors="replace").strip()]
         elif field in self.members:
@@ -115,7 +130,10 @@ class Sample(NamedTuple):
             for value in (self._json(field) for field in self.members if extension_of(field) in JSON_ENDINGS):
                 with suppress(KeyError, TypeError):  # as in timm, a/b may be a key or a way through mappings
                     found.append(value[wanted] if wanted in value else reduce(getitem, wanted.split("/"), value))
-        if not found:
+        return found
+
+    def _named_label(self, wanted: str) -> Label | None:
+        if not (found := self._named_labels(wanted)):
             raise self._refusal(
                 f"without the label {wanted:.100}, as a field or in its json. Correct the manifest's alt_label, or "
                 + how_to_name("label", "FIELD")
@@ -154,6 +172,9 @@ class Sample(NamedTuple):
             "next to it, one cls or a json with a label. `tar --sort=name` keeps them together. If it is an archive "
             f"of class folders, unpack it. If the label has another name, {how_to_name('label', 'FIELD')}"
         )
+
+    def _several_labels(self, names: list[str]) -> UnusableShardError:
+        return self._refusal(f"with the labels {' and '.join(names[:8])}. To choose, {how_to_name('label', names[0])}")
 
     def _refusal(self, text: str) -> UnusableShardError:
         return UnusableShardError(f"has the sample {self.key} {text}.")

@@ -28,7 +28,7 @@ _MAGIC = b"PTRAINIX"
 _HEADER = struct.Struct("<8sIQqqQIQiII")
 _SEAL_BYTES = 4
 _END_BYTES = 64 << 10
-_IN_JSON = ("names", "distinct_labels", "label_changes", "problem", "left_out")
+_IN_JSON = ("names", "distinct_labels", "label_changes", "problem", "left_out", "image_field", "label_field")
 
 
 class _Header(NamedTuple):
@@ -56,6 +56,8 @@ class ShardIndex(NamedTuple):
     problem: str | None
     """Why the shard is of no use. It is kept, so that not every rank scans it to find out."""
     left_out: int
+    image_field: str
+    label_field: str
     records_at: int = _HEADER.size
 
     @property
@@ -121,8 +123,9 @@ def index_from(shard: Path, path: Path, summary: bytes) -> ShardIndex | None:
         header, stat = _Header._make(_HEADER.unpack(start)), shard.stat()
         if header[:2] == (_MAGIC, INDEX_FORMAT) and seal == _seal(start, rest) and _is_of(shard, stat, header):
             header = header._replace(ctime_ns=stat.st_ctime_ns, inode=stat.st_ino)
-            # Release 0.1.0 wrote no left_out. What it could read still holds, but not what it refused.
-            values = ({"left_out": 0} if header.samples else {}) | json.loads(rest)
+            values = json.loads(rest)
+            if header.samples and "left_out" not in values:  # what release 0.1.0 read still holds, not what it refused
+                values |= {"left_out": 0, "image_field": "", "label_field": ""}
             index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(values))
             return index if _is_consistent(index) else None
     return None
@@ -156,6 +159,7 @@ def _is_consistent(index: ShardIndex) -> bool:
         and index.samples * BLOCK <= index.header.shard_bytes
         and index.header.highest_label < (len(index.names) or MOST_CLASSES)
         and all(type(count) is int for count in (index.distinct_labels, index.label_changes, index.left_out))
+        and type(index.image_field) is type(index.label_field) is str
         and (index.problem is None if is_sound else isinstance(index.problem, str) and index.problem != "")
     )
 
@@ -163,9 +167,9 @@ def _is_consistent(index: ShardIndex) -> bool:
 def _build(shard: Path, fields: Fields) -> bytes:
     stat, problem = shard.stat(), None
     try:
-        records, names, left_out = scan_shard(shard, fields)
+        records, names, left_out, taken = scan_shard(shard, fields)
     except UnusableShardError as error:
-        (records, names, left_out), problem = Scan(np.empty(0, SAMPLE), []), str(error)
+        (records, names, left_out, taken), problem = Scan(np.empty(0, SAMPLE), []), str(error)
     labels = records["label"]
     header = _Header(
         *(_MAGIC, INDEX_FORMAT, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _ends_crc(shard)),
@@ -173,7 +177,7 @@ def _build(shard: Path, fields: Fields) -> bytes:
         zlib.crc32(records.data),
     )
     mixing = len(np.unique(labels)), int(np.count_nonzero(np.diff(labels)))
-    summary = ShardIndex(shard, Path(), header, names, *mixing, problem, left_out).summary()
+    summary = ShardIndex(shard, Path(), header, names, *mixing, problem, left_out, *taken).summary()
     return b"".join([summary[: _HEADER.size], records.tobytes(), summary[_HEADER.size :]])
 
 

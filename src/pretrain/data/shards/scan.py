@@ -16,7 +16,7 @@ import numpy as np
 from pretrain.data.decode import FIRST_EXTENSIONS, extension_of, is_image_name
 from pretrain.data.imagenet import SYNSET
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
-from pretrain.data.shards.fields import IMAGE_ENDINGS, JSON_ENDINGS, NUMBER_ENDINGS, Fields, Sample, UnusableShardError
+from pretrain.data.shards.fields import JSON_ENDINGS, NUMBER_ENDINGS, Fields, Sample, UnusableShardError
 from pretrain.data.tar import DamagedTarError, Member, members_of
 from pretrain.data.tree import is_litter
 
@@ -34,6 +34,8 @@ class Scan(NamedTuple):
     """If the shard labels by name: what each of the records' labels stands for."""
     left_out: int = 0
     """Samples whose named label is negative."""
+    taken: Fields = USUAL
+    """The fields of its first sample."""
 
 
 class _Part(NamedTuple):
@@ -44,13 +46,13 @@ class _Part(NamedTuple):
 
 def scan_shard(path: Path, fields: Fields = USUAL) -> Scan:
     records, names, name_bytes, left_out = bytearray(), dict[str, int](), 0, 0
-    first_roles = None
+    first = None
     with open(path, "rb", buffering=1 << 20) as file:
         try:
             for sample in _samples(file, 0, os.fstat(file.fileno()).st_size, path.stem, fields):
                 key, field, (label_field, label) = sample.key, sample.image(fields.image), sample.label(fields.label)
-                image, roles = sample.members[field], (field.rpartition(".")[0], label_field)
-                if roles != (first_roles := first_roles or roles):  # or a mask would stand in for a lost image
+                image, taken = sample.members[field], Fields(field, label_field)
+                if taken.roles() != (first := first or taken).roles():
                     raise UnusableShardError(
                         f"has the sample {key} with {', '.join([*sample.members][:8])}, so that its image or label "
                         "is in another field than the first sample's. Give all samples the same fields."
@@ -71,9 +73,9 @@ def scan_shard(path: Path, fields: Fields = USUAL) -> Scan:
                 records += RECORD.pack(image.offset, image.size, names[label] if isinstance(label, str) else label)
         except DamagedTarError as error:
             raise UnusableShardError(f"{error} after {len(records) // RECORD.size:,} samples. Copy it again.") from None
-    if not (records or left_out):
+    if not first:
         raise UnusableShardError("has no samples. Copy it again, or remove it.")
-    return Scan(np.frombuffer(records, SAMPLE), list(names), left_out)
+    return Scan(np.frombuffer(records, SAMPLE), list(names), left_out, first)
 
 
 def passed_over(path: Path, fields: Fields) -> list[tuple[str, str, str]]:
@@ -91,7 +93,7 @@ def _samples(file: BinaryIO, start: int, end: int, tar_name: str, fields: Fields
         if start == 0 and parts[0].extension == "tar" and SYNSET.fullmatch(synset := key.rpartition("/")[2]):
             inner = parts[0].member  # ImageNet's training set is a tar of one tar for each class
             yield from _samples(file, inner.offset, inner.offset + inner.size, synset, fields)
-        elif _has_dotted_keys(parts, fields):
+        elif _has_dotted_keys(file, parts, fields):
             samples = [_sample(file, own, tar_name) for own in _by_last_dot(parts).values()]
             yield from sorted(samples, key=lambda sample: sample.members[sample.image(fields.image)].offset)
         else:
@@ -105,7 +107,7 @@ def _by_last_dot(parts: list[_Part]) -> dict[str, list[_Part]]:
     return groups
 
 
-def _has_dotted_keys(parts: list[_Part], fields: Fields) -> bool:
+def _has_dotted_keys(file: BinaryIO, parts: list[_Part], fields: Fields) -> bool:
     """webdataset ends a key at its first dot, as for a.input.jpg and a.output.cls, or a.jpg and a.mask.png.
 
     But photo.v2.jpg and photo.v2.cls are meant as a pair.
@@ -113,8 +115,8 @@ def _has_dotted_keys(parts: list[_Part], fields: Fields) -> bool:
     dotted = {part.extension for part in parts if "." in part.extension}
     if not dotted or dotted & {name.lower() for name in fields}:
         return False
-    kinds = [{part.extension for part in own} for key, own in _by_last_dot(parts).items() if key != parts[0].key]
-    if any(each & IMAGE_ENDINGS and each & {"cls", "json"} for each in kinds):
+    others = (_sample(file, own, "") for key, own in _by_last_dot(parts).items() if key != parts[0].key)
+    if any(sample.is_pair(fields.label) for sample in others):
         return True
     # Where the tar's name is the label, each image is a sample.
     is_whole = any(

@@ -61,6 +61,7 @@ class ShardSource(Source):
         indexes = set_index(paths, self.fields)
         problems = {each.shard: why for each in indexes if (why := _problem(each, stated.lengths.get(each.shard)))}
         _refuse(paths, problems, (image, stated.label))
+        _refuse_mixed_fields(indexes)
         self.notes, listed_classes = [*stated.notes, *stated.doubts_of(indexes)], stated.classes
         if left_out := sum(index.left_out for index in indexes):
             self.notes.append(f"left out, for a negative {stated.label}: {counted(left_out, 'sample')}")
@@ -139,6 +140,18 @@ class ShardSource(Source):
         self.classes = sorted({name for each in names for name in each}, key=natural_order)
         label_of = {name: label for label, name in enumerate(self.classes)}
         self._to_class = [np.array([label_of[name] for name in each], np.int32) for each in names]
+
+
+def _refuse_mixed_fields(indexes: Sequence[ShardIndex]) -> None:
+    shards = {(index.image_field, index.label_field): index.shard for index in reversed(indexes)}
+    for at, (kind, usual) in enumerate((("image", "jpg"), ("label", "cls"))):
+        found = {Fields(*taken).roles()[at]: (shard, taken[at] or usual) for taken, shard in shards.items()}
+        if len(found) > 1:
+            (one, field), (two, other) = sorted(found.values())[:2]
+            raise InputError(
+                f"{one} has its {kind}s in KEY.{field}, but {two} in KEY.{other}. Name only shards with the same "
+                f"fields. If all have the one that you mean, {how_to_name(kind, field)}."
+            )
 
 
 def _is_clumped(indexes: Sequence[ShardIndex], classes: int) -> bool:
