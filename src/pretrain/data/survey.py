@@ -43,7 +43,8 @@ def _spread(images: int) -> list[int]:
 
 
 def _survey(source: Source, name: str, indices: list[int], advance: Advance) -> Survey:
-    checksums, flawed, stalls, read, area, is_random = {}, [], [], 0, 0, False
+    checksums, flawed, read, area, is_random = {}, [], 0, 0, False
+    stalls: list[str] = []
     signal.signal(signal.SIGALRM, _give_up)
     for index in indices:
         if area > _MOST_PIXELS or stalls:
