@@ -124,7 +124,7 @@ def test_ticks_wait_out_a_silent_scheduler_and_cancel_and_retry_need_no_driver()
     assert queued() == []
     campaign("retry")
     tick()
-    assert queued() == ["a"]
+    assert (queued(), read_state(STATE).entry("a").incident) == (["a"], None)
 
     shutil.copytree("runs", "copy/runs")
     shutil.copy("t.yaml", "copy")

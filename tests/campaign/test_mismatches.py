@@ -8,9 +8,10 @@ import pytest
 from pretrain.campaign.board import lines_of
 from pretrain.campaign.places import Places
 from pretrain.campaign.reading import Site, file_bytes, sound_table
-from pretrain.campaign.state import State
+from pretrain.campaign.state import Entry, State
 from pretrain.cli.main import main
-from tests.report.folders import fine_tune, lengthened, run
+from tests.commands import ROOT, fit
+from tests.report.folders import fine_tune, lengthened, run, start
 
 BASE = {"model.arch": "vit", "data.train": "visualatom-1k", "seed_everything": 1, "model.lr": 0.01}
 INHERITED = {"model.arch_kwargs": {"depth": 2}, "data.image_size": 32}
@@ -24,13 +25,14 @@ def write_table(base=None, tuned=None):
     Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "folder": "runs", "runs": rows}))
 
 
-def lines(file="t.yaml"):
+def lines(file="t.yaml", verdict=None):
     places = Places(file)
-    return lines_of(places, State(sound_table(places, file_bytes(places), lambda _: Site()), 0))
+    table = sound_table(places, file_bytes(places), lambda _: Site())
+    return lines_of(places, State(table, 0, entries={"a": Entry(verdict=verdict)}))
 
 
-def states():
-    return [(line.state, line.status.top1) for line in lines()]
+def states(verdict=None):
+    return [(line.state, line.status.top1) for line in lines(verdict=verdict)]
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,10 @@ def _finished():
     write_table()
 
 
-def test_runs_stay_their_rows_own_when_only_speed_or_place_changes(tmp_path_factory, monkeypatch):
+@pytest.mark.parametrize("taken", [None, start(100, 0, BASE) | {"saved": 100}], ids=["0.1.0", "recorded"])
+def test_runs_stay_their_rows_own_when_only_speed_or_place_changes(taken, tmp_path_factory, monkeypatch):
+    shutil.rmtree("runs/a+b")
+    fine_tune("runs/a+b", "runs/a", 80, INHERITED | {"data.train": os.path.abspath("pets/train")}, first_weights=taken)
     write_table({"data.num_workers": 7})
     monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("copy") / "lab"))
     assert states() == [("finished", 50), ("finished", 80)]
@@ -49,10 +54,43 @@ def test_runs_stay_their_rows_own_when_only_speed_or_place_changes(tmp_path_fact
     shutil.move("pets", "fast/pets")
     write_table(tuned={"data.train": "fast/pets/train"})
     shutil.rmtree("runs/a")
-    assert states()[1] == ("finished", 80)
+    assert states("finished")[1] == ("finished", 80)
     assert "is taken to be the same as fast/pets/train" in lines()[1].comparison.warnings[0]
     shutil.rmtree("fast")  # as in a container that was not given the data
-    assert states()[1] == ("finished", 80)
+    assert states("finished")[1] == ("finished", 80)
+    assert [lines(verdict=each)[1].state for each in ("failed", None)] == ["mismatch"] * 2  # before and after a retry
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "state"),
+    [("cat/1.jpg", "a", "finished"), ("cat/1.jpg", "b", "mismatch"), ("dog/1.jpg", "a", "mismatch")],
+)
+def test_data_of_the_same_name_has_moved_only_if_it_is_a_copy(name, content, state):
+    for path, text in {"pets/train/cat/1.jpg": "a", f"other/pets/train/{name}": content}.items():
+        Path(path).parent.mkdir(parents=True)
+        Path(path).write_text(text)
+        Path(path).parent.with_name("0.jpg").touch()
+    write_table(tuned={"data.train": "other/pets/train"})
+    assert states()[1][0] == state
+
+
+def test_a_real_fine_tune_may_move_but_not_drop_what_it_set_over_its_weights(tiny_run, monkeypatch):
+    shutil.copytree(tiny_run, "lab/w")
+    monkeypatch.chdir("lab")
+    own = {
+        "data.mean": [0.1, 0.2, 0.3],
+        "model.arch_kwargs.qkv_bias": True,
+        "model.init_from": "w",
+        "trainer.max_steps": 1,
+    }
+    config = str(ROOT / "tests/tiny.yaml")
+    fit("runs/a", *(f"--{key}={each}" for key, each in own.items()))
+    monkeypatch.chdir(shutil.move("../lab", "../moved"))
+    for dropped in ("data.mean", "model.arch_kwargs.qkv_bias", None):
+        row = {"name": "a", "gpus": 0, "config": config, "overrides": {key: own[key] for key in own if key != dropped}}
+        Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "folder": "runs", "runs": [row]}))
+        assert lines()[0].state == ("mismatch" if dropped else "finished")
+    assert main(["campaign", "check", "t.yaml"]) == 0
 
 
 @pytest.mark.parametrize("edit", [{"model.lr": 0.05}, {"seed_everything": 2}, {"trainer.limit_val_batches": 2}])

@@ -78,7 +78,7 @@ def error_of(complaint, status=1, scheduler="slurm", listing=None):
     Path("t.yaml").touch()
     answers = {"submit": Answer(status, "", complaint), "jobs": Answer(0, listing, "")}
     shell = SimpleNamespace(run=lambda seconds, errand, *words: answers[errand])
-    world = SiteWorld(Places("t.yaml"), Table({}, scheduler=scheduler), shell, "me")
+    world = SiteWorld(Places("t.yaml"), Table({}, scheduler=scheduler), shell, "me", {})
     if listing is not None:
         world.jobs(["me"])
     with pytest.raises(RunError) as caught:

@@ -32,7 +32,7 @@ class Line:
 
 
 def lines_of(places: Places, state: State) -> list[Line]:
-    mismatches = Mismatches(places, state.table)
+    mismatches = Mismatches(places, state.table, state.entries)
     lines: dict[str | None, Line] = {}
     for name, run in state.table.runs.items():
         entry, status = state.entry(name), status_of(RunFolder(state.table.run_dir(name)))

@@ -72,7 +72,7 @@ class Driver:
     def step(self) -> None:
         if self._check_options is not None:
             self._take_up_edit()
-        world = SiteWorld(self.places, self.state.table, self.host, self._user)
+        world = SiteWorld(self.places, self.state.table, self.host, self._user, self.state.entries)
         self._obey_requests(world)
         while self._warnings:
             self.state.tell(time.time(), "warning", "", self._warnings.pop(0))
@@ -180,6 +180,7 @@ class Driver:
                     state.tell(time.time(), "cancelled", name, "it was cancelled")
             for name in request.get("retry", ()):
                 state.entry(name).start_afresh(world.progress(name).restarts)
+                state.entry(name).incident = None
             self._save()
             try:
                 path.unlink()

@@ -1,16 +1,20 @@
 """Whether the run in a row's folder is the one that the row describes. If not, its score is not the row's."""
 
+import glob
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.campaign.checks import Checker
 from pretrain.campaign.places import Places
+from pretrain.campaign.state import Entry
 from pretrain.campaign.table import Run, Table
 from pretrain.errors import InputError, some_of
+from pretrain.jobs.paths import matches_of
 from pretrain.recovery.changes import decides_result
 from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import ALSO_SHOWN, name_of_set
@@ -23,15 +27,9 @@ from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
 from pretrain.settings.tables import TABLE_OPTIONS, has_table_options
 
 _DEFAULTS = flat_values(Settings())
-_PATHS = (
-    "data.train",
-    "data.val",
-    "data.train.root",
-    "data.val.root",
-    "model.init_from",
-    "model.class_names",
-    "ckpt_path",
-)
+_OF_WEIGHTS = ("model.init_from", "model.class_names", "ckpt_path")
+_PATHS = ("data.train", "data.val", "data.train.root", "data.val.root", *_OF_WEIGHTS)
+_SAMPLED_FILES, _SAMPLED_BYTES = 64, 1 << 16
 _MOST_LISTED = 8
 
 
@@ -56,12 +54,17 @@ class Comparison(NamedTuple):
 class Mismatches:
     """Reads each folder once, so it is for one look at a table."""
 
-    def __init__(self, places: Places, table: Table) -> None:
-        self.checker, self.table = Checker(places, table), table
+    def __init__(self, places: Places, table: Table, entries: Mapping[str, Entry]) -> None:
+        self.checker, self.table, self.entries = Checker(places, table), table, entries
         self._recorded, self._compared = cache(self._read), cache(self._compare)
 
     def of(self, name: str) -> Comparison:
         return self._compared(name) if name in self.table.runs else Comparison()
+
+    def paths_as_trained(self, name: str) -> list[Assignment]:
+        """A resume refuses other paths to its first weights, but a finished run needs none, and may have moved."""
+        stored = self._recorded(name).settings if self.of(name).is_finished else {}
+        return [Assignment(key, stored[key], "its folder") for key in _OF_WEIGHTS if key in stored]
 
     def _read(self, name: str) -> RecordedRun:
         return read_run(Path(self.table.run_dir(name)), Path(self.table.folder), with_loss=False)
@@ -74,7 +77,7 @@ class Mismatches:
             return Comparison()
         stored = _DEFAULTS | found.settings | {"ckpt_path": found.recipe["ckpt_path"]}
         try:
-            wanted = self._wanted(run, stored)
+            wanted = self._wanted(run, stored, found.inherited)
         except InputError:
             return Comparison(doubts=("its settings cannot be read, so its folder's are not compared with them",))
         differing, doubts = [], []
@@ -97,13 +100,14 @@ class Mismatches:
             doubts.append(f"it was trained with {found.recipe[EARLIER]}")
         return Comparison("; ".join([*causes, *self._of_parent(run, found)]), tuple(doubts), found.state == "finished")
 
-    def _wanted(self, run: Run, stored: dict[str, Any]) -> dict[str, Any]:
+    def _wanted(self, run: Run, stored: dict[str, Any], recorded: dict[str, Any]) -> dict[str, Any]:
         layers, inherited = self.checker.layers(run), {}
         if run.parent:
             layers.append([Assignment("model.init_from", self.table.run_dir(run.parent), "from")])
         if stored["model.init_from"] or stored["ckpt_path"]:
             theirs = self._recorded(run.parent).settings if run.parent else {}
             inherited = {key: (stored if key in ARCHITECTURE else stored | theirs)[key] for key in FOR_TRAINING}
+            inherited |= recorded
         return flat_values(
             resolve([[Assignment(*each, "its weights") for each in inherited.items()], *layers]).settings
         )
@@ -115,10 +119,13 @@ class Mismatches:
         origin = Lineage([parent], Path(self.table.folder)).origin_of(found) if taken else None
         if origin is None or (origin.source is not parent and os.path.basename(str(taken)) != run.parent):
             yield f"its folder holds a run that began with {taken or 'random weights'}, not with {run.parent}"
-        elif parent.saves and origin.source is not parent:  # a parent may be deleted once it has served
+        elif parent.saves and origin.source is not parent:
             yield f"it began with another run than the one that is now in {run.parent}"
         elif parent.saves and not origin.is_current:
             yield f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
+        elif not parent.saves and "finished" not in (parent.state, self.entries.get(run.parent, Entry()).verdict):
+            # A parent may be deleted once it has served, as long as it stays away.
+            yield f"it began with an earlier run of {run.parent}, which is to be trained anew"
         elif self.of(run.parent).mismatch:
             yield f"it began with {run.parent}, whose folder does not match its row"
 
@@ -141,7 +148,28 @@ def _is_same_place(old: str, new: str, old_run_dir: str, new_run_dir: str) -> bo
 def _may_have_moved(key: str, old: str, new: str) -> bool:
     """Only a dry run can tell data by its content. A container may see neither path."""
     old_name, new_name = ((name_of_set({"data.train": path}), os.path.basename(path)) for path in (old, new))
-    return (key.startswith("data.") and old_name == new_name) or (os.path.exists(new) and not os.path.exists(old))
+    if key.startswith("data.") and old_name == new_name:
+        return not _are_other_files(old, os.path.abspath(new))
+    return os.path.exists(new) and not os.path.exists(old)
+
+
+@cache
+def _are_other_files(old: str, new: str) -> bool:
+    """By all their names, and the first bytes of some. False unless both can be read."""
+    with suppress(OSError, InputError):
+        if (before := _glance_at(old))[1] and (after := _glance_at(new))[1]:
+            return before != after
+    return False
+
+
+def _glance_at(path: str) -> tuple[list[str], list[bytes]]:
+    found = (glob.glob(f"{glob.escape(each)}/**/*.*", recursive=True) or [each] for each in matches_of(path))
+    files, starts = sorted(each for some in found for each in some), []
+    for name in filter(os.path.isfile, files[:: len(files) // _SAMPLED_FILES + 1]):
+        with open(name, "rb") as file:
+            starts.append(file.read(_SAMPLED_BYTES))
+    common = os.path.commonpath(files)
+    return [each.removeprefix(common) for each in files], starts
 
 
 def _shown(value: Any) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pretrain.campaign.listings import DIALECTS
 from pretrain.campaign.mismatches import Mismatches
 from pretrain.campaign.places import Places
 from pretrain.campaign.reasons import submission_error
+from pretrain.campaign.state import Entry
 from pretrain.campaign.table import Table
 from pretrain.campaign.world import BusyError, Job, NoAnswerError, Node, NoRoomError, Order, Progress, RefusedError
 from pretrain.cores import usable_cores
@@ -32,12 +33,12 @@ _LOG_TAIL_BYTES = 1 << 14
 
 
 class SiteWorld:
-    def __init__(self, places: Places, table: Table, shell: Host, user: str) -> None:
+    def __init__(self, places: Places, table: Table, shell: Host, user: str, entries: Mapping[str, Entry]) -> None:
         self.places, self.table, self.shell = places, table, shell
         self.user, self.host = user, socket.gethostname()
         self._dialect = DIALECTS[table.scheduler]
         self._has_jobs = True
-        self.mismatches = Mismatches(places, table)
+        self.mismatches = Mismatches(places, table, entries)
 
     def now(self) -> float:
         return time.time()

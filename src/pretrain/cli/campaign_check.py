@@ -48,7 +48,7 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     faults = list(checker.of_runs(changed))
     postponed: dict[str, str] = {}
     remarks: dict[str, list[Finding]] = {"warning": [], "note": []}
-    mismatches = Mismatches(places, table)
+    mismatches = Mismatches(places, table, state.entries if state else {})
     for run in changed:
         comparison = mismatches.of(run.name)
         remarks["warning"] += [(run, each) for each in comparison.warnings]
@@ -56,7 +56,7 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
             (remarks["warning"] if state else faults).append((run, comparison.refusal))
     if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:
         faulty = {run.name for run, _ in faults} | {run.name for run in changed if mismatches.of(run.name).refusal}
-        faults += _dry_runs(checker, changed, faulty, postponed, remarks)
+        faults += _dry_runs(mismatches, changed, faulty, postponed, remarks)
     if problems := problems + as_lines(places.given, findings + faults):
         count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)
         raise InputError(count + "\n".join(map(printable, problems)))
@@ -78,10 +78,14 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
 
 
 def _dry_runs(
-    checker: Checker, runs: list[Run], faulty: set[str], postponed: dict[str, str], remarks: dict[str, list[Finding]]
+    mismatches: Mismatches,
+    runs: list[Run],
+    faulty: set[str],
+    postponed: dict[str, str],
+    remarks: dict[str, list[Finding]],
 ) -> Iterator[Finding]:
     """`postponed` gets the weights that the hub would not give. That is no fault of the runs that need them."""
-    table, found = checker.table, dict[str, tuple[str, str]]()
+    checker, table, found = mismatches.checker, mismatches.table, dict[str, tuple[str, str]]()
     for run in runs:
         if run.parent in faulty:
             faulty.add(run.name)
@@ -92,6 +96,8 @@ def _dry_runs(
             layers = checker.layers(run) if has_begun else _with_parents_model(checker, run)
             if has_begun and run.parent:
                 layers.append([Assignment("model.init_from", table.run_dir(run.parent), "from")])
+            if has_begun:
+                layers.append(mismatches.paths_as_trained(run.name))
             values = flat_values(resolve(layers).settings)
         except InputError as error:
             yield run, str(error)

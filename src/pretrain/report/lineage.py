@@ -69,7 +69,8 @@ class Lineage:
 
     def _as_recorded(self, run: RecordedRun, taken: Save, folder: str, which: str) -> Origin:
         """No clock is compared, since those of two nodes may differ."""
-        for parent in filter(None, [self._read(folder), *self._once_here[folder], *self._runs]):
+        runs = filter(None, [self._read(folder), *self._once_here[folder], *self._runs])
+        for parent in sorted(runs, key=lambda each: each not in self._runs):  # a copy that was given, not its original
             for save in (each for each in parent.saves if (each.step, each.time) == (taken.step, taken.time)):
                 return _origin_at(parent, save, which)
         return Origin(folder, f"step {taken.step:,}", taken.recipe)

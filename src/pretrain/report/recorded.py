@@ -48,6 +48,8 @@ class RecordedRun:
     """When it had not yet."""
     first_weights: Save | None = None
     """The checkpoint that it took them from, if that was one of ours."""
+    inherited: dict[str, Any] = field(default_factory=dict)
+    """What it would have taken from them, had the user set none of it. Release 0.1.0 did not record it."""
     homes: frozenset[str] = frozenset()
     """Where the folder lay while it trained."""
     saves: list[Save] = field(default_factory=list)
@@ -138,6 +140,7 @@ def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
     if taken := first.start.get("first_weights"):
         step, recipe = int(taken["step"]), recipe_in(taken) | {EARLIER: None}
         run.first_weights = Save(step, number_in(taken["saved"]), math.inf, math.nan, taken["settings"], recipe)
+    run.inherited = dict(first.start.get("inherited", {}))
     run.homes = frozenset(os.path.abspath(each.start["settings"]["run_dir"]) for each in attempts)
     run.saves = saves_of(attempts, recipes)
     run.recipes = [(each.kept_until, recipe) for each, recipe in zip(attempts, recipes, strict=True)]

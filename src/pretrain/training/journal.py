@@ -13,7 +13,9 @@ from pretrain.recovery.policy import Attempt
 from pretrain.recovery.vitals import Vitals
 from pretrain.runs.files import patiently
 from pretrain.runs.folder import RUN_FORMAT, when_saved
-from pretrain.settings.keys import nested
+from pretrain.settings.keys import flat_values, nested
+from pretrain.settings.resolve import resolve
+from pretrain.settings.schema import FOR_TRAINING, Settings
 from pretrain.settings.yaml_text import dump_yaml
 from pretrain.training.run import Run
 
@@ -54,6 +56,7 @@ class Journal:
             **attempt.remedies.as_record(),
             **run.recipe.as_record(),
             **self._first_weights(),
+            **self._inherited(),
         )
         if log := self.log:
             log.catch_up()  # the supervisor must know of this attempt
@@ -98,6 +101,18 @@ class Journal:
             return {}
         recipe = {name: weights.record.get(name) for name in ("settings", "train_fingerprint", "val_fingerprint")}
         return {"first_weights": {"step": file.step, "saved": when_saved(file.path, file.step), **recipe}}
+
+    def _inherited(self) -> dict[str, Any]:
+        """What the run would have had from its weights alone, so that a campaign can tell a setting's removal."""
+        if self.attempt.checkpoint or not (weights := self.run.first_weights.taken):
+            return {}
+        layers, theirs = self.run.job.layers, flat_values(Settings()) | weights.settings
+        chosen = {each.key for layer in layers for each in layer} - {"model.arch"}
+        values = {key: (theirs if key in chosen else self.run.recipe.settings)[key] for key in FOR_TRAINING}
+        own = resolve(layers).settings.model.arch_kwargs
+        kwargs = {name: value for name, value in self.run.settings.model.arch_kwargs.items() if name not in own}
+        kwargs |= {name: value for name, value in theirs["model.arch_kwargs"].items() if name in own}
+        return {"inherited": values | {"model.arch_kwargs": kwargs}}
 
     def _write_result(self, status: str, step: int, **details: Any) -> None:
         self._written = time.monotonic()
