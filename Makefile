@@ -50,7 +50,7 @@ gpu-check:
 	if test -d wheels; then \
 	  $$python -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target build/wheels wheels/*.whl || exit; \
 	  PYTHONPATH="$$PYTHONPATH:$(CURDIR)/build/wheels"; \
-	elif test -e $(INSTALLED) || ! $$python -c 'import hypothesis, optuna, pretrain.training.commands, xdist' 2>/dev/null; \
+	elif test -e $(INSTALLED) || ! $$python -c 'import hypothesis, optuna, pretrain.api.rank, xdist' 2>/dev/null; \
 	then $(MAKE) -s $(INSTALLED) || { echo "Without a network, bring the folder that make gpu-wheels collects."; exit 1; }; \
 	  python=$(BIN)/python; fi; \
 	$$python -m benchmarks.gpu_check $(GPU_CHECK_FLAGS)

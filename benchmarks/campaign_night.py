@@ -11,11 +11,10 @@ from collections import Counter
 from dataclasses import replace
 from statistics import mean
 
-from benchmarks.campaign_world import Conditions, SimulatedWorld
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import Site, file_bytes, read_table
+from benchmarks.campaign_cluster import Conditions, SimulatedCluster
+from pretrain.campaign.file_reader import read_table
 from pretrain.campaign.state import State
-from pretrain.campaign.table import Table
+from pretrain.campaign.table import CampaignPaths, Site, Table
 from pretrain.campaign.tick import tick
 from pretrain.errors import EXIT_FAILED
 from pretrain.settings.configs import SHIPPED_CONFIGS
@@ -34,8 +33,8 @@ OVERFLOW_SHARE = 0.75
 
 
 def lab_table() -> Table:
-    places = Places(SHIPPED_CONFIGS / "campaigns/lab.yaml")
-    return read_table(places, file_bytes(places), lambda _: Site("sge", 4)).table
+    paths = CampaignPaths(SHIPPED_CONFIGS / "campaigns/lab.yaml")
+    return read_table(paths, paths.read_file(), lambda _: Site("sge", 4)).table
 
 
 def without_rehearsal(table: Table) -> Table:
@@ -48,31 +47,31 @@ def night(table: Table, is_person: bool, changes: dict, seed: int) -> dict[str, 
     draw = random.Random(seed)
     large = [name for name in table.runs if not name.startswith(("tiny", "study"))]
     overflowing = frozenset(name for name in large if draw.random() < OVERFLOW_SHARE)
-    world = SimulatedWorld(table, replace(THAT_DAY, overflowing=overflowing, **changes), seed)
+    cluster = SimulatedCluster(table, replace(THAT_DAY, overflowing=overflowing, **changes), seed)
     # A person sees within one look that a job does not start.
-    state = State(replace(table, stuck_after=120) if is_person else table, world.time)
+    state = State(replace(table, stuck_after=120) if is_person else table, cluster.time)
     healthy, totals = THAT_DAY.nodes - THAT_DAY.broken_nodes, Counter[str]()
-    while world.time < table.stops_at(state.began):
-        if not is_person or world.time % LOOK_EVERY < LOOK_FOR:
-            for job in [job for job in world.queue.values() if job.computes_nan]:
-                world.end(job, EXIT_FAILED)
-            tick(state, world, lambda: None)
-        world.advance(STEP_SECONDS)
-        idle, ready = len(world.idle.keys() - world.broken), world.ready()
+    while cluster.time < table.stops_at(state.began):
+        if not is_person or cluster.time % LOOK_EVERY < LOOK_FOR:
+            for job in [job for job in cluster.queue.values() if job.computes_nan]:
+                cluster.end(job, EXIT_FAILED)
+            tick(state, cluster, lambda: None)
+        cluster.advance(STEP_SECONDS)
+        idle, ready = len(cluster.idle.keys() - cluster.broken), cluster.ready()
         fillable = 0
         for nodes in sorted((run.nodes for run in ready), reverse=True):
             fillable += nodes * (fillable + nodes <= idle)
         totals.update(busy=healthy - idle, fillable=fillable, all=healthy)
         totals.update(busy_with_backlog=(healthy - idle) * bool(ready), with_backlog=healthy * bool(ready))
-    world.advance(STEP_SECONDS)
+    cluster.advance(STEP_SECONDS)
     return {
         "use, a run fits": 100 * totals["busy"] / (totals["busy"] + totals["fillable"]),
         "use, a run waits": 100 * totals["busy_with_backlog"] / totals["with_backlog"],
         "use, all night": 100 * totals["busy"] / totals["all"],
-        "goodput": 100 * world.kept / world.allocated,
-        "finished": sum(folder.state == "finished" for folder in world.folders.values()),
+        "goodput": 100 * cluster.kept / cluster.allocated,
+        "finished": sum(folder.state == "finished" for folder in cluster.folders.values()),
         "made way": sum("makes way" in news.message for news in state.untold),
-        **{name: world.troubles[name] for name in ("overflows", "crashes", "stuck jobs")},
+        **{name: cluster.troubles[name] for name in ("overflows", "crashes", "stuck jobs")},
     }
 
 

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import Site, file_bytes, read_table
+from pretrain.campaign.file_reader import read_table
 from pretrain.campaign.state import State, Submission
+from pretrain.campaign.table import CampaignPaths, Site
 
 METRICS = {"event": "metrics", "step": 9, "time": 0, "loss": 2.5, "images_per_second": 900.0, "seconds_left": 60.0}
 EVENTS = f"{json.dumps(METRICS)}\n" * 1000  # more than status reads of the end of a log
@@ -26,17 +26,17 @@ def write_table(file: Path, *lengths: int) -> None:
 
 def pretend_it_runs(file: Path) -> None:
     """Each run has a job and a full folder, which is the most that there can be to read."""
-    places = Places(file)
-    state = State(read_table(places, file_bytes(places), lambda _: Site()).table, time.time(), polled=time.time())
+    paths = CampaignPaths(file)
+    state = State(read_table(paths, paths.read_file(), lambda _: Site()).table, time.time(), polled=time.time())
     for serial, name in enumerate(state.table.runs):
         state.entry(name).submission = Submission(serial, 0, "", "", 1, None, "", "", 0, 0, False, "1", "running")
-        folder = places.home / state.table.run_dir(name)
+        folder = paths.home / state.table.run_dir(name)
         (folder / "lease").mkdir(parents=True)
         (folder / "lease/1").write_text('{"host": "node1", "pid": 1, "pid_space": "elsewhere"}')
         (folder / "result.json").write_text('{"status": "running", "step": 9, "total_steps": 99}')
         (folder / "events.jsonl").write_text(EVENTS)
-    places.own.mkdir()
-    places.state.write_bytes(state.as_bytes())
+    paths.own.mkdir()
+    paths.state.write_bytes(state.as_bytes())
 
 
 def seconds_of(action: str, file: Path, expect: int) -> float:

@@ -16,7 +16,7 @@ from statistics import median
 
 import torch
 
-from pretrain.lifetime import STOP_SIGNALS
+from pretrain.host.process import STOP_SIGNALS
 from pretrain.runs.folder import RunFolder
 
 STEPS, SAVE_EVERY, HANG_SECONDS, PATIENCE_SECONDS = 400, 10, 3, 120
@@ -71,10 +71,10 @@ class Run:
         return sorted(pid for pid, parent in self.family().items() if parent in ranks)
 
     def step(self) -> int:
-        return (self.folder.last_event("metrics", "attempt_start") or {"step": 0})["step"]
+        return next(self.folder.last_events("metrics", "attempt_start"), {"step": 0})["step"]
 
     def last_start(self) -> dict:
-        return self.folder.last_event("attempt_start") or {"time": 0}
+        return next(self.folder.last_events("attempt_start"), {"time": 0})
 
     def is_saving(self) -> bool:
         return any(name.endswith(".partial") for name in os.listdir(self.folder.checkpoints))

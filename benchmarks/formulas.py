@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from benchmarks.images import write_rgb_pngs
 from benchmarks.loader import BATCH, compare
 from benchmarks.timing import ratio, take_turns, use_one_core
-from pretrain.data.drawn import DrawnSource
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.formulas import NAMED_FORMULAS, ExFractalDB, FractalDB, VisualAtom
 
 NAMES = (

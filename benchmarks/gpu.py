@@ -11,8 +11,8 @@ from typing import NamedTuple
 from benchmarks.images import mean_kilobytes, with_links, write_noise_jpegs
 from benchmarks.race import all_started, race, times_as_fast, warm_up
 from benchmarks.rivals import Task, pretrain_fit, timm_loop, timm_train_py
-from pretrain.cores import usable_cores
-from pretrain.training.hardware import divide_cores
+from pretrain.host.process import usable_cores
+from pretrain.training.device.hardware import divide_cores
 
 TURNS, FILES, LINKS = 3, 500, 400
 _ASK = """import torch, timm

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from pretrain.cores import usable_cores
+from pretrain.host.process import usable_cores
 
 _GIGABYTES_A_TEST = 3
 # Many tests compile at once.

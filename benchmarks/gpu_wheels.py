@@ -10,9 +10,9 @@ import tomllib
 from pathlib import Path
 
 _ON_THE_NODE = {"torch", "torchvision", "timm", "lightning", "numpy", "pillow", "setuptools"}
-_WITH_THOSE = {"huggingface-hub", "jinja2", "pyyaml", "safetensors"}
+_WITH_THOSE = {"huggingface-hub", "jinja2", "pyyaml", "safetensors", "torchmetrics"}
 _LARGE = {"numba", "opencv-python-headless"}
-_FOR_TESTS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist", "webdataset"]
+_FOR_TESTS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 
 
 def requirements(large: bool) -> list[str]:

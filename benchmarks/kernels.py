@@ -1,7 +1,6 @@
 """Our own kernels beside the libraries that they replace. One core."""
 
 import io
-import tarfile
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,6 @@ from statistics import median
 
 import numpy as np
 import torch
-import webdataset
 from PIL import Image
 from torchvision.transforms.v2 import functional as transforms
 
@@ -17,8 +15,7 @@ from benchmarks.images import write_photos
 from benchmarks.timing import ratio, take_turns, use_one_core
 from pretrain.augment import geometry
 from pretrain.augment.resize import resize
-from pretrain.data.decode import decode
-from pretrain.data.shards.scan import scan_shard
+from pretrain.data.files.decode import decode
 
 BICUBIC = Image.Resampling.BICUBIC
 
@@ -61,16 +58,6 @@ def main() -> None:
         compare("decode", lambda: decode(jpeg, ""), Pillow=lambda: np.asarray(Image.open(io.BytesIO(jpeg))))
         compare_on("colour", decode(jpeg, ""))
         compare_on("grey", decode(jpeg, "")[..., 0])
-        shard = Path(scratch, "a.tar")
-        with webdataset.TarWriter(str(shard)) as writer:
-            for number in range(1000):
-                writer.write({"__key__": str(number), "jpg": jpeg, "cls": 1})
-
-        def list_with_tarfile() -> None:
-            with tarfile.open(shard) as tar:
-                tar.getmembers()
-
-        compare("index 1,000 samples", lambda: scan_shard(shard), rounds=7, tarfile=list_with_tarfile)
 
 
 if __name__ == "__main__":

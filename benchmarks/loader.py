@@ -15,12 +15,11 @@ from benchmarks.timing import ratio, take_turns, use_one_core
 from benchmarks.timm_loop import deit_loader
 from pretrain.augment.views import Views
 from pretrain.data.batches import TrainingBatches
-from pretrain.data.drawn import DrawnSource
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
-from pretrain.data.shares import Shares
+from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.source import Source
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.formulas import VisualAtom
 from pretrain.settings.data import DataSettings
 from pretrain.training.datamodule import ImageData

@@ -19,12 +19,12 @@ import lightning.pytorch as pl
 import torch
 
 from benchmarks.timing import ratio
-from pretrain.training import precision
-from pretrain.training.checkpoints import Checkpoints
+from pretrain.training.device import precision
 from pretrain.training.loop import checkpoint_content
+from pretrain.training.step_end import StepEnd
 
-GUARD_CALLBACKS = ("Beats", "Pulse", "Trap", "Healer", "Stopper")
-GUARD_HOOKS = ("on_train_batch_start", "on_before_backward", "on_train_batch_end", "on_step_end")
+GUARD_CALLBACKS = ("Heartbeats", "NanCatcher", "StepEnd")
+GUARD_HOOKS = ("on_train_batch_start", "on_before_backward", "on_train_batch_end")
 
 
 class Stopwatch:
@@ -71,7 +71,7 @@ class NormalisingCost(ShareOfStep):
 
 
 class GuardCost(ShareOfStep):
-    """All that the precision plugin does beside the passes and the optimizer, and the guard's callbacks."""
+    """All that the precision plugin does beside the passes and the optimizer, and all that ends a step."""
 
     what = "the guard"
 
@@ -89,8 +89,8 @@ class GuardCost(ShareOfStep):
         self.stopwatch.watch(trainer.optimizers[0], "step", sign=-1)
         for callback in trainer.callbacks:
             for hook in GUARD_HOOKS if type(callback).__name__ in GUARD_CALLBACKS else ():
-                if hasattr(callback, hook):
-                    self.stopwatch.watch(callback, hook)
+                self.stopwatch.watch(callback, hook)
+        self.stopwatch.watch(trainer.fit_loop, "end_step")
 
 
 class SaveCost(pl.Callback):
@@ -102,11 +102,11 @@ class SaveCost(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, *_: object) -> None:
         if trainer.global_step == 1:  # the optimizer has only now made its state
             return
-        checkpoints = next(each for each in trainer.callbacks if isinstance(each, Checkpoints))
+        step_end = next(each for each in trainer.callbacks if isinstance(each, StepEnd))
         start = time.perf_counter()
-        checkpoints.save(trainer)
+        step_end._save(trainer.fit_loop, wait=False)
         self.held.append(time.perf_counter() - start)
-        checkpoints.finish_save(must_succeed=True)
+        step_end.checkpointer.finish_save(must_succeed=True)
         start = time.perf_counter()
         with open("plain.ckpt", "wb") as file:
             torch.save(checkpoint_content(trainer), file)

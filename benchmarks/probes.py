@@ -3,7 +3,7 @@
 import lightning.pytorch as pl
 
 from benchmarks import step_clock
-from pretrain.training.stopwatch import SteeredLoader
+from pretrain.tuning.stopwatch import SteeredLoader
 
 
 class Clock(pl.Callback):

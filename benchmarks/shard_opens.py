@@ -22,9 +22,8 @@ from pretrain.augment.views import Views
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
+from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.shards import index, reader
-from pretrain.data.shares import Shares
 from pretrain.data.source import Source
 from pretrain.settings.data import AugmentSettings, DataSettings
 

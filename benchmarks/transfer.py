@@ -31,7 +31,7 @@ REAL_GAIN_POINTS = 1.0
 
 # Forks share one import of torch, which would take longer than a fine-tuning.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["pretrain.training.commands"])
+_processes.set_forkserver_preload(["pretrain.api.rank"])
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.settings.tuning import BINDING, MEMORY_FORMAT, MICRO_BATCH, THREADS, WORKERS
-from pretrain.tuning.records import Facts, Order, Values
-from pretrain.tuning.space import is_sensible, space_for
+from pretrain.supervisor.signals import StopSignals
+from pretrain.tuning.search import is_sensible, space_for
+from pretrain.tuning.study import Order, Values
 from pretrain.tuning.team import Team
 
 POOR = ["--config=smoke", "--trainer.accelerator=cpu", f"--{WORKERS}=0", f"--{MICRO_BATCH}=4"]
@@ -26,14 +27,14 @@ TIMED_SECONDS, FINALISTS = 0.5, 2
 
 def grid() -> list[Values]:
     """Every point of the tuner's own space, the fastest first."""
-    team = Team(Job("fit", layers_from(POOR), Layout((), 1, 1), Rank(), None), [Rank()], "fork", lambda: False)
+    team = Team(Job("fit", resolve(layers_from(POOR)), Layout((), 1, 1), Rank(), None), [Rank()], "fork", StopSignals())
 
     def trial(values: Values) -> dict:
         verdict, reports = team.run(Order(values, TIMED_SECONDS, limit_seconds=600, hang_seconds=600))
         assert verdict.kind == "finished", verdict
         return reports
 
-    facts = Facts(**trial({})["facts"])
+    facts = trial({})["facts"]
     space = space_for(facts, KNOBS)
     points = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
     return sorted((each for each in points if is_sensible(each, facts)), key=lambda values: trial(values)["pace"])

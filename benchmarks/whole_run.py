@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.images import with_links, write_photos
 from benchmarks.race import all_started, race, race_to_the_end, times_as_fast, warm_up
 from benchmarks.rivals import Task, pretrain_fit, timm_loop
-from pretrain.cores import usable_cores
+from pretrain.host.process import usable_cores
 
 VIT, SWIN = "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"
 SLIM = {"patch_size": 32, "embed_dim": 64, "depth": 2, "num_heads": 2}

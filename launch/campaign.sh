@@ -1,9 +1,6 @@
-#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
-# shellcheck disable=SC2028,SC2096
+#!/bin/bash
 # Runs a table of runs from a login node or a server, with only bash and the image that PRETRAIN_IMAGE names.
 #   launch/campaign.sh check|run|status|cancel|retry FILE [...]      ACTION --help says more
-cr=
-[[ -z $cr ]] || { echo "error: launch/campaign.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"
@@ -62,7 +59,7 @@ action=$1 file=
 [[ $# -gt 0 && $1 != -* ]] || show_help
 for word in "${@:2}"; do [[ $word == -* ]] || file=${file:-$word}; done
 path=$(readlink -m -- "${file:-.}") home=$(dirname "$path")
-[[ $path != */configs/* ]] || home=${path%/configs/*}/  # see campaign/places.py
+[[ $path != */configs/* ]] || home=${path%/configs/*}/  # see campaign/table.py
 [[ -z $PRETRAIN_IMAGE ]] || set_up_site "$path"
 find_runtime
 [[ -z $PRETRAIN_IMAGE || -z $file ]] || derive_campaign_binds "$file"

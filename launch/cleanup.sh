@@ -1,9 +1,6 @@
-#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
-# shellcheck disable=SC2028,SC2096
+#!/bin/bash
 # Removes, over ssh, the scratch folders that killed jobs left on their nodes. Those of live jobs stay.
 #   launch/cleanup.sh RUN_DIR_OR_A_FOLDER_OF_THEM ...
-cr=
-[[ -z $cr ]] || { echo "error: launch/cleanup.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"

@@ -1,9 +1,7 @@
-#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
-# shellcheck disable=SC2028,SC2096,SC2154  # derive_binds sets run_dir
+#!/bin/bash
+# shellcheck disable=SC2154  # derive_binds sets run_dir
 # Trains on a server without a scheduler, in PRETRAIN_IMAGE or a plain install.
 #   launch/local.sh --config FILE --gpus free:2 [--wait_for_gpus] [--detach] [--key value ...]
-cr=
-[[ -z $cr ]] || { echo "error: launch/local.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 # shellcheck source=lib/base.sh
 . "$(dirname "$(readlink -f "$0")")/lib/base.sh"

@@ -1,5 +1,4 @@
-#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
-# shellcheck disable=SC2028,SC2096
+#!/bin/bash
 # Trains on all nodes and GPUs of a SLURM job, in batch or inside salloc, and requeues until the run is finished.
 #   PRETRAIN_IMAGE=pretrain.sif sbatch -N 2 --gres gpu:4 -c 32 -t 4:00:00 launch/multinode.sh --config FILE [--key value ...]
 #SBATCH --job-name=pretrain
@@ -7,8 +6,6 @@
 #SBATCH --requeue
 #SBATCH --no-kill
 #SBATCH --open-mode=append
-cr=
-[[ -z $cr ]] || { echo "error: launch/multinode.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
 
 set +eu
 

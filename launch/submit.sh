@@ -1,7 +1,5 @@
-#!/bin/bash                                                                                                                                                                                                                                                         # Linux reads no further than the blanks, so a CR here does no harm.
-# shellcheck disable=SC2016,SC2028,SC2096,SC2034,SC2154  # variables are shared with the site's and the scheduler's file
-cr=
-[[ -z $cr ]] || { echo "error: launch/submit.sh has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } # a CR ends up here
+#!/bin/bash
+# shellcheck disable=SC2016,SC2034,SC2154  # variables are shared with the site's and the scheduler's file
 
 usage() {
   cat <<'END'

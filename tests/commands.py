@@ -22,6 +22,17 @@ ROOT = Path(__file__).parent.parent
 TINY = ["--config", ROOT / "tests/tiny.yaml"]
 PRETRAIN = [sys.executable, "-m", "pretrain"]
 PATIENCE_SECONDS = int(os.environ.get("PRETRAIN_TEST_PATIENCE", 180))
+# With these, the clients of W&B and MLflow send nothing anywhere.
+os.environ |= {
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_X_DISABLE_MACHINE_INFO": "true",
+    "WANDB_X_DISABLE_META": "true",
+    "WANDB_X_DISABLE_STATS": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_TRACKING_URI": "",
+    "DO_NOT_TRACK": "true",
+}
 IMPORTING_TESTS = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 """The variables for a fresh interpreter that is to find the callbacks in tests/."""
 
@@ -174,7 +185,9 @@ def checkpoint(run_dir, name="last.ckpt"):
 def weight_gap(run_a, run_b):
     a, b = checkpoint(run_a)["state_dict"], checkpoint(run_b)["state_dict"]
     assert a.keys() == b.keys()
-    return torch.stack([(a[name] - b[name]).abs().max().float() for name in a]).max().item()
+    return (
+        torch.stack([(a[name] - b[name]).where(a[name] != b[name], 0).abs().max().float() for name in a]).max().item()
+    )
 
 
 def require(present, what):

@@ -6,7 +6,8 @@ import hypothesis
 import pytest
 import torch
 
-from pretrain.lifetime import STOP_SIGNALS
+from pretrain.cli.main import main
+from pretrain.host.process import STOP_SIGNALS
 from tests import commands, samples
 from tests.launch.clusters import hosts_of
 
@@ -35,6 +36,19 @@ def _own_folder_and_no_leftovers(tmp_path, monkeypatch):
         commands.started.pop().kill_all()
     changed = [number for number, handler in handlers.items() if signal.signal(number, handler) != handler]
     assert not changed, "a signal handler was left changed, which would hit some later test"
+
+
+@pytest.fixture
+def says(capsys):
+    """All that a command says in this process. One that starts ranks is a dry run."""
+
+    def run(*words, expect=0):
+        dry_run = ["--dry_run"] * (words[0] in ("fit", "validate", "test", "predict"))
+        status, said = main([*map(str, words), *dry_run]), "".join(capsys.readouterr())
+        assert status == expect, said
+        return said
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -7,11 +7,11 @@ import jsonargparse  # noqa: F401
 import torch.utils.tensorboard  # noqa: F401
 from PIL import Image
 
+import pretrain.api.rank
 import pretrain.cli.data_actions
-import pretrain.cli.train
-import pretrain.training.commands  # noqa: F401
+import pretrain.cli.train  # noqa: F401
 import tests.commands  # noqa: F401
-from pretrain.augment.finishing import _finish
+from pretrain.augment.device import _finish
 from pretrain.data.opening import open_source
 
 Image.init()

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2028,SC2034,SC2154  # variables are shared with the other files
 # What every script needs: errors, durations, and passing variables on. All of launch/ runs on bash 4.2.
 set +aefuC +o pipefail # as from bash -u, BASH_ENV or an exported SHELLOPTS
-crlf=$(grep -l $'\r' "${BASH_SOURCE[@]}" "$(dirname "${BASH_SOURCE[0]}")"/*.sh | head -n 1) # these three comments take a CR
+crlf=$(grep -ls $'\r' "$(dirname "${BASH_SOURCE[0]}")"/{*.sh,../{campaign,cleanup,local,multinode,submit}.*} | head -n 1) # these three comments take a CR
 [[ -z $crlf ]] || { echo "error: $crlf has Windows line ends (CRLF). Run: sed -i 's/\\r//' launch/*.* launch/lib/*" >&2; exit 2; } #
 
 shopt -u failglob nullglob nocasematch

@@ -7,7 +7,7 @@
 [[ $2 == 0 ]] || exec timeout --kill-after=5 "$2" bash "$0" "$1" 0 "${@:3}"
 
 # shellcheck source=base.sh
-. "$(dirname "$0")/base.sh" # checks for CRLF
+. "$(dirname "$0")/base.sh"
 
 cd "$1" || exit 1
 errand=$3

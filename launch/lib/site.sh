@@ -52,19 +52,15 @@ site_text() {
 
 # The shell takes any function, and the last of two.
 check_site_functions() {
-  local found
-  found=$(site_text | LC_ALL=C awk '
-    { sub(/(^|[ \t])#.*/, ""); words = split($0, word, /[^A-Za-z0-9_]+/); for (i = 1; i <= words; i++) uses[word[i]]++ }
-    sub(/^[ \t]*function[ \t]+/, "") || /^[ \t]*[A-Za-z0-9_-]+[ \t]*\([ \t]*\)/ {
-      sub(/^[ \t]*/, ""); sub(/[ \t({].*/, "")
-      if ($0 in line) print NR ": " $0 " is also defined on line " line[$0] ". Keep one."
-      line[$0] = NR
-    }
-    END {
-      for (name in line) if (name !~ /^(set_up|site_request|start_by_.+)$/ && uses[name] < 2)
-        print line[name] ": nothing calls " name ". A site can have set_up, site_request and start_by_NAME."
-    }')
-  [[ -z $found ]] || refuse "$site:${found%%$'\n'*}"
+  local code number name
+  local -A defined=()
+  code=$(site_text | LC_ALL=C sed -E 's/(^|\s)#.*//')
+  while IFS=: read -r number name; do
+    [[ -z ${defined[$name]} ]] || refuse "$site:$number: $name is also defined on line ${defined[$name]}. Keep one."
+    defined[$name]=$number
+    [[ $name =~ ^(set_up|site_request|start_by_.+)$ || $(grep -aow -e "$name" <<<"$code" | wc -l) -gt 1 ]] ||
+      refuse "$site:$number: nothing calls $name. A site can have set_up, site_request and start_by_NAME."
+  done < <(grep -anoE '^\s*(function\s+[[:alnum:]_-]+|[[:alnum:]_-]+\s*\(\s*\))' <<<"$code" | sed -E 's/:\s*function\s/:/; s/[[:space:]()]//g')
 }
 
 # Fills line_of from a trace of the file, which tells what the shell makes of its quotes and branches.

@@ -39,8 +39,20 @@ class DivergedError(RunError):
     exit_status = EXIT_DIVERGED
 
 
+class StoppedError(RunError):
+    """A signal ended a command before it had a result."""
+
+    exit_status = EXIT_STOPPED
+
+
 class ContactError(Exception):
     """The ranks could not connect. It is no RunError, since the cause may be another rank's failure."""
+
+
+def error_with(exit_status: int, message: str) -> RunError:
+    """The error that another process has reported."""
+    kinds = {kind.exit_status: kind for kind in (InputError, DivergedError, StoppedError)}
+    return kinds.get(exit_status, RunError)(message)
 
 
 def gist_of(error: Exception) -> str:

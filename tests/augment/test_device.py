@@ -6,10 +6,8 @@ import pytest
 import torch
 from torchvision.transforms.functional import normalize
 
-from pretrain.augment.boxes import Box
-from pretrain.augment.device import DeviceAugment
-from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
-from pretrain.augment.finishing import Edits, edit_all_at_once
+from pretrain.augment.boxes import Box, Erasure, Mix, draw_erasure, draw_mix
+from pretrain.augment.device import DeviceAugment, Edits, edit_all_at_once
 from pretrain.settings.data import AugmentSettings, DataSettings
 
 SETTINGS = DataSettings(image_size=64)
@@ -53,7 +51,7 @@ def test_the_kernels_for_a_gpu_give_what_the_one_pass_on_a_cpu_gives(mode):
     augment = DeviceAugment(settings, CPU)
     for seed in range(100):
         pixels, *edits = random_batch(seed, settings)
-        at_once = edit_all_at_once(augment.normalise(pixels), Edits.of(*edits), augment.noise, torch.from_numpy)
+        at_once = edit_all_at_once(augment.normalise(pixels), Edits.of(*edits), augment.noise)
         torch.testing.assert_close(at_once, augment.finish(pixels, *edits))
 
 
@@ -64,6 +62,6 @@ def test_each_target_gives_the_shares_of_its_image():
     pixels = 255 * torch.eye(3, dtype=torch.uint8)[labels].view(5, 3, 1, 1).repeat(1, 1, size, size)  # a colour a class
     partners = [1, 0, 3, 4]
     mixes = [Mix(0.3), Mix(0.25, Box(0, 1, half, half)), Mix(0.6), Mix(0.5, Box(0, 0, size, half))]
-    targets = augment.targets(labels, partners, mixes, 3)
+    targets = augment.targets(torch.tensor(np.stack([labels[:4], labels[partners]], axis=1)), mixes, 3)
     torch.testing.assert_close(targets, torch.tensor([[0.7, 0.3, 0], [0.25, 0.75, 0], [0, 0, 1], [0, 0.5, 0.5]]))
     torch.testing.assert_close(augment.finish(pixels, [None] * 5, partners, mixes).mean((2, 3)), targets)

@@ -11,8 +11,7 @@ from scipy import stats
 from timm.data import Mixup, RandomResizedCropAndInterpolation, rand_augment_transform
 from timm.data.random_erasing import RandomErasing
 
-from pretrain.augment.boxes import draw_crop
-from pretrain.augment.edits import draw_erasure, draw_mix
+from pretrain.augment.boxes import draw_crop, draw_erasure, draw_mix
 from pretrain.augment.randaugment import RandAugment
 from pretrain.augment.views import Picture, Views
 from pretrain.errors import InputError

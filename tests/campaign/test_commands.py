@@ -14,12 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from pretrain.campaign import driver as driving
-from pretrain.campaign.host import Answer, Host
-from pretrain.campaign.places import Places
-from pretrain.campaign.reasons import HUB_IS_BUSY
+from pretrain.campaign import driver as driver_module
+from pretrain.campaign.schedulers.reasons import HUB_IS_BUSY
+from pretrain.campaign.schedulers.shell import Answer, Shell
 from pretrain.campaign.state import State, read_state
-from pretrain.campaign.table import Run, Table
+from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.cli import campaign as command_line
 from pretrain.cli.main import main
 from tests.commands import PRETRAIN, ROOT, require, wait_for
@@ -190,12 +189,12 @@ def test_a_faulty_table_submits_nothing_and_leaves_no_folder():
 
 def begun(file="t.yaml"):
     """A campaign of one cancelled run, without the seconds that its first check takes."""
-    places = Places(file)
-    state = State(Table({"a": Run("a")}, site="slurm", scheduler="slurm", folder="runs"), 0, str(places.file))
+    paths = CampaignPaths(file)
+    state = State(Table({"a": Run("a")}, site="slurm", scheduler="slurm", folder="runs"), 0, str(paths.file))
     state.entry("a").verdict = "cancelled"
-    places.inbox.mkdir(parents=True)
-    places.state.write_bytes(state.as_bytes())
-    return places
+    paths.inbox.mkdir(parents=True)
+    paths.state.write_bytes(state.as_bytes())
+    return paths
 
 
 def test_a_request_that_cannot_be_read_is_reported_and_a_strangers_file_stays(capsys):
@@ -210,7 +209,7 @@ def test_a_request_that_cannot_be_read_is_reported_and_a_strangers_file_stays(ca
 
 def quick_driver(monkeypatch, checks=()):
     """Its checks give these answers and then find no fault, and its submissions skip launch/submit.sh."""
-    host, checks = Host(Path.cwd()), list(checks)
+    host, checks = Shell(Path.cwd()), list(checks)
     really_run = host.run
 
     def run(seconds, errand, *words):
@@ -221,19 +220,19 @@ def quick_driver(monkeypatch, checks=()):
 
     host.run = run
     monkeypatch.setattr(command_line, "_BEGIN_AGAIN_SECONDS", 0)
-    return closing(command_line._driver_when_it_can(Places("t.yaml"), host, [])), checks
+    return closing(command_line._driver_when_it_can(CampaignPaths("t.yaml"), host, [])), checks
 
 
 @pytest.mark.parametrize("first", range(5))
 def test_a_disk_that_is_full_at_any_save_loses_and_doubles_nothing(monkeypatch, first):
-    really_write, saves = driving.safe_write, itertools.count()
+    really_write, saves = driver_module.safe_write, itertools.count()
 
     def write(*arguments):
         if first <= next(saves) < first + 3:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return really_write(*arguments)
 
-    monkeypatch.setattr(driving, "safe_write", write)
+    monkeypatch.setattr(driver_module, "safe_write", write)
     write_table({"name": "a"}, {"name": "b"}, gpu_budget=2)
     with quick_driver(monkeypatch)[0] as driver:
         driver.step_when_it_can()
@@ -268,4 +267,4 @@ def test_a_pbs_job_that_ends_while_the_queue_is_listed_is_no_silence_and_its_suc
     for name in ("qselect", "qstat"):
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PBS_CONF_FILE", "none")
-    assert Host(Path.cwd()).run(0, "jobs", "pbs", "me")[:2] == (0, "Job Id: 2.head\n")
+    assert Shell(Path.cwd()).run(0, "jobs", "pbs", "me")[:2] == (0, "Job Id: 2.head\n")

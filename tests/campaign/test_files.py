@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from pretrain.campaign.checks import Checker
 from pretrain.campaign.fields import CAMPAIGN_KEYS
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import Site, file_bytes, read_table
+from pretrain.campaign.file_reader import read_table
+from pretrain.campaign.table import CampaignPaths, Site
 from pretrain.cli.main import main
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -23,9 +23,9 @@ TOP = f"site: local\ngpu_budget: 2\ndefaults: {{config: '{ROOT}/tests/tiny.yaml'
 
 
 def table_in(file):
-    places = Places(file)
+    paths = CampaignPaths(file)
     table, _, problems = read_table(
-        places, file_bytes(places), lambda site: Site("local" if site == "local" else "slurm")
+        paths, paths.read_file(), lambda site: Site("local" if site == "local" else "slurm")
     )
     assert problems == []
     return table
@@ -90,7 +90,7 @@ def test_it_reads_as_people_type_it(monkeypatch):
     assert settings.data.train == os.path.abspath("my data/{0..3}.tar")
     assert (settings.model.lr, settings.time_limit) == (3e-4, "1:00:00")
     assert (settings.model.arch_kwargs["act_layer"], settings.model.fp32_modules) == ("1", ["a", "b, c"])
-    assert resolve(Checker(Places("my table.yaml"), table).layers(table.runs["1"])).settings == settings
+    assert resolve(Checker(CampaignPaths("my table.yaml"), table).layers(table.runs["1"])).settings == settings
 
 
 def test_names_and_accounts_stay_as_typed():
@@ -211,7 +211,7 @@ def test_models_and_data_are_tried_also_for_fine_tunes_whose_weights_are_yet_to_
 
 
 def test_the_plans_warnings_and_notes_are_shown_once_for_all_their_runs():
-    starved = "import sys, pretrain.cli.main as cli, pretrain.training.plan as plan"
+    starved = "import sys, pretrain.cli.main as cli, pretrain.training.logging.plan as plan"
     Path("starved.py").write_text(
         f"{starved}; plan.starvation_warning = lambda *_: 'the GPUs starve'; sys.exit(cli.main())"
     )
@@ -236,7 +236,7 @@ def test_the_work_is_set_against_the_window(check):
 def test_the_shipped_tables_lack_nothing_but_the_labs_data(name, runs):
     file = ROOT / f"configs/campaigns/{name}.yaml"
     table = table_in(file)
-    checker = Checker(Places(file), table)
+    checker = Checker(CampaignPaths(file), table)
     problems = {each for run in table.runs.values() for each in (*checker.of_request(run), *checker.of_run(run))}
-    assert (len(table.runs), Places(file).home) == (runs, ROOT.resolve())
+    assert (len(table.runs), CampaignPaths(file).home) == (runs, ROOT.resolve())
     assert [each for each in problems if "/data/imagenet" not in each] == []

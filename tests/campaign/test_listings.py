@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.campaign.listings import DIALECTS
-from pretrain.campaign.reasons import UNKNOWN
+from pretrain.campaign.schedulers.listings import DIALECTS
+from pretrain.campaign.schedulers.reasons import UNKNOWN
 from pretrain.campaign.table import Table
 
 TABLE = Table({}, site="slurm")

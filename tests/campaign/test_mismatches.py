@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pretrain.campaign.board import lines_of
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import Site, file_bytes, sound_table
+from pretrain.campaign.file_reader import sound_table
 from pretrain.campaign.state import Entry, State
+from pretrain.campaign.status import lines_of
+from pretrain.campaign.table import CampaignPaths, Site
 from pretrain.cli.main import main
 from tests.commands import ROOT, fit
 from tests.report.folders import fine_tune, lengthened, run, start
@@ -26,9 +26,9 @@ def write_table(base=None, tuned=None):
 
 
 def lines(file="t.yaml", verdict=None):
-    places = Places(file)
-    table = sound_table(places, file_bytes(places), lambda _: Site())
-    return lines_of(places, State(table, 0, entries={"a": Entry(verdict=verdict)}))
+    paths = CampaignPaths(file)
+    table = sound_table(paths, paths.read_file(), lambda _: Site())
+    return lines_of(paths, State(table, 0, entries={"a": Entry(verdict=verdict)}))
 
 
 def states(verdict=None):

@@ -5,11 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from pretrain.campaign.host import Answer
-from pretrain.campaign.places import Places
-from pretrain.campaign.site_world import SiteWorld
-from pretrain.campaign.table import Run, Table
-from pretrain.campaign.world import BarredError, BusyError, NoAnswerError, NoRoomError, Order, RefusedError
+from pretrain.campaign.schedulers.interface import (
+    BarredError,
+    BusyError,
+    NoAnswerError,
+    NoRoomError,
+    Order,
+    RefusedError,
+)
+from pretrain.campaign.schedulers.shell import Answer
+from pretrain.campaign.schedulers.site import SiteCluster
+from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.errors import RunError
 
 
@@ -78,11 +84,11 @@ def error_of(complaint, status=1, scheduler="slurm", listing=None):
     Path("t.yaml").touch()
     answers = {"submit": Answer(status, "", complaint), "jobs": Answer(0, listing, "")}
     shell = SimpleNamespace(run=lambda seconds, errand, *words: answers[errand])
-    world = SiteWorld(Places("t.yaml"), Table({}, scheduler=scheduler), shell, "me", {})
+    cluster = SiteCluster(CampaignPaths("t.yaml"), Table({}, scheduler=scheduler), shell, "me", {})
     if listing is not None:
-        world.jobs(["me"])
+        cluster.jobs(["me"])
     with pytest.raises(RunError) as caught:
-        world.submit(Order(Run("a"), "a", 60, 60, []))
+        cluster.submit(Order(Run("a"), "a", 60, 60, []))
     return caught.value
 
 

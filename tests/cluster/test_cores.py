@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.cluster import resources
+from pretrain.cluster import binding
 from pretrain.cluster.binding import Core, Place, share_of, split, topology_of
 from pretrain.cluster.ranks import Rank
-from pretrain.cores import allowance
-from pretrain.training.hardware import divide_cores, even_micro_batch
+from pretrain.host.process import allowance
+from pretrain.training.device.hardware import divide_cores, even_micro_batch
 
 # Two sockets of four cores, each core with a hyperthread that is numbered 8 higher.
 TWO_SOCKETS = {number: Core(number % 8 // 4, number % 8) for number in range(16)}
@@ -45,9 +45,9 @@ def test_a_job_gets_the_least_of_its_quotas_and_its_schedulers_count(files, env,
     [("pretrain", 64, 16, 4), ("torchrun", 8, 64, 2), ("mpirun", 64, 16, 4), ("mpirun", 8, 64, 8), ("srun", 16, 16, 4)],
 )
 def test_ranks_share_their_nodes_cores(launcher, allowed, of_the_job, expected, monkeypatch):
-    monkeypatch.setattr(resources, "allowed_cores", lambda: set(range(allowed)))
-    monkeypatch.setattr(resources, "allowance", lambda: of_the_job)
-    assert resources.cores_of.__wrapped__(Rank(local_size=4, launcher=launcher)) == expected
+    monkeypatch.setattr(binding, "allowed_cores", lambda: set(range(allowed)))
+    monkeypatch.setattr(binding, "allowance", lambda: of_the_job)
+    assert binding.cores_of.__wrapped__(Rank(local_size=4, launcher=launcher)) == expected
 
 
 @given(st.integers(1, 200), st.booleans(), st.booleans(), st.sampled_from(["", "1", "96"]))

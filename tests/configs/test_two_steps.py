@@ -11,11 +11,11 @@ from pretrain.cluster.job import Job
 from pretrain.cluster.layout import Layout
 from pretrain.cluster.ranks import Rank
 from pretrain.formulas import NAMED_FORMULAS
-from pretrain.health.heartbeat import Heartbeat
-from pretrain.recovery.signals import StopSignals
 from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
+from pretrain.supervisor.heartbeat import Heartbeat
+from pretrain.supervisor.signals import StopSignals
 from pretrain.training import attempt
 from pretrain.training.fit import fit
 from tests.samples import numbered_images, write_folders
@@ -50,7 +50,7 @@ def train(name, *flags):
         patch.setattr(attempt, "peak_flops", lambda hardware: 1e9)  # measuring it takes longer than the steps
         for formula, make in NAMED_FORMULAS.items():
             patch.setitem(NAMED_FORMULAS, formula, partial(make, classes=CLASSES))
-        return fit(Job("fit", layers_from(flags), Layout((), 1, 1), Rank(), None), StopSignals(), Heartbeat())
+        return fit(Job("fit", resolve(layers_from(flags)), Layout((), 1, 1), Rank(), None), StopSignals(), Heartbeat())
 
 
 @pytest.fixture(scope="module")

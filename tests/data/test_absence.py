@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from pretrain.augment.views import Views
-from pretrain.data import absence, files
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
-from pretrain.data.shares import Shares
+from pretrain.data.order import SampleOrder, Shares
+from pretrain.data.sources import image_files
 from pretrain.data.splits import ScoredSplit
 from pretrain.data.subset import split_off
 from pretrain.data.tools import render, shard
@@ -25,7 +24,7 @@ VIEWS = Views(DataSettings(image_size=4))
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(absence, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(image_files, "PATIENCE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def source():
 
 def training(source):
     size = len(source)
-    source.absent = absence.absent_among(source, range(size))
+    source.absent = image_files.absent_among(source, range(size))
     return TrainingBatches(source, VIEWS, SampleOrder(size, size, 1, 0), Shares(size, 1, size), rank=0)
 
 
@@ -51,7 +50,7 @@ def deny(path, *_, **__):
 @pytest.mark.parametrize("how", ["renamed", "closed"])
 def test_an_image_that_has_gone_is_neither_replaced_nor_left_out(batches_of, how, source, monkeypatch):
     batches = batches_of(split_off(source, 0.25)[0])
-    os.rename("d/1", "d/one") if how == "renamed" else monkeypatch.setattr(files, "open", deny, raising=False)
+    os.rename("d/1", "d/one") if how == "renamed" else monkeypatch.setattr(image_files, "open", deny, raising=False)
     with pytest.raises(InputError, match="was there at the start is gone: d/"):
         batches[0]
 
@@ -59,8 +58,8 @@ def test_an_image_that_has_gone_is_neither_replaced_nor_left_out(batches_of, how
 def test_one_that_comes_back_in_time_leaves_no_trace(source, monkeypatch):
     expected = (batches := training(source))[0]
     os.rename("d/1", "d/one")
-    monkeypatch.setattr(absence, "PATIENCE_SECONDS", 600)
-    monkeypatch.setattr(absence.time, "sleep", lambda _: os.rename("d/one", "d/1"))
+    monkeypatch.setattr(image_files, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(image_files.time, "sleep", lambda _: os.rename("d/one", "d/1"))
     batch = batches[0]
     assert (batch.unreadable, batch.pixels.equal(expected.pixels)) == ({}, True)
 

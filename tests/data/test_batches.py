@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from pretrain.augment.views import Picture, Views
 from pretrain.data import loader
 from pretrain.data.batches import NO_LABEL, EvaluationBatches, TrainingBatches
-from pretrain.data.order import SampleOrder
-from pretrain.data.shares import Shares
+from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.source import Source
 from pretrain.errors import InputError
 from pretrain.settings.data import AugmentSettings, DataSettings
@@ -85,7 +84,7 @@ def test_a_skipped_stretch_shifts_only_the_steps_after_it():
 @given(st.integers(1, 30), st.integers(1, 7), st.integers(1, 9))
 def test_evaluation_has_each_image_once_and_as_many_batches_on_each_rank(samples, ranks, batch_size):
     dealt = [
-        EvaluationBatches(Noise(), Views(SETTINGS), np.arange(100), batch_size, samples, r, ranks) for r in range(ranks)
+        EvaluationBatches(Noise(), Views(SETTINGS), batch_size, samples, r, ranks, np.arange(100)) for r in range(ranks)
     ]
     labels = [label for own in dealt for number in range(len(dealt[0])) for label in own[number].labels]
     assert sorted(label for label in labels if label != NO_LABEL) == list(range(samples))

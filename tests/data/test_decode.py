@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from pretrain.augment.views import Picture, Views
-from pretrain.data.decode import decode
+from pretrain.data.files.decode import decode
 from pretrain.draws import draws_for
 from pretrain.errors import UnreadableImageError
 from pretrain.settings.data import DataSettings

@@ -13,8 +13,8 @@ from PIL import Image
 
 from pretrain.cli.main import main
 from pretrain.data import survey as surveying
-from pretrain.data.decode import decode
-from pretrain.data.flaws import flaws_of
+from pretrain.data.files.decode import decode
+from pretrain.data.files.flaws import flaws_of
 from pretrain.data.opening import open_source
 from tests.samples import encoded, numbered_images, write_folders
 
@@ -116,7 +116,7 @@ def test_without_its_plugin_heic_is_left_out_with_the_command_that_installs_it()
     code = """if True:
         import sys
         sys.modules["pillow_heif"] = None
-        from pretrain.data.folders import FolderSource
+        from pretrain.data.sources.folders import FolderSource
         source = FolderSource("images")
         print(len(source), source.notes)
         source.picture(4)"""

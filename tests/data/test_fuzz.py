@@ -21,12 +21,12 @@ from random import Random
 import numpy as np
 import pytest
 
-from pretrain.data.cifar import CifarSource
-from pretrain.data.idx import IdxSource
+from pretrain.data.files.tar import DamagedTarError, members_of
 from pretrain.data.shards import ShardSource, index
 from pretrain.data.shards.scan import UnusableShardError, scan_shard
+from pretrain.data.sources.cifar import CifarSource
+from pretrain.data.sources.idx import IdxSource
 from pretrain.data.table import TableSource
-from pretrain.data.tar import DamagedTarError, members_of
 from pretrain.errors import InputError
 from tests.data.mutations import bounded, mutated, with_sound_checksums
 from tests.samples import numbered_images, write_idx, write_tar
@@ -64,15 +64,7 @@ def shard_of(form):
     return write_tar(Path("a.tar"), members, form).read_bytes()
 
 
-def test_a_tar_is_refused_or_read_as_tarfile_reads_it(monkeypatch):
-    def any_number(field, strict=tarfile.nti):
-        """tarfile would stop in silence at a bad owner, mode or time, which we do not read."""
-        try:
-            return strict(field)
-        except tarfile.InvalidHeaderError:
-            return 0
-
-    monkeypatch.setattr(tarfile, "nti", any_number)
+def test_a_tar_is_refused_or_read_as_tarfile_reads_it():
     tars = [shard_of(form) for form in (tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT)]
     records = [b"12 size=560\n", b"14 path=z.png\n", b"22 GNU.sparse.major=1\n", b"22 GNU.sparse.name=ab\n"]
     words = [*(bytes([kind]) for kind in b"\0\n\x80\xff 01257xXgLKS/.=-"), *records]
@@ -88,7 +80,7 @@ def test_a_tar_is_refused_or_read_as_tarfile_reads_it(monkeypatch):
         with tarfile.open("a.tar", "r:", errors="backslashreplace") as file:
             theirs = [each for each in file if not each.isdir()]
         for our, their in zip(ours, theirs, strict=True):
-            assert (our.offset, our.size) == (their.offset_data, their.size * (their.type not in b"12346"))
+            assert (our.offset, our.size) == (their.offset_data, their.size)
             assert not our.is_plain_file or (their.isfile() and not their.issparse())
             is_ustar, has_prefix = tar.startswith(b"ustar\0", our.offset - 255), tar[our.offset - 167]
             if is_ustar or not has_prefix:  # GNU keeps times in that field

@@ -14,10 +14,11 @@ from braceexpand import braceexpand
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.data import braces, contents, plain_pickle, table_text
+from pretrain.data.files import braces, contents, plain_pickle
 from pretrain.data.opening import open_source
 from pretrain.data.shards import BadShardsError, index
 from pretrain.data.subset import subset
+from pretrain.data.table import text as table_text
 from pretrain.data.tools.unpack import scratch_in, unpacked
 from pretrain.errors import InputError, UnreadableImageError
 from tests.data.mutations import PAST_THE_BOUND, bounded
@@ -101,6 +102,7 @@ PAST_A_LIMIT = {
     "a pickle's length": (lambda: file("test_batch", b"\x80\x05\x96" + struct.pack("<Q", 1 << 32)), "damaged"),
     "a pickle's memo": (lambda: file("test_batch", b"}r\xff\xff\xff\x7f."), "no batch"),
     "a pickle's key": (lambda: file("test_batch", b"})" + b"q\0h\0\x86" * 99 + b"Ns."), "no short text"),
+    "a pickle's set": (lambda: file("test_batch", b"()" + b"2\x86" * 99 + b"\x91."), "no short text"),
     "a pickle's labels": (
         lambda: file("test_batch", pickle.dumps({"labels": nested_pairs(99), "data": np.zeros(1, "u1")})),
         "no batch",
@@ -194,4 +196,10 @@ PATTERNS = st.recursive(
 
 @given(PATTERNS)
 def test_braces_are_counted_as_they_expand(pattern):
-    assert braces._count(pattern) == len(list(braceexpand(pattern)))
+    names = list(braceexpand(pattern))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(braces, "MOST_SHARDS", len(names))
+        assert braces.expand_braces(pattern) == names
+        patch.setattr(braces, "MOST_SHARDS", len(names) - 1)
+        with pytest.raises(InputError, match="Correct the range"):
+            braces.expand_braces(pattern)

@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import EpsImagePlugin, Image
 
-from pretrain.data.decode import decode
+from pretrain.data.files.decode import decode
 from pretrain.data.opening import open_source
 from pretrain.errors import InputError, UnreadableImageError
 from tests.samples import encoded, write_tar

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pretrain.data.order import WINDOW_BLOCKS, SampleOrder, partner_of
-from pretrain.data.shares import Shares
+from pretrain.data.order import WINDOW_BLOCKS, SampleOrder, Shares, partner_of
 
 
 @st.composite

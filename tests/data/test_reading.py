@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 
 from benchmarks import shard_opens
 from pretrain.augment.views import Views
-from pretrain.data import open_files
 from pretrain.data.batches import TrainingBatches
+from pretrain.data.files import open_files
 from pretrain.data.loader import Loader
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
+from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.shards import reader
-from pretrain.data.shares import Shares
 from pretrain.data.tools.output import Output
 from pretrain.data.tools.shard import shard
 from pretrain.errors import InputError

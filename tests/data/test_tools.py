@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,13 @@ def test_shards_are_read_alike_by_us_webdataset_and_timm(folders, monkeypatch):
     Path("out/train-000002.tar").unlink()
     with pytest.raises(InputError, match=r"train-000002\.tar does not exist"):
         open_source("out")
+
+
+def test_a_shard_is_a_plain_tar_with_nothing_of_its_time_or_its_user(folders):
+    shard(open_source(str(folders)), Output(Path("out"), workers=1), "train")
+    with tarfile.open(path := Path("out/train-000000.tar")) as tar:
+        members = {member.name: tar.extractfile(member).read() for member in tar}
+    assert path.read_bytes() == write_tar(Path("plain.tar"), members, tarfile.USTAR_FORMAT).read_bytes()
 
 
 def test_splits_share_a_folder_and_the_numbers_of_their_classes(folders):

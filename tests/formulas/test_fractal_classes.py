@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pretrain.data.drawn import DrawnSource
 from pretrain.data.opening import open_source
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.errors import InputError
 from pretrain.formulas import OFDB, ExFractalDB, FractalDB, search
 

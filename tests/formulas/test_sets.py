@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import yaml
 
-from pretrain import compiled
-from pretrain.data.drawn import DrawnSource
 from pretrain.data.opening import open_source
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.errors import InputError
 from pretrain.formulas import NAMED_FORMULAS, OFDB, OFDB3D, RCDB, ExFractalDB, Formula, FractalDB, VisualAtom
-from pretrain.paths import natural_order
+from pretrain.host import jit as compiled
+from pretrain.host.paths import natural_order
 from tests.commands import ROOT
 
 MANUAL = (ROOT / "docs/formulas.md").read_text()

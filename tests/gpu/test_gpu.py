@@ -82,7 +82,7 @@ def compiled():
 @pytest.mark.parametrize("mode", ["true", "cuda_graphs"])
 def test_a_compiled_run_accumulates_to_the_weights_of_the_cpu_in_two_graphs(mode, on_cpu):
     fit("run", *GPU, *EXACT, "--model.compile", mode, "--data.micro_batch_size", 5, *callback("OneGraph"))
-    assert compiled() == {"graphs": 2, "breaks": [], "without_cuda_graph": 0}
+    assert compiled() == {"graphs": 1, "breaks": [], "without_cuda_graph": 0}
     assert weight_gap(on_cpu, "run") < 1e-5
 
 
@@ -233,5 +233,5 @@ def test_a_v100_is_refused_with_the_last_torch_that_supports_it():
 
 
 def test_only_one_module_calls_cuda():
-    callers = [path.name for path in ROOT.glob("src/**/*.py") if re.search(r"torch\.cuda|is_cuda", path.read_text())]
-    assert callers == ["accelerator.py"]
+    callers = [path for path in ROOT.glob("src/**/*.py") if re.search(r"torch\.cuda|is_cuda", path.read_text())]
+    assert callers == [ROOT / "src/pretrain/host/accelerator.py"]

@@ -132,5 +132,5 @@ def test_both_images_have_the_pinned_versions_and_the_same_commit(def_image, doc
     assert frozen == inside(docker_image, "pip", "freeze")
     unpinned = set(frozen.splitlines()) - set((ROOT / "container/constraints.txt").read_text().splitlines())
     assert not [line for line in unpinned if not re.match("nvidia|cuda|triton|pretrain", line)]
-    commit = ["python", "-c", "from pretrain.provenance import provenance; print(provenance()['commit'])"]
+    commit = ["python", "-c", "from pretrain.host.provenance import provenance; print(provenance()['commit'])"]
     assert inside(def_image, *commit) == inside(docker_image, *commit)

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import tests.second_device.cli  # noqa: F401
-from pretrain.accelerator import log_transports
-from pretrain.cli.job_helper import _meet
+from pretrain.health.doctor import _meet
+from pretrain.host.accelerator import log_transports
 from pretrain.settings.schema import Settings
 
 rank, port = map(int, sys.argv[1:])

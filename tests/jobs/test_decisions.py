@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.accelerator import data_sheet_tflops, is_supported
+from pretrain.host.accelerator import data_sheet_tflops, is_supported
 from pretrain.jobs import decisions
-from pretrain.jobs.blame import Blame
+from pretrain.jobs.decisions import Blame
 from pretrain.jobs.records import JobRecord
 from pretrain.recovery.verdicts import Account, Verdict, silent_end
-from pretrain.settings.job import JobSettings
+from pretrain.settings.schema import JobSettings
 
 
 def why_not(first_steps, step, **settings):

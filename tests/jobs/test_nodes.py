@@ -11,7 +11,7 @@ from pretrain.cluster.ranks import free_port
 from pretrain.data.opening import open_source
 from pretrain.errors import InputError
 from pretrain.health.devices import check_arithmetic
-from pretrain.jobs.fleet import CONTACT, Fleet
+from pretrain.jobs.agent_pool import CONTACT, AgentPool
 from pretrain.jobs.node_checks import NodeChecks
 from pretrain.jobs.records import JobRecord
 from pretrain.jobs.staging import stage
@@ -58,7 +58,7 @@ def test_staged_data_is_read_from_scratch_and_copied_once(write, tmp_path, monke
 
 
 def test_only_an_agent_with_the_word_joins_and_one_that_falls_silent_is_lost(tmp_path):
-    fleet = Fleet(tmp_path, ["a", "b"], "127.0.0.1", patience_seconds=1)
+    pool = AgentPool(tmp_path, ["a", "b"], "127.0.0.1", patience_seconds=1)
     contact = json.loads((tmp_path / CONTACT).read_text())
     assert Path(tmp_path, CONTACT).stat().st_mode & 0o077 == 0
     lines = [{"host": "a", "token": contact["token"]}, {"host": "b", "token": "guess"}, "GET / HTTP/1.0"]
@@ -67,9 +67,9 @@ def test_only_an_agent_with_the_word_joins_and_one_that_falls_silent_is_lost(tmp
         client.sendall(json.dumps(line).encode() + b"\n")
     clients.append(socket.create_connection(("127.0.0.1", contact["port"])))
     clients[-1].sendall(b"[" * 20_000 + b"\n")
-    fleet.until(lambda: len(fleet.lost) == 2, 60)
-    assert (list(fleet.hellos), fleet.present) == (["a"], [])
-    for each in (fleet, *clients):
+    pool.until(lambda: len(pool.lost) == 2, 60)
+    assert (list(pool.hellos), pool.present) == (["a"], [])
+    for each in (pool, *clients):
         each.close()
 
 
@@ -78,11 +78,11 @@ def test_a_node_whose_name_only_the_scheduler_knows_is_reached_by_its_own(tmp_pa
         if host != "known":
             raise socket.gaierror
 
-    fleet = Fleet(tmp_path, ["known", "alias"], "127.0.0.1", patience_seconds=1)
-    fleet.hellos = {host: {"own_name": "own"} for host in fleet.hosts}
+    pool = AgentPool(tmp_path, ["known", "alias"], "127.0.0.1", patience_seconds=1)
+    pool.hellos = {host: {"own_name": "own"} for host in pool.hosts}
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    assert [fleet.address_of(host) for host in fleet.hosts] == ["known", "own"]
-    fleet.close()
+    assert [pool.address_of(host) for host in pool.hosts] == ["known", "own"]
+    pool.close()
 
 
 @pytest.mark.parametrize("text", ["", "[1]", '{"format": 2}'])

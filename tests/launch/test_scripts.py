@@ -83,14 +83,24 @@ def save_with_crlf(*files):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in LAUNCH.glob("[!.]*.*")))
-def test_a_script_with_crlf_says_only_that_however_it_is_started(name):
+def test_a_script_with_crlf_is_named_before_it_is_submitted_and_the_fix_works(name):
     shutil.copytree(LAUNCH, "launch")
     save_with_crlf(Path("launch", name))
-    for command in (["launch/" + name], ["bash", "launch/" + name], ["bash", "-c", f"bash <launch/{name}"]):
-        said = script(*command, expect=2)
-        assert said.startswith(f"error: launch/{name} has Windows line ends")
+    said = script("launch/local.sh" if name == "submit.sh" else "launch/submit.sh", expect=2)
+    assert re.match(f"error: .*/{name} has Windows line ends", said)
     script("bash", "-c", said.partition("Run: ")[2])
     assert Path("launch", name).read_bytes() == (LAUNCH / name).read_bytes()
+
+
+def test_git_on_windows_leaves_the_scripts_line_ends_alone():
+    shutil.copytree(LAUNCH, "launch")
+    shutil.copy(LAUNCH.parent / ".gitattributes", ".")
+    script(
+        "bash",
+        "-ec",
+        "git init -q; git add launch .gitattributes; git -c core.autocrlf=true checkout-index -a --prefix=out/",
+    )
+    assert {b"\r" in path.read_bytes() for path in Path("out/launch").rglob("*.*")} == {False}
 
 
 @pytest.mark.parametrize("name", ["base.sh", "job.sh", "node.sh"])

@@ -35,8 +35,11 @@ def test_the_readme_links_every_page():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_settings_that_a_page_names_exist(page):
-    known = {*KEYS, *SECTIONS, *(f"trainer.{name}" for name in REFUSED), "model.backbone"}
-    open_ended = tuple(f"{name}." for name in ("model.arch_kwargs", "model.init_args", "data.train", "data.val"))
+    known = {*KEYS, *SECTIONS, *(f"trainer.{name}" for name in REFUSED), "model.backbone", "objective.head"}
+    open_ended = tuple(
+        f"{name}."
+        for name in ("model.arch_kwargs", "model.optimizer_kwargs", "model.init_args", "data.train", "data.val")
+    )
     sections = "|".join(name for name in SECTIONS if "." not in name)
     for token in tokens(page):
         if token.type == "code_inline":

@@ -4,8 +4,7 @@ import torch
 
 from pretrain.augment.views import Picture, Views
 from pretrain.models.build import build_network
-from pretrain.models.foreign import head_size
-from pretrain.models.weights import load_weights
+from pretrain.models.weights.loading import load_weights
 from pretrain.settings.data import DataSettings
 
 VIT = "deit_tiny_patch16_224", {"embed_dim": 16, "depth": 2, "num_heads": 2}
@@ -27,7 +26,7 @@ def trained(model, classes=5, size=32, channels=3, **options):
 
 def rebuilt(weights, settings=None, keeps_head=True):
     """The model that the weights say they are."""
-    settings, classes = settings or weights.settings, head_size(weights) or 1
+    settings, classes = settings or weights.settings, weights.head_size or 1
     model = settings["model.arch"], settings.get("model.arch_kwargs", {})
     size, channels = settings.get("data.image_size", 224), len(settings.get("data.mean", "rgb"))
     network = build_network(*model, classes, size, channels, qk_norm=settings.get("model.qk_norm", False))

@@ -13,10 +13,10 @@ from torchvision.models import ResNet18_Weights
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
-from pretrain.models.foreign import foreign_weights
-from pretrain.models.heads import choose_head, unnamed_rows, with_classes
-from pretrain.models.stored import StoredWeights
-from pretrain.paths import natural_order
+from pretrain.host.paths import natural_order
+from pretrain.models.formats.foreign import foreign_weights
+from pretrain.models.formats.stored import StoredWeights
+from pretrain.models.weights.heads import choose_head, unnamed_rows, with_classes
 from tests.commands import pretrain, printed_scores
 from tests.models.networks import VIT, trained
 from tests.samples import encoded, photo

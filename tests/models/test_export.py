@@ -13,8 +13,8 @@ from pretrain.cli.main import main
 from pretrain.errors import InputError
 from pretrain.models import export as exporting
 from pretrain.models.export import export
-from pretrain.models.opening import open_weights
-from pretrain.models.stored import StoredWeights
+from pretrain.models.formats.stored import StoredWeights
+from pretrain.models.weights.opening import open_weights
 from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
 from tests.commands import PATIENCE_SECONDS, checkpoint, result

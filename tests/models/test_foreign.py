@@ -14,12 +14,13 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torchvision import transforms
 
 from pretrain.errors import InputError
-from pretrain.models.foreign import foreign_weights
-from pretrain.models.opening import open_weights, weights_of
-from pretrain.models.weights import load_weights
+from pretrain.models.formats.foreign import foreign_weights
+from pretrain.models.weights.loading import load_weights
+from pretrain.models.weights.opening import open_weights, weights_of
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import layers_from
 from pretrain.settings.model import ModelSettings
+from pretrain.settings.resolve import resolve
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from tests.models.networks import VIT, backbone, gap, images, rebuilt, shaken, trained, view_for
 from tests.samples import photo
@@ -33,7 +34,7 @@ def of(content, part=None):
 
 
 def planned(weights, *flags):
-    settings, notes = inherit(weights, FOR_INFERENCE, layers_from(list(flags)))
+    settings, notes = inherit(weights, FOR_INFERENCE, resolve(layers_from(list(flags))))
     return flat_values(settings), "\n".join(notes)
 
 

@@ -14,13 +14,13 @@ import timm
 import torch
 from huggingface_hub import constants
 
-from pretrain.campaign.reasons import HUB_IS_BUSY
+from pretrain.campaign.schedulers.reasons import HUB_IS_BUSY
 from pretrain.cli.main import main
 from pretrain.errors import InputError, RunError
 from pretrain.jobs.paths import input_paths, paths_to_bind
-from pretrain.models.heads import choose_head
-from pretrain.models.hub import hub_folder
-from pretrain.models.opening import open_weights
+from pretrain.models.formats.hub import hub_folder
+from pretrain.models.weights.heads import choose_head
+from pretrain.models.weights.opening import open_weights
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from tests.commands import ROOT, pretrain, printed_scores, require

@@ -18,9 +18,9 @@ from timm.utils import CheckpointSaver, ModelEmaV3
 
 from pretrain.errors import InputError
 from pretrain.models.build import build_network
-from pretrain.models.foreign import foreign_weights
-from pretrain.models.opening import open_weights
-from pretrain.models.weights import load_weights
+from pretrain.models.formats.foreign import foreign_weights
+from pretrain.models.weights.loading import load_weights
+from pretrain.models.weights.opening import open_weights
 from pretrain.settings.weight_names import anchored_weights
 from tests.commands import checkpoint, result
 from tests.models.networks import SWIN, VIT, gap, images, rebuilt, trained

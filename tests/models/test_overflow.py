@@ -59,7 +59,7 @@ def test_the_search_finds_the_one_module_whose_promotion_restores_the_gradient(m
 
 def test_preventives_that_do_not_fit_the_model_are_refused():
     with pytest.raises(InputError, match=r"Did you mean blocks\.1\.mlp\?"):
-        matching_modules(build_network(*VIT, 5, 16, 3), ["block.1.mlp"])
+        matching_modules(torch.nn.ModuleDict({"network": build_network(*VIT, 5, 16, 3)}), ["block.1.mlp"])
     for arch, shape in (SWIN, ("resnet10t", {})):
         with pytest.raises(InputError, match="has no qk-norm"):
             build_network(arch, shape, 5, 16, 3, qk_norm=True)

@@ -11,10 +11,10 @@ import torch
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
-from pretrain.models.checkpoint import CHECKPOINT_FORMAT
-from pretrain.models.opening import open_weights
-from pretrain.models.outline import outline_of
-from pretrain.models.stored import StoredWeights
+from pretrain.models.formats.checkpoint import CHECKPOINT_FORMAT
+from pretrain.models.formats.stored import StoredWeights
+from pretrain.models.weights.opening import open_weights
+from pretrain.models.weights.outline import outline_of
 from tests.commands import TINY, checkpoint, fit
 from tests.data.mutations import PAST_THE_BOUND, bounded
 from tests.models.networks import VIT, gap, images, rebuilt, trained
@@ -103,6 +103,20 @@ def test_the_code_that_a_checkpoint_or_its_folder_names_is_never_imported(tiny_r
     fit("run", "--model.init_from", "theirs", "--trainer.max_steps", 1)
     assert main(["validate", *map(str, TINY), "--model.init_from", "theirs", "--dry_run"]) == 0
     assert main(["export", "theirs", "out"]) == 0
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("arch", [{"class_path": "trap.Code"}, '{"class_path": "trap.Code"}', "trap.Code"])
+def test_nor_is_a_network_that_a_checkpoint_or_its_export_names(arch, tiny_run, capsys):
+    Path("trap.py").write_text("open('ran', 'w')")
+    path = altered(tiny_run, {"model.arch": arch})
+    Path("theirs/checkpoints").mkdir(parents=True)
+    Path("theirs/checkpoints/last.ckpt").write_bytes(Path(path).read_bytes())
+    assert main(["export", path, "out"]) == (0 if isinstance(arch, dict) else 2)
+    for weights in (path, "out"):
+        validation(weights, capsys)
+        for more in ([], ["--ckpt_path", path], ["--run_dir", "theirs"]):
+            assert main(["fit", "--model.init_from", weights, "--data.train", "visualatom-1k", *more, "--dry_run"]) == 2
     assert not Path("ran").exists()
 
 

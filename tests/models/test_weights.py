@@ -6,10 +6,10 @@ import torch
 
 from pretrain.errors import InputError
 from pretrain.models.build import build_network
-from pretrain.models.class_names import imagenet_synsets
-from pretrain.models.heads import choose_head
-from pretrain.models.stored import StoredWeights
-from pretrain.models.weights import load_weights
+from pretrain.models.formats.class_names import imagenet_synsets
+from pretrain.models.formats.stored import StoredWeights
+from pretrain.models.weights.heads import choose_head
+from pretrain.models.weights.loading import load_weights
 from tests.models.networks import RESNET, SWIN, VIT, gap, images, trained
 
 ALL_FIVE = range(5)

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from pretrain.errors import InputError
 from pretrain.models.cost import measure_cost
+from pretrain.objectives import Batch
 from pretrain.optim.gradients import normalise_layers, tensor_norms
 from pretrain.optim.lamb import Lamb
 from pretrain.optim.optimizers import set_rate
@@ -24,9 +25,9 @@ from pretrain.optim.schedule import WarmupCosine
 from pretrain.settings.data import DataSettings
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.schema import Settings
-from pretrain.training.hardware import ONE_BLOCK_SHARE
-from pretrain.training.modules import Pretraining, TrainingBatch
-from pretrain.training.precision import SkippingPrecision
+from pretrain.training.device.hardware import ONE_BLOCK_SHARE
+from pretrain.training.device.precision import SkippingPrecision
+from pretrain.training.modules import Pretraining
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 
@@ -48,7 +49,7 @@ def changes_from_a_step(module, precision="fp32", **trainer):
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     plugins = [SkippingPrecision(precision)]
     trainer = pl.Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, plugins=plugins, **quiet, **trainer)
-    trainer.fit(module, iter([TrainingBatch(images, torch.eye(5)[:4], 0.01, np.zeros((4, 2)))]))
+    trainer.fit(module, iter([Batch(images, torch.arange(4), torch.eye(5)[:4], loss_weight=0.01)]))
     return {name: value - before[name] for name, value in module.network.state_dict().items()}
 
 
@@ -189,7 +190,7 @@ def test_the_memory_estimate_covers_what_is_alive_at_once(option):
     kwargs = {"embed_dim": 32, "num_heads": 1, "patch_size": 4}
     module = module_of(arch="vit_tiny_patch16_224", arch_kwargs=kwargs, **{option: True})
     estimate = measure_cost(module.network, 3, 32).activation_bytes_per_image * ONE_BLOCK_SHARE
-    module.configure_model()
+    module.prepare()
     with sdpa_kernel(SDPBackend.MATH), PeakMemory(module.parameters()) as memory:
         module(module.blank_images(8)).sum().backward()
     assert estimate / 10 < memory.peak / 8 < estimate

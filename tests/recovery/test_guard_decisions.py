@@ -5,17 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.recovery.ladder import Incident, Situation, respond
+from pretrain.recovery.divergence import LossHistory
+from pretrain.recovery.escalation import Incident, Situation, respond
 from pretrain.recovery.remedies import Remedies
-from pretrain.recovery.retention import PROOF_STEPS, refuges, steps_to_keep
-from pretrain.recovery.vitals import Vitals
+from pretrain.recovery.retention import PROOF_STEPS, rollback_targets, steps_to_keep
 from pretrain.settings.recovery import GuardSettings
 
 
-def climb(incidents, precision="fp16", has_bf16=True, refuges=(0, 40, 80)):
+def climb(incidents, precision="fp16", has_bf16=True, rollback_targets=(0, 40, 80)):
     past, remedies = [], Remedies()
     for incident in incidents:
-        situation = Situation(remedies.precision or precision, has_bf16, remedies, past, refuges, GuardSettings())
+        situation = Situation(
+            remedies.precision or precision, has_bf16, remedies, past, rollback_targets, GuardSettings()
+        )
         past.append(respond(incident, situation))
         remedies = past[-1].remedies
     return past
@@ -77,24 +79,24 @@ def test_disk_use_is_bounded_and_a_proven_checkpoint_stays(gaps, keep):
         assert saved[-1] == step
         assert len(saved) <= keep + 3
         if step >= gaps[0] + PROOF_STEPS:
-            assert 0 < refuges(saved, step, origin=0)[-1] <= step - PROOF_STEPS
+            assert 0 < rollback_targets(saved, step, origin=0)[-1] <= step - PROOF_STEPS
 
 
 def test_a_long_run_is_not_rolled_back_to_its_start():
-    assert refuges([50_000], 50_005, origin=0) == [50_000]
-    assert refuges([90_000], 89_990, origin=0) == [90_000]
-    assert refuges([12, 40, 60], 57, origin=0, finished_at=60) == [60]
-    earlier = climb([Incident("divergence", 100_300, "")], refuges=[95_000])
+    assert rollback_targets([50_000], 50_005, origin=0) == [50_000]
+    assert rollback_targets([90_000], 89_990, origin=0) == [90_000]
+    assert rollback_targets([12, 40, 60], 57, origin=0, finished_at=60) == [60]
+    earlier = climb([Incident("divergence", 100_300, "")], rollback_targets=[95_000])
     situation = Situation("fp32", False, Remedies(), earlier, [600, 95_000], GuardSettings())
     assert respond(Incident("divergence", 100_300, ""), situation).back_to == 95_000
-    assert refuges([40_000, 45_000, 50_000], 50_005, origin=0) == [40_000, 45_000]
+    assert rollback_targets([40_000, 45_000, 50_000], 50_005, origin=0) == [40_000, 45_000]
 
 
 def first_alarm(losses):
-    vitals = Vitals()
+    loss_history = LossHistory()
     for step, loss in enumerate(losses, 1):
-        vitals.record(step, loss, skipped=False)
-        if vitals.explosion(50):
+        loss_history.record(step, loss, skipped=False)
+        if loss_history.explosion(50):
             return step
     return None
 
@@ -118,16 +120,16 @@ def test_a_loss_that_goes_back_to_chance_and_stays_there_is_an_explosion():
 
 def test_a_run_that_has_lost_all_it_learnt_since_a_promotion_does_not_end_well():
     for later, is_bad in ((7.0, True), (4.0, False)):
-        vitals = Vitals()
+        loss_history = LossHistory()
         for step, loss in enumerate([*learning(0, 0.02, 2), *[later] * 200], 1):
-            vitals.record(step, loss, skipped=False)
+            loss_history.record(step, loss, skipped=False)
             if step == 3000:
-                vitals.forget_level()
-        assert bool(vitals.explosion(50, at_end=True)) == is_bad
+                loss_history.start_afresh()
+        assert bool(loss_history.explosion(50, at_end=True)) == is_bad
 
 
 def test_skips_that_only_find_the_loss_scale_are_no_streak():
-    vitals = Vitals()
+    loss_history = LossHistory()
     for step in range(1, 9):
-        vitals.record(step, 1.0, skipped=True, for_loss_scale=step <= 4)
-        assert vitals.wants_diagnosis == (step == 8)
+        loss_history.record(step, 1.0, skipped=True, for_loss_scale=step <= 4)
+        assert loss_history.wants_diagnosis == (step == 8)

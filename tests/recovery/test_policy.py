@@ -83,3 +83,19 @@ def test_other_images_under_the_same_names_are_other_data_but_a_few_mended_ones_
     assert not resumed(sampled("data.val"), sampled("data.val", 128)).start.scores
     with pytest.raises(InputError, match=r"finished.*\n.*data\.val"):
         resumed(sampled("data.val"), sampled("data.val", 128), step=100)
+
+
+def test_the_best_is_chosen_anew_when_another_score_is_monitored_but_a_finished_run_keeps_its_own():
+    def resumed(wanted, step=40):
+        then = replace(recipe({"metrics": {"f1": "a.Macro"}}), monitor="f1")
+        return next_attempt(wanted, past(step), Saved("c", step, then, scores), {})
+
+    scores = {"f1": 5, "best_f1": 7, "best_step": 20}
+    more_metrics = replace(recipe({"metrics": {"f1": {"class_path": "a.Macro"}, "map": "a.Map"}}), monitor="f1")
+    assert resumed(more_metrics).start.scores == scores
+    for wanted in (replace(more_metrics, monitor="map"), replace(recipe({"metrics": {"f1": "a.Micro"}}), monitor="f1")):
+        assert resumed(wanted).start.scores == {"f1": 5}
+        assert f"chosen anew by {wanted.monitor}" in resumed(wanted).changes[-1]
+        finished = resumed(wanted, step=100)
+        assert (finished.finished, finished.start.scores) == (True, scores)
+        assert "only if the run is lengthened" in finished.changes[-1]

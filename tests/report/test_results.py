@@ -17,7 +17,8 @@ from tests.report.folders import event, fine_tune, results_of, run, start, train
 
 def cells(*paths):
     results = results_of(*paths)
-    return {(row.name, column.heading): str(column.cell(row)) for column in results.columns for row in column.members}
+    columns = [column for column in results.columns if not column.is_own]
+    return {(row.name, column.heading): str(cell) for column in columns for row, cell in column.cells.items()}
 
 
 def test_seeds_are_pooled_and_only_differing_settings_show():

@@ -16,7 +16,7 @@ def keep(name, top1, saved=300, step=100, data="/sets/cifar/test", fingerprint="
 
 def shown(*paths):
     results = results_of(*paths)
-    return {column.heading: column.text(results.rows[0]) for column in results.tested}
+    return {column.heading: str(column.cell(results.rows[0])) for column in results.columns if column.test}
 
 
 def test_test_scores_are_pooled_over_seeds_and_never_over_sets():

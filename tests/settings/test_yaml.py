@@ -12,8 +12,7 @@ from pretrain.errors import InputError
 from pretrain.formulas import Formula
 from pretrain.settings import limits
 from pretrain.settings.class_paths import instantiate
-from pretrain.settings.layers import flag_text, layers_from
-from pretrain.settings.origins import naming_origins, origin_of
+from pretrain.settings.layers import flag_text, layers_from, naming_origins, origin_of
 from pretrain.settings.resolve import resolve
 from pretrain.settings.yaml_text import dump_yaml, parse_yaml
 from tests.data.mutations import PAST_THE_BOUND, bounded
@@ -25,6 +24,8 @@ time_limit: '24:00:00'
 model:
   lr: 0.001
   warmup_steps: 10
+  nesterov: false
+  compile: false
   arch_kwargs: {{eps: 0.00001, shift: -0.5, depth: 8, offset: -10, until: '1:30:00'}}
 trainer:
   logger: [{{class_path: CSVLogger, init_args: {{save_dir: {home}/my logs}}}}]
@@ -36,6 +37,8 @@ time_limit: 24:00:00
 model:
   lr: 1e-3
   warmup_steps: 010
+  nesterov: no
+  compile: Off
   arch_kwargs: {eps: 1E-5, shift: -.5, depth: 08, offset: -010, until: 1:30:00}
 trainer.logger:
 - class_path: CSVLogger

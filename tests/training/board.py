@@ -8,6 +8,13 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+
+def accumulated(folder):
+    """Without a server, by the reader that scripts use."""
+    return EventAccumulator(str(folder)).Reload()
+
 
 class Board:
     def __init__(self, url):
@@ -21,6 +28,13 @@ class Board:
         tags = self.ask("scalars/tags").get(run, ())
         points = {tag: [tuple(each[1:]) for each in self.ask("scalars/scalars", run=run, tag=tag)] for tag in tags}
         return {tag: each for tag, each in points.items() if each}
+
+    def hparams(self):
+        query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}
+        return {
+            each["name"]: each
+            for each in self.ask("hparams/session_groups", request=json.dumps(query))["sessionGroups"]
+        }
 
     def marks(self, run):
         tags = self.ask("text/tags").get(run, ())

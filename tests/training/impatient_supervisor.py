@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 
 from pretrain.cli.main import main
-from pretrain.health import heartbeat, memory
-from pretrain.recovery import processes
-from pretrain.training import roll_call
+from pretrain.supervisor import heartbeat, processes
+from pretrain.training.distributed import roll_call
 
 heartbeat._LEAST_SECONDS_TO_CONNECT, processes._OVERDUE_SECONDS, roll_call._POLL_SECONDS = 4, 1, 0.2
-memory._COUNTERS = Path("vmstat")
+processes._COUNTERS = Path("vmstat")
 sys.exit(main())

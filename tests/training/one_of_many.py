@@ -7,7 +7,9 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from pretrain.cli.main import main
-from pretrain.training import fit, peers, strategy
+from pretrain.host import collectives as peers
+from pretrain.training import fit
+from pretrain.training.device import strategy
 
 
 def connect(rank, *_):

@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.backends.distributed import DDPOptimizer
 from torch.utils._pytree import tree_leaves
 
-from pretrain.training import journal, starvation
+from pretrain.training.logging import attempt_log, data_wait
 
 
 def probe(name):
@@ -39,14 +39,14 @@ class NoKernels(pl.Callback):
 
 class Impatient(pl.Callback):
     def __init__(self):
-        starvation._LEAST_SECONDS = 0.5
+        data_wait._LEAST_SECONDS = 0.5
 
 
 class Traffic(pl.Callback):
     """Writes down each step's collectives and its operations on files."""
 
     def __init__(self):
-        journal._RESULT_SECONDS = math.inf  # or the clock would decide
+        attempt_log._RESULT_SECONDS = math.inf  # or the clock would decide
         self.steps, self.files, self.profile = {"pieces": 0}, [], None
         sys.addaudithook(self._audit)
         split = DDPOptimizer.compile_fn

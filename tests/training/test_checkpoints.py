@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pretrain.runs.folder import RunFolder
-from pretrain.training.saving import BackgroundSaver, SafeCheckpointIO
+from pretrain.training.checkpoints.saving import BackgroundSaver, SafeCheckpointIO
 from tests.commands import TINY, actions, checkpoint, events, fit, pretrain, refusal, result, wait_for, weight_gap
 from tests.faults import fault
 

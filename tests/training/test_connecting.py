@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pretrain.cluster.ranks import free_port
-from pretrain.training.roll_call import ranks_behind
+from pretrain.training.distributed.roll_call import ranks_behind
 from tests.commands import fit, start_fit
 from tests.faults import fault
 from tests.second_device import SCRIPT

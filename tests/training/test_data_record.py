@@ -10,7 +10,7 @@ import pytest
 
 from pretrain.data.inventory import differences, inventory_of, rewritten
 from pretrain.data.opening import open_source
-from pretrain.data.splits import training_source
+from pretrain.data.splits import training_parts
 from pretrain.data.survey import survey
 from pretrain.errors import InputError
 from pretrain.settings.data import DataSettings
@@ -56,7 +56,7 @@ def test_a_run_that_began_without_the_alt_label_keeps_its_labels_and_says_so():
     write_set()
     begun = open_source("set").fingerprint()
     describe(split("train", "label_12k"))
-    kept, new = (training_source(DataSettings(train="set"), lambda each=each: each) for each in (begun, None))
+    kept, new = (training_parts(DataSettings(train="set"), lambda each=each: each).whole for each in (begun, None))
     assert (kept.labels().tolist(), len(new), new.as_begun) == ([0, 1, 2, 3, 4, 5] * 2, 6, "")
     assert "ignores the manifest's alt_label" in kept.as_begun
 
@@ -111,7 +111,14 @@ def test_a_run_of_release_0_1_0_keeps_its_reading_of_a_table(heading, row, end, 
     for at, image in enumerate(IMAGES):
         Path(f"img/{at}.png").write_bytes(encoded(image))
     Path("a.csv").write_text(heading + "".join(f"img/{at}.png{row(at)}\n" for at in range(40)) + end, encoding)
-    kept = training_source(DataSettings(train="a.csv"), lambda: stored)
+    kept = training_parts(DataSettings(train="a.csv"), lambda: stored).whole
     assert (kept.fingerprint(), "takes every row" in kept.as_begun) == (stored, True)
     with suppress(InputError):
-        assert training_source(DataSettings(train="a.csv"), lambda: None).fingerprint() != stored
+        assert training_parts(DataSettings(train="a.csv"), lambda: None).whole.fingerprint() != stored
+
+
+def test_a_table_with_one_reading_is_opened_without_a_look_at_the_run():
+    write_folders(Path("img"), IMAGES[:4], "abab")
+    Path("a.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in Path("img").glob("*/*")))
+    parts = training_parts(DataSettings(train="a.csv", held_out_share=0.5), lambda: pytest.fail("it looked"))
+    assert list(map(len, parts)) == [4, 2, 2]

@@ -8,9 +8,10 @@ import torch
 
 from pretrain.cli.main import main
 from pretrain.errors import InputError
-from pretrain.models import opening
-from pretrain.models.stored import StoredWeights
+from pretrain.models.formats.stored import StoredWeights
+from pretrain.models.weights import opening
 from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
 from pretrain.training.inheritance import FOR_INFERENCE, FOR_TRAINING, inherit
 from tests.commands import TINY, checkpoint, fit, pretrain, printed_scores, result
 from tests.models.networks import SWIN, trained
@@ -27,7 +28,7 @@ STORED = {
 
 
 def inherited(flags="", keys=FOR_TRAINING, stored=STORED):
-    return inherit(StoredWeights("old", {}, settings=stored), keys, layers_from(flags.split()))
+    return inherit(StoredWeights("old", {}, settings=stored), keys, resolve(layers_from(flags.split())))
 
 
 def test_weights_bring_their_model_and_normalisation_beneath_what_the_user_wrote():

@@ -5,7 +5,6 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
@@ -14,6 +13,7 @@ from pretrain.data.order import SampleOrder
 from tests.commands import checkpoint, events, fit, own_kernels, pretrain, result, weight_gap
 from tests.extensions import callback
 from tests.samples import fashion
+from tests.training.board import accumulated
 from tests.training.probes import probe
 
 NO_DROPOUT = ["--model.drop_path", 0, "--model.arch_kwargs.proj_drop_rate", 0]
@@ -106,7 +106,7 @@ def test_the_run_folder_has_what_scripts_rely_on(tiny_run):
 
 
 def test_tensorboard_has_the_curves_and_a_sheet_of_samples(tiny_run):
-    board = EventAccumulator(str(tiny_run / "tensorboard")).Reload()
+    board = accumulated(tiny_run / "tensorboard")
     for tag in ("train/loss", "train/lr", "train/grad_norm", "speed/images_per_second", "val/top1", "val/ema_top1"):
         assert board.Scalars(tag)[-1].step == 12
     assert all(0 < board.Scalars(tag)[-1].value < 1 for tag in ("speed/mfu", "speed/data_wait"))
@@ -153,7 +153,7 @@ def test_a_step_that_does_not_log_reads_nothing_from_the_device():
     operations = Path("operations-0").read_text()
     assert "_fused_adamw" in operations
     assert not any(name in operations for name in ("_local_scalar_dense", "nonzero", "broadcast_", "barrier"))
-    assert operations.count("allreduce") == 2  # the gradients, once for both micro-batches, and the pulse
+    assert operations.count("allreduce") == 2  # the gradients, once for both micro-batches, and the step's report
 
 
 @pytest.mark.parametrize("kernels", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["traced", "built"])
@@ -163,6 +163,6 @@ def test_a_compiled_model_trains_like_the_plain_one_and_keeps_its_names(kernels)
     probes = [*callback("OneGraph"), *([] if kernels else probe("NoKernels"))]
     fit("compiled", *small, "--model.compile", "--trainer.devices", 2, *probes, env=own_kernels())
     compiled = json.loads(Path("compiled-0").read_text())
-    assert (compiled["graphs"], compiled["breaks"]) == (2, [])  # the model and the loss
+    assert (compiled["graphs"], compiled["breaks"]) == (1, [])  # the model with its loss
     assert any(Path("kernels").rglob("*.so")) == kernels
     assert weight_gap("plain", "compiled") < 1e-5

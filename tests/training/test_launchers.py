@@ -46,10 +46,11 @@ def test_the_variables_of_a_batch_shell_do_not_make_it_wait_for_ranks():
 def test_ranks_can_be_started_as_fresh_interpreters_as_on_a_gpu(reference):
     code = """if True:
         import sys
-        from pretrain.cli import main, train
-        supervisor = train.Supervisor
-        train.Supervisor = lambda work, _, *rest: supervisor(work, "spawn", *rest)
-        train._import_training = lambda: None
+        from pretrain.api import start
+        from pretrain.cli import main
+        supervisor = start.Supervisor
+        start.Supervisor = lambda work, _, *rest: supervisor(work, "spawn", *rest)
+        start._import_training = lambda: None
         sys.exit(main.main([*sys.argv[1:], "--trainer.devices=2"]))
     """
     launch(sys.executable, "-c", code)

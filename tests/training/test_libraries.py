@@ -15,16 +15,17 @@ from pretrain.cluster.layout import Layout
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import InputError
 from pretrain.models.fp32 import InFp32, promote
+from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import TrainerSettings
-from pretrain.training.assembly import TrainerAssembly
-from pretrain.training.connecting import unused_prefix
-from pretrain.training.hardware import Device, Hardware
+from pretrain.training.device.hardware import Device, Hardware
+from pretrain.training.distributed.rendezvous import unused_prefix
+from pretrain.training.trainer import TrainerAssembly
 from tests.models.networks import gap, images, shaken
 
 
 def trainer_with(**settings):
-    job = Job("fit", [], Layout((0, 1), 2, 1), Rank(world_size=2, local_size=2), None, 0.0)
+    job = Job("fit", resolve([]), Layout((0, 1), 2, 1), Rank(world_size=2, local_size=2), None, 0.0)
     cpu = Hardware(Device(torch.device("cpu"), "CPU", 1, False, False), "fp32", 1, 0, 1, 1, False, False)
     return TrainerAssembly(Settings(trainer=TrainerSettings(**settings)), job).trainer_for(cpu, [], [])
 
@@ -35,7 +36,7 @@ def test_class_paths_are_written_as_for_lightningcli():
     trainer = trainer_with(logger=[logger], profiler=profiler, callbacks={"class_path": "LearningRateMonitor"})
     assert (trainer.logger.save_dir, trainer.logger._kwargs) == ("logs", {"flush_secs": 7})
     assert trainer.profiler.filename == "times"
-    assert [type(each).__name__ for each in trainer.callbacks] == ["LearningRateMonitor"]
+    assert [type(each).__name__ for each in trainer.callbacks] == ["ModuleHooks", "LearningRateMonitor"]
 
 
 @pytest.mark.parametrize(

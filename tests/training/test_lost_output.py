@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pretrain.runs.files import Appender, write_new
 from tests.commands import events, fit, reached, require, result, start_fit
 from tests.faults import fault
+from tests.training.board import accumulated
 
 EVERY_STEP = ["--trainer.log_every_n_steps", 1, "--data.held_out_instances", 0]
 
@@ -19,9 +19,9 @@ EVERY_STEP = ["--trainer.log_every_n_steps", 1, "--data.held_out_instances", 0]
 def with_output(kind):
     Path("start.py").write_text(f"""
 import os, sys
-from pretrain import output
+from pretrain.host import output
 from pretrain.cli.main import main
-from pretrain.training import progress
+from pretrain.training.logging import progress
 
 output._PATIENCE_SECONDS, progress._LINE_SECONDS, progress._REDRAW_SECONDS = 0.2, 0, 0
 reader, writer = os.openpty() if "terminal" in {kind!r} else os.pipe()
@@ -85,9 +85,7 @@ def test_every_log_catches_up_after_a_full_disk(small_disk):
     ]
     output = fit(run, *EVERY_STEP, *flags).output
     assert [each["step"] for each in events(run, "metrics")] == list(range(1, 61))
-    assert [each.step for each in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("train/loss")] == list(
-        range(1, 61)
-    )
+    assert [each.step for each in accumulated(run / "tensorboard").Scalars("train/loss")] == list(range(1, 61))
     assert (output.count("No space left on device"), "Traceback" in output) == (2, False)
     assert result(run)["interventions"] == []
 

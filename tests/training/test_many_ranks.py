@@ -25,8 +25,8 @@ def test_a_step_is_one_all_reduce_of_gradients_and_one_small_one_and_touches_no_
     assert "2,048 = 512 ranks x 2 micro-batches x 2 images" in output
     parameters = sum(each.numel() for each in checkpoint("run")["state_dict"].values())
     for quiet in ("3", "4", "5", "7"):
-        (gradients, pulse) = steps[quiet]["collectives"]
-        assert (gradients, pulse[0], pulse[1] < 16) == (["allreduce_", parameters], "allreduce_", True)
+        (gradients, reporter) = steps[quiet]["collectives"]
+        assert (gradients, reporter[0], reporter[1] < 16) == (["allreduce_", parameters], "allreduce_", True)
         assert steps[quiet]["files"] == []
     assert steps["6"]["collectives"][2:] == [["allreduce_", 2 * 512]]  # the devices' times
     assert 0 < len(steps["6"]["files"]) <= 6

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pretrain.errors import InputError
-from pretrain.training.hardware import Device, choose_precision, like_the_weakest
+from pretrain.training.device.hardware import Device, choose_precision, like_the_weakest
 from tests.commands import checkpoint, events, fit
 from tests.extensions import callback
 

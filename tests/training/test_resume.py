@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.commands import (
     TINY,
@@ -22,6 +21,7 @@ from tests.commands import (
     weight_gap,
 )
 from tests.extensions import ImageLog, callback
+from tests.training.board import accumulated
 
 
 def cut_back(run_dir, step):
@@ -52,7 +52,7 @@ def test_kill_9_at_random_moments_gives_the_unbroken_runs_weights():
     assert weight_gap("unbroken", "killed") == 0
     assert result("killed") == result("unbroken")
     assert not list(Path("killed").rglob("*.partial"))
-    steps = [point.step for point in EventAccumulator("killed/tensorboard").Reload().Scalars("train/loss")]
+    steps = [point.step for point in accumulated("killed/tensorboard").Scalars("train/loss")]
     assert steps == sorted(set(steps))
     assert set(steps) >= set(range(2, 31, 2))
 

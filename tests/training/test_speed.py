@@ -10,9 +10,9 @@ import torch
 from pretrain.settings.layers import layers_from
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.resolve import resolve
-from pretrain.training import compilation
-from pretrain.training.assembly import build_module
-from pretrain.training.modules import TrainingBatch
+from pretrain.settings.schema import Settings
+from pretrain.training.device import compilation
+from pretrain.training.trainer import build_module
 from tests.commands import fit, require, weight_gap
 from tests.extensions import callback
 
@@ -31,7 +31,7 @@ SGD = ["--model.optimizer", "sgd", "--model.lr", 0.05, "--trainer.devices", 2]
 )
 def test_only_long_runs_on_a_gpu_are_compiled_unasked(model, on_gpu, steps, expected, monkeypatch):
     monkeypatch.setattr(compilation, "can_compile_for_gpu", lambda: True)
-    assert compilation.choose_compile(model, on_gpu, compilation.is_long(steps, 128)) == expected
+    assert compilation.choose_compile(Settings(model=model), on_gpu, compilation.is_long(steps, 128)) == expected
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_step_is_traced_without_a_graph_break(flags):
         layers_from([*flags, "--data.image_size=112", "--model.z_loss=1e-4", "--model.drop_path=0.1"])
     ).settings
     module = build_module(settings, classes=5)
-    batch = TrainingBatch(module.blank_images(2), torch.full((2, 5), 0.2), 0.5, None)
+    batch = module.blank_batch(2)
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.compile(module.training_step, backend="eager", fullgraph=True)(batch).isfinite()
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import lightning.pytorch as pl
 import pytest
 
-from pretrain.data import absence
+from pretrain.data.sources import image_files
 from tests.commands import TINY, events, fit, pretrain, printed_scores, refusal, result, weight_gap
 from tests.samples import numbered_images, write_folders, write_shards
 
@@ -50,7 +50,7 @@ class Mover(pl.Callback):
     """Takes the image 7 away as training starts, if it is there."""
 
     def on_train_start(self, trainer, pl_module):
-        absence.PATIENCE_SECONDS = 0
+        image_files.PATIENCE_SECONDS = 0
         if Path("move it").exists():
             Path("move it").unlink()
             Path("images/1/00007.png").rename("away.png")

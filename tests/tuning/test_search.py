@@ -19,9 +19,8 @@ from pretrain.settings.tuning import (
     WORKERS,
 )
 from pretrain.tuning.judgement import expected_seconds, gain_of, limit_of
-from pretrain.tuning.records import Facts, Trial
-from pretrain.tuning.search import Search
-from pretrain.tuning.space import is_sensible, space_for
+from pretrain.tuning.search import Search, is_sensible, space_for
+from pretrain.tuning.study import Facts, Trial
 
 GIVEN = dict(zip(KNOBS, (0, 1, 3, False, "contiguous", "none", 2, 25), strict=True))
 FACTS = Facts("id", "GPU", True, True, 12, 8, 4, 4096, False, GIVEN, GIVEN | {WORKERS: 11, MICRO_BATCH: 128})

@@ -13,7 +13,7 @@ import yaml
 
 from pretrain.cluster.ranks import free_port
 from pretrain.errors import InputError
-from pretrain.settings.layers import layers_from
+from pretrain.settings.layers import config_words, layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.tuning.output import Output
 from tests.commands import IMPORTING_TESTS, PRETRAIN, TINY, Command, events, pretrain, refusal, require, result
@@ -65,11 +65,12 @@ def test_a_stopped_study_goes_on_and_has_one_writer():
 def test_with_nothing_to_gain_it_says_so_names_the_data_and_changes_nothing():
     slow = "{class_path: tests.extensions.Stripes, init_args: {classes: 4, instances: 9, seconds: 0.01}}"
     flags = ["--search", "speed.bucket_mb", "--budget", "1m", *probe("Keeper")]
+    flags += ["--objective.class_path", "tests.objectives.own.Taught"]  # with views of its own, and no logits
     output = pretrain("tune", *TINY, "--data.train", slow, *flags).output
     assert "no gain" in output
     assert not Path("kept").exists()
     assert "limit      data" in output
-    assert tuned().keys() == {"extends", "data", "trainer"}
+    assert tuned().keys() == {"extends", "objective", "data", "trainer"}
 
 
 def test_one_tuner_starts_all_ranks_and_defaults_that_do_not_fit_are_not_the_end():
@@ -97,12 +98,16 @@ def test_a_signal_ends_a_tuner_whose_partner_has_died():
     assert "tuner 1 has been silent" in first.wait(expect=1).output
 
 
+def _output(flags):
+    return Output(Path("tuned.yaml"), config_words(flags), resolve(layers_from(flags)))
+
+
 def test_a_mapping_that_a_flag_clears_stays_clear():
     flags = [*map(str, TINY), "--model.arch_kwargs", "null"]
-    Output(Path("tuned.yaml"), flags).write({}, [])
+    _output(flags).write({}, [])
     assert resolve(layers_from(["--config", "tuned.yaml"])).settings == resolve(layers_from(flags)).settings
     with pytest.raises(InputError, match=r"both clear and set model\.arch_kwargs"):
-        Output(Path("tuned.yaml"), [*flags, "--model.arch_kwargs.depth", "1"])
+        _output([*flags, "--model.arch_kwargs.depth", "1"])
 
 
 @pytest.mark.cluster

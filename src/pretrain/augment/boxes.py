@@ -1,9 +1,13 @@
-"""Draws the rectangles that cropping, erasing and CutMix use."""
+"""Draws what is cropped, erased and mixed. The workers draw it all, so the device never waits for the host."""
 
 import math
 from random import Random
 from typing import NamedTuple
 
+from pretrain.settings.data import AugmentSettings
+
+NOISE_STARTS = 1 << 20
+"""How many different places of the device's noise table an erased box can be filled from."""
 _TRIES = 10
 _ERASED_AREA = (0.02, 1 / 3)
 _ERASED_RATIO = (0.3, 1 / 0.3)
@@ -20,6 +24,18 @@ class Box(NamedTuple):
         return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
 
+class Erasure(NamedTuple):
+    box: Box
+    noise_start: int
+
+
+class Mix(NamedTuple):
+    taken: float = 0.0
+    """The partner's share of the image, and so of the target."""
+    box: Box | None = None
+    """With CutMix, where the partner shows. Otherwise the two are blended."""
+
+
 def draw_crop(height: int, width: int, area: tuple[float, float], ratio: tuple[float, float], draws: Random) -> Box:
     """Inception's random crop. If none fits, the largest central one with an allowed ratio."""
     box = _draw_box(height, width, area, ratio, draws, spare=0)
@@ -30,11 +46,23 @@ def draw_crop(height: int, width: int, area: tuple[float, float], ratio: tuple[f
     return Box((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
 
 
-def draw_erased(size: int, draws: Random) -> Box | None:
-    return _draw_box(size, size, _ERASED_AREA, _ERASED_RATIO, draws, spare=1)
+def draw_erasure(augment: AugmentSettings, size: int, draws: Random) -> Erasure | None:
+    if draws.random() >= augment.erase_prob:
+        return None
+    box = _draw_box(size, size, _ERASED_AREA, _ERASED_RATIO, draws, spare=1)
+    return Erasure(box, draws.randrange(NOISE_STARTS)) if box else None
 
 
-def draw_cut(size: int, kept: float, draws: Random) -> Box:
+def draw_mix(augment: AugmentSettings, size: int, draws: Random) -> Mix:
+    if not augment.mixes or draws.random() >= augment.mix_prob:
+        return Mix()
+    if augment.cutmix_alpha and (not augment.mixup_alpha or draws.random() < augment.cutmix_share):
+        box = _draw_cut(size, draws.betavariate(augment.cutmix_alpha, augment.cutmix_alpha), draws)
+        return Mix(box.height * box.width / size**2, box)
+    return Mix(draws.betavariate(augment.mixup_alpha, augment.mixup_alpha))
+
+
+def _draw_cut(size: int, kept: float, draws: Random) -> Box:
     """A square that would leave the share `kept` of the image, cut off where it crosses the edge."""
     side = int(size * math.sqrt(1 - kept))
     top, left = (draws.randrange(size) - side // 2 for _ in "yx")

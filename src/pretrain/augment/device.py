@@ -2,15 +2,35 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba import float32, int64, uint8
 from torch import Tensor
 
-from pretrain.accelerator import Uploader, send
-from pretrain.augment.edits import NOISE_STARTS, Erasure, Mix
-from pretrain.augment.finishing import Edits, edit_all_at_once, finish_in_one_pass
+from pretrain.augment.boxes import NOISE_STARTS, Erasure, Mix
+from pretrain.host.accelerator import Uploader, send
+from pretrain.host.jit import array, inlined, late_kernel
 from pretrain.settings.data import DataSettings
+
+_NO_BOX = (0, 0, 0, 0)
+
+
+class Edits(NamedTuple):
+    erased: np.ndarray
+    """For each row of the pixels: a box, and where its noise starts."""
+    mixed: np.ndarray
+    """For each finished image: the box that shows its partner, and the partner's row."""
+    blended: np.ndarray
+    """For each finished image: the partner's share outside that box."""
+
+    @classmethod
+    def of(cls, erasures: Sequence[Erasure | None], partners: Sequence[int], mixes: Sequence[Mix]) -> "Edits":
+        erased = [(*each.box, each.noise_start) if each else (*_NO_BOX, 0) for each in erasures]
+        mixed = [(*(mix.box or _NO_BOX), partner) for mix, partner in zip(mixes, partners, strict=True)]
+        blended = [0.0 if mix.box else mix.taken for mix in mixes]
+        return cls(np.array(erased, np.int64), np.array(mixed, np.int64), np.array(blended, np.float32))
 
 
 class DeviceAugment:
@@ -32,11 +52,18 @@ class DeviceAugment:
         """Normalise, erase and mix: one image for each mix. Rows past those are only there as partners."""
         edits = Edits.of(erasures, partners, mixes)
         if self.device.type == "cpu":
-            images = finish_in_one_pass(pixels, edits, self.gain, self.shift, self.noise)
+            images = self._finish_in_one_pass(pixels, edits)
         else:
-            to_device = partial(send, dtype=None, device=self.device)
-            images = edit_all_at_once(self.normalise(pixels), edits, self.noise, to_device)
+            images = edit_all_at_once(self.normalise(pixels), edits, self.noise)
         return images.contiguous(memory_format=self.memory_format)
+
+    def _finish_in_one_pass(self, pixels: Tensor, edits: Edits) -> Tensor:
+        """On a CPU, torch's operations take nine times as long, and longer than decoding the images does."""
+        # NumPy asks the kernel for huge pages, which are much quicker to touch for the first time.
+        finished = np.empty((len(edits.mixed), self.gain.numel(), *pixels.shape[2:]), np.float32)
+        gain, shift, noise = (each.numpy().ravel() for each in (self.gain, self.shift, self.noise))
+        _finish(pixels.contiguous().numpy(), *edits, gain, shift, noise, finished)
+        return torch.from_numpy(finished)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From uint8 (batch, channels, height, width). Grey images get the model's channels only here."""
@@ -44,12 +71,94 @@ class DeviceAugment:
         images = torch.empty(shape, device=self.device, memory_format=self.memory_format)
         return torch.addcmul(self.shift, self._upload(pixels), self.gain, out=images)
 
-    def targets(self, labels: np.ndarray, partners: Sequence[int], mixes: Sequence[Mix], classes: int) -> Tensor:
-        """Class probabilities, (batch, classes)."""
-        pairs = send(np.stack([labels[: len(mixes)], labels[list(partners)]], axis=1), torch.int64, self.device)
+    def view(self, stack: Tensor | np.ndarray) -> Tensor:
+        """One of the other views."""
+        if isinstance(stack, Tensor):
+            return self.normalise(stack)
+        return send(stack, torch.float32 if stack.dtype == np.float64 else None, self.device)
+
+    def targets(self, pairs: Tensor, mixes: Sequence[Mix], classes: int) -> Tensor:
+        """From the labels of each image and its partner to class probabilities, (batch, classes)."""
         shares = send(np.array([(1 - mix.taken, mix.taken) for mix in mixes]), torch.float32, self.device)
         return torch.zeros(len(mixes), classes, device=self.device).scatter_add_(1, pairs, shares)
 
     def to_pixels(self, images: Tensor) -> Tensor:
         """Undo the normalisation, to show a batch."""
         return ((images - self.shift) / self.gain).round().clamp(0, 255).to(torch.uint8)
+
+
+def edit_all_at_once(images: Tensor, edits: Edits, noise: Tensor) -> Tensor:
+    """Takes normalised images, and spoils them. The number of kernels does not grow with the batch."""
+    to_device = partial(send, dtype=None, device=images.device)
+    if len(rows := np.flatnonzero(edits.erased[:, 2])):
+        table = to_device(np.column_stack([edits.erased[rows], rows]))
+        top, left, height, width, start, _ = table.T[..., None, None, None]
+        inside, down, across = _within(images, top, left, height, width)
+        channels = torch.arange(images.shape[1], device=images.device).view(-1, 1, 1)
+        places = (start + (channels * height + down) * width + across).clamp_(0, len(noise) - 1)
+        images.index_copy_(0, table[:, -1], torch.where(inside, noise[places], images[table[:, -1]]))
+    own = images[: len(edits.mixed)]
+    if not (edits.blended.any() or edits.mixed[:, 2].any()):
+        return own
+    table = to_device(edits.mixed)
+    inside, *_ = _within(images, *table.T[:4, :, None, None, None])
+    return own.lerp_(images[table[:, -1]], torch.where(inside, 1.0, to_device(edits.blended).view(-1, 1, 1, 1)))
+
+
+def _within(images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which pixels lie in each box, and their places in it."""
+    down = torch.arange(images.shape[2], device=images.device).view(-1, 1) - top
+    across = torch.arange(images.shape[3], device=images.device) - left
+    return ((down >= 0) & (down < height)) & ((across >= 0) & (across < width)), down, across
+
+
+@inlined
+def _line(
+    pixels: np.ndarray,
+    erased: np.ndarray,
+    channel: int,
+    y: int,
+    gain: float,
+    shift: float,
+    noise: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """One line of one channel of an image, normalised and erased."""
+    levels = pixels[channel % len(pixels), y]
+    for x in range(len(out)):
+        out[x] = np.float32(levels[x]) * gain + shift
+    top, left, height, width, start = erased[0], erased[1], erased[2], erased[3], erased[4]
+    if top <= y < top + height:
+        fill, box = noise[start + (channel * height + y - top) * width :], out[left : left + width]
+        for x in range(len(box)):
+            box[x] = fill[x]
+
+
+@late_kernel(array(uint8, 4), *[array(int64, 2)] * 2, *[array(float32, 1)] * 4, array(float32, 4, writable=True))
+def _finish(
+    pixels: np.ndarray,
+    erased: np.ndarray,
+    mixed: np.ndarray,
+    blended: np.ndarray,
+    gain: np.ndarray,
+    shift: np.ndarray,
+    noise: np.ndarray,
+    finished: np.ndarray,
+) -> None:
+    theirs = np.empty(finished.shape[3], np.float32)
+    for row in range(len(finished)):
+        top, left, height, width, partner = mixed[row, 0], mixed[row, 1], mixed[row, 2], mixed[row, 3], mixed[row, 4]
+        share = blended[row]
+        for channel in range(finished.shape[1]):
+            for y in range(finished.shape[2]):
+                out = finished[row, channel, y]
+                _line(pixels[row], erased[row], channel, y, gain[channel], shift[channel], noise, out)
+                if share or top <= y < top + height:
+                    _line(pixels[partner], erased[partner], channel, y, gain[channel], shift[channel], noise, theirs)
+                    if share:
+                        for x in range(len(out)):
+                            out[x] += share * (theirs[x] - out[x])
+                    else:
+                        box, shown = out[left : left + width], theirs[left:]
+                        for x in range(len(box)):
+                            box[x] = shown[x]

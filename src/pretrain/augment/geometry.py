@@ -1,4 +1,7 @@
-"""RandAugment's geometric operations, with the sampling and the hard edges of Pillow's `transform`."""
+"""RandAugment's geometric operations, with the sampling and the hard edges of Pillow's `transform`.
+
+Pillow shears 15 times slower and turns colour images 1.5 times slower; `benchmarks/kernels.py` measures that.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,7 +10,7 @@ import cv2
 import numpy as np
 from numba import boolean, float64, uint8
 
-from pretrain.compiled import array, inlined, kernel
+from pretrain.host.jit import array, inlined, kernel
 
 
 class Sampling(NamedTuple):

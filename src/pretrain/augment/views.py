@@ -1,8 +1,10 @@
-"""From a picture of any size to the square uint8 image that a batch holds."""
+"""From a picture of any size to the arrays that a batch holds."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import cv2
 import numpy as np
@@ -12,9 +14,12 @@ from pretrain.augment.colour import to_grey
 from pretrain.augment.randaugment import RandAugment, draw_cubic
 from pretrain.augment.resize import resize
 from pretrain.errors import InputError
+from pretrain.settings.class_paths import instantiate
 from pretrain.settings.data import DataSettings
 
 _MOST_ASPECT = 16
+MAIN = "images"
+"""The view that every batch has: uint8, of data.image_size. Only it is erased and mixed."""
 
 
 class Picture(NamedTuple):
@@ -56,6 +61,11 @@ def checked_pixels(pixels: object) -> np.ndarray:
 
 
 class Views:
+    """Subclass it for views of your own. They follow from the picture and the draws alone, and keep no state."""
+
+    validates_randomly = False
+    """For a loss that needs the named views in validation too. Each image has the same draws there each time."""
+
     def __init__(self, settings: DataSettings) -> None:
         self.settings = settings
         self.augment = settings.augment.in_effect()
@@ -80,8 +90,8 @@ class Views:
         image = resize(self._in_model_channels(picture.whole()), height, width, cubic)
         return image[Box(round((height - size) / 2), round((width - size) / 2), size, size).slices]
 
-    def random(self, picture: Picture, draws: Random) -> np.ndarray:
-        """The training view: crop, flip, RandAugment."""
+    def random(self, picture: Picture, draws: Random) -> np.ndarray | dict[str, np.ndarray]:
+        """The training view: crop, flip, RandAugment. Or several by name, of which "images" is one."""
         augment, size = self.augment, self.settings.image_size
         if picture.vary:
             picture = picture.vary(draws)
@@ -97,5 +107,46 @@ class Views:
             image = cv2.flip(image, 0)
         return self.rand_augment(image, draws) if self.rand_augment else image
 
+    def named(self, picture: Picture, draws: Random | None) -> dict[str, np.ndarray]:
+        """Without draws, the evaluation view."""
+        views, size = self.random(picture, draws) if draws else self.central(picture), self.settings.image_size
+        views = views if isinstance(views, dict) else {MAIN: views}
+        main = views.get(MAIN)
+        if not (is_image(main) and main.shape[:2] == (size, size)):
+            found = f"{main.dtype} of the shape {main.shape}" if isinstance(main, np.ndarray) else type(main).__name__
+            raise InputError(
+                f"{type(self).__name__} must give uint8 pixels of {size} x {size} (x 3), alone or in a dict under "
+                f'"{MAIN}", and gave {found}.'
+            )
+        return views
+
+    @cached_property
+    def blank(self) -> dict[str, np.ndarray]:
+        """The training views of a grey picture."""
+        grey = np.full((self.settings.image_size,) * 2, 128, np.uint8)
+        if type(self).random is Views.random:  # spares loading the kernels
+            return {MAIN: grey}
+        return self.named(Picture.of(np.dstack([grey] * 3)), Random(0))
+
+    @property
+    def bytes_per_image(self) -> int:
+        others = (np.asarray(view).nbytes for name, view in self.blank.items() if name != MAIN)
+        return 3 * self.settings.image_size**2 + sum(others)
+
     def _in_model_channels(self, image: np.ndarray) -> np.ndarray:
         return to_grey(image) if self.settings.channels == 1 else image
+
+
+def is_image(view: object) -> TypeGuard[np.ndarray]:
+    """Such a view is normalised on the device. Any other, such as a mask or a number, arrives as it is."""
+    return isinstance(view, np.ndarray) and view.dtype == np.uint8 and view.ndim >= 2 and view.shape[2:] in ((), (3,))
+
+
+def build_views(settings: DataSettings, default: type[Views] = Views, for_classes: bool = True) -> Views:
+    """Mixing needs a loss over classes."""
+    if not for_classes:
+        settings = replace(settings, augment=replace(settings.augment, mix_prob=0))
+    spec = settings.views
+    views: Views = instantiate(spec, (Views,), "data.views", settings=settings) if spec else default(settings)
+    views.validates_randomly = len(views.blank) > 1 and not for_classes
+    return views

@@ -9,12 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from pretrain.campaign.places import Places
 from pretrain.campaign.state import State
-from pretrain.campaign.table import Override, Run, Table
+from pretrain.campaign.table import CampaignPaths, Override, Run, Table
 from pretrain.errors import InputError, counted, some_of
+from pretrain.host.paths import missing_path
 from pretrain.jobs.paths import input_paths, matches_of
-from pretrain.paths import missing_path
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.layers import Assignment, Layer, layers_from
 from pretrain.settings.limits import MOST_PROBLEMS
@@ -33,8 +32,8 @@ _OURS = {
 
 
 class Checker:
-    def __init__(self, places: Places, table: Table) -> None:
-        self.places, self.table = places, table
+    def __init__(self, paths: CampaignPaths, table: Table) -> None:
+        self.paths, self.table = paths, table
         # The runs of a grid share most of what there is to read.
         self._config_layers = _once(lambda word: layers_from([f"--config={word}"])[:-1])
         self._assignments, self._unreachable = _once(self._assignments_of), cache(_why_unreachable)
@@ -42,8 +41,12 @@ class Checker:
     def layers(self, run: Run) -> list[Layer]:
         """What `pretrain fit` will make of the run's arguments, but for its parent's weights."""
         flags = [each for override in run.overrides for each in self._assignments(override)]
-        flags.append(Assignment("run_dir", self.table.run_dir(run.name), self.places.given))
+        flags.append(Assignment("run_dir", self.table.run_dir(run.name), self.paths.given))
         return [*(layer for word in run.configs for layer in self._config_layers(word)), flags]
+
+    def layers_with_weights(self, run: Run) -> list[Layer]:
+        weights = [[Assignment("model.init_from", self.table.run_dir(run.parent), "from")]] if run.parent else []
+        return [*self.layers(run), *weights]
 
     def of_runs(self, runs: Iterable[Run]) -> Iterator[Finding]:
         """Stops once there are enough different problems to go on with."""
@@ -71,7 +74,7 @@ class Checker:
             yield from str(error).splitlines()
 
     def of_campaign(self, state: State | None, now: float) -> Iterator[str]:
-        table, own = self.table, self.places.own
+        table, own = self.table, self.paths.own
         existing = next(path for path in (own, *own.parents) if os.path.lexists(path))
         if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
             yield f"cannot write to {existing}, where the campaign keeps its state. Get access, or move the file."
@@ -107,7 +110,7 @@ class Checker:
         yield from filter(None, (self._unreachable(key, path) for key, path in input_paths(settings).items()))
 
     def _assignments_of(self, override: Override) -> Layer:
-        origin = f"{self.places.given}:{override.line}"
+        origin = f"{self.paths.given}:{override.line}"
         try:
             return [each._replace(origin=origin) for each in layers_from([override.flag])[-1]]
         except InputError as error:
@@ -134,14 +137,10 @@ def _once(read: Callable[[_Key], _Value]) -> Callable[[_Key], _Value]:
 
 def _why_unreachable(key: str, path: str) -> str | None:
     if not (matches := matches_of(path)):
-        closed = next(
-            (each for each in Path(path).parents if os.path.isdir(each) and not os.access(each, os.X_OK)), None
-        )
-        return (
-            f"{key}: cannot enter {closed}. Ask its owner for access."
-            if closed
-            else str(missing_path(f"{key}:", Path(path)))
-        )
+        for folder in Path(path).parents:
+            if os.path.isdir(folder) and not os.access(folder, os.X_OK):
+                return f"{key}: cannot enter {folder}. Ask its owner for access."
+        return str(missing_path(f"{key}:", Path(path)))
     closed_files = [each for each in matches if not os.access(each, os.R_OK | os.X_OK * os.path.isdir(each))]
     return f"{key}: cannot read {some_of(closed_files)}. Ask its owner for access." if closed_files else None
 

@@ -11,23 +11,21 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pretrain.campaign.host import Host, NotNowError
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import file_bytes, sound_table
-from pretrain.campaign.reasons import PASSING
-from pretrain.campaign.site_world import SiteWorld
+from pretrain.campaign.file_reader import sound_table
+from pretrain.campaign.schedulers.reasons import PASSING
+from pretrain.campaign.schedulers.shell import NotNowError, Shell
+from pretrain.campaign.schedulers.site import SiteCluster
 from pretrain.campaign.state import State, state_of
-from pretrain.campaign.table import Table
+from pretrain.campaign.table import CampaignPaths, Table
 from pretrain.campaign.tick import is_open, tick
 from pretrain.errors import EXIT_BAD_INPUT, InputError, RunError, printable
 from pretrain.runs.files import create, make_folder, remove_partials, safe_write
+from pretrain.runs.inbox import NOTE_FILES
 from pretrain.runs.lease import Lease
 
 _GLANCE_SECONDS = 0.5
 _SAVE_AGAIN_SECONDS = 5
 _MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-_NOTE = "[0-9a-f]" * 16 + ".json"
-"""As `leave_note` names them. No other file is obeyed, or removed."""
 
 
 class AlreadyDrivenError(InputError):
@@ -41,29 +39,29 @@ def cannot_write(path: Path, error: OSError) -> RunError:
 
 
 class Driver:
-    def __init__(self, places: Places, host: Host, check_options: list[str] | None) -> None:
+    def __init__(self, paths: CampaignPaths, shell: Shell, check_options: list[str] | None) -> None:
         """Without `check_options` it takes up no edits and submits nothing."""
-        if host.is_out_of_reach:
+        if shell.is_out_of_reach:
             raise InputError("a container cannot reach the scheduler by itself. Use launch/campaign.sh.")
-        self.places, self.host, self._check_options = places, host, check_options
+        self.paths, self.shell, self._check_options = paths, shell, check_options
         self._seen_version: object = ()
         self._saved = b""
         self._compared: Table | None = None
         self._warnings: list[str] = []
         self._waits_to_check = False
-        self._user = host.user()
+        self._user = shell.user()
         # Bad input must leave no folder behind.
-        first = None if state_of(places) else self._first_state()
+        first = None if state_of(paths) else self._first_state()
         try:
-            make_folder(places.scheduler_logs)
-            make_folder(places.inbox)
-            self._lease = Lease(places.lease)
+            make_folder(paths.scheduler_logs)
+            make_folder(paths.inbox)
+            self._lease = Lease(paths.lease)
         except InputError:
-            raise AlreadyDrivenError(f"another process drives {places.given}. See `campaign status`.") from None
+            raise AlreadyDrivenError(f"another process drives {paths.given}. See `campaign status`.") from None
         except OSError as error:
-            raise cannot_write(places.own, error) from None
-        remove_partials(places.own)
-        self.state = state_of(places) or first or self._first_state()
+            raise cannot_write(paths.own, error) from None
+        remove_partials(paths.own)
+        self.state = state_of(paths) or first or self._first_state()
         self._refuse_foreign_jobs()
 
     def close(self) -> None:
@@ -72,12 +70,12 @@ class Driver:
     def step(self) -> None:
         if self._check_options is not None:
             self._take_up_edit()
-        world = SiteWorld(self.places, self.state.table, self.host, self._user, self.state.entries)
-        self._obey_requests(world)
+        cluster = SiteCluster(self.paths, self.state.table, self.shell, self._user, self.state.entries)
+        self._obey_requests(cluster)
         while self._warnings:
-            self.state.tell(time.time(), "warning", "", self._warnings.pop(0))
+            self.state.warn(time.time(), self._warnings.pop(0))
         look_again = self._compared is not self.state.table
-        tick(self.state, world, self._save, self._check_options is not None, look_again)
+        tick(self.state, cluster, self._save, self._check_options is not None, look_again)
         self._compared = self._compared if self.state.silence else self.state.table
         self._tell_news()
         self._save()
@@ -92,7 +90,7 @@ class Driver:
                 return self.step()
             except NotNowError as error:
                 if not has_told:
-                    self.state.tell(time.time(), "warning", "", f"the campaign waits, and its jobs go on: {error}")
+                    self.state.warn(time.time(), f"the campaign waits, and its jobs go on: {error}")
                     self._tell_news()
                 has_told = True
             time.sleep(min(self.state.table.poll_every, _SAVE_AGAIN_SECONDS))
@@ -119,23 +117,23 @@ class Driver:
         )
 
     def _first_state(self) -> State:
-        self._seen_version, text = self._version(), file_bytes(self.places)
-        print(f"checking {self.places.given}", flush=True)
-        return State(self._checked_table(text), time.time(), str(self.places.file), hashlib.sha256(text).hexdigest())
+        self._seen_version, text = self._version(), self.paths.read_file()
+        print(f"checking {self.paths.given}", flush=True)
+        return State(self._checked_table(text), time.time(), str(self.paths.file), hashlib.sha256(text).hexdigest())
 
     def _checked_table(self, text: bytes) -> Table:
         """Another process checks it, which sees folders that this container was not given, and takes torch along."""
-        answer = self.host.run(0, "check", str(self.places.file), "--new_runs", *(self._check_options or ()))
+        answer = self.shell.run(0, "check", str(self.paths.file), "--new_runs", *(self._check_options or ()))
         if answer.status:
             said = answer.complaint.strip().removeprefix("error: ") or answer.problem
             is_lost = answer.status <= EXIT_BAD_INPUT and not answer.complaint  # on a full disk
             kind = NotNowError if is_lost or re.search(PASSING, said) else InputError
-            raise kind(said.replace(str(self.places.file), self.places.given))
-        if file_bytes(self.places) != text:
-            raise InputError(f"{self.places.given} changed while it was checked.")
-        said = answer.output.replace(str(self.places.file), self.places.given)
+            raise kind(said.replace(str(self.paths.file), self.paths.given))
+        if self.paths.read_file() != text:
+            raise InputError(f"{self.paths.given} changed while it was checked.")
+        said = answer.output.replace(str(self.paths.file), self.paths.given)
         self._warnings += re.findall(r"(?m)^(?:warning|note): (.*)", said)
-        return sound_table(self.places, text, self.host.describe_site)
+        return sound_table(self.paths, text, self.shell.describe_site)
 
     def _take_up_edit(self) -> None:
         state, version = self.state, self._version()
@@ -143,29 +141,29 @@ class Driver:
             return
         self._seen_version, has_waited, self._waits_to_check = version, self._waits_to_check, False
         try:
-            text = file_bytes(self.places)
+            text = self.paths.read_file()
             if (digest := hashlib.sha256(text).hexdigest()) != state.file_digest:
                 state.take_up(self._checked_table(text), digest, time.time())
             state.broken_edit = None
         except NotNowError as error:
             self._waits_to_check, state.broken_edit = True, None
             if not has_waited:
-                state.tell(time.time(), "warning", "", f"the edit is taken up once it can be checked: {error}")
+                state.warn(time.time(), f"the edit is taken up once it can be checked: {error}")
         except InputError as error:
             if state.broken_edit != str(error):
-                state.tell(time.time(), "warning", "", f"the file is broken, so its last good table stays: {error}")
+                state.warn(time.time(), f"the file is broken, so its last good table stays: {error}")
             state.broken_edit = str(error)
 
     def _version(self) -> object:
         with suppress(OSError):
-            found = self.places.file.stat()
+            found = self.paths.file.stat()
             return found.st_mtime_ns, found.st_size, found.st_ino
         return None
 
     def _requests(self) -> list[Path]:
-        return sorted(self.places.inbox.glob(_NOTE), key=os.path.getmtime)
+        return sorted(self.paths.inbox.glob(NOTE_FILES), key=os.path.getmtime)
 
-    def _obey_requests(self, world: SiteWorld) -> None:
+    def _obey_requests(self, cluster: SiteCluster) -> None:
         state = self.state
         for path in self._requests():
             try:
@@ -173,13 +171,13 @@ class Driver:
             except (OSError, ValueError, TypeError) as error:
                 request, why = {}, getattr(error, "strerror", "it is damaged")
                 lost = f"a request to cancel or retry cannot be read ({why}). Give that command again"
-                state.tell(time.time(), "warning", "", lost)
+                state.warn(time.time(), lost)
             for name in request.get("cancel", ()):
                 if not state.entry(name).verdict:
                     state.entry(name).verdict = "cancelled"
                     state.tell(time.time(), "cancelled", name, "it was cancelled")
             for name in request.get("retry", ()):
-                state.entry(name).start_afresh(world.progress(name).restarts)
+                state.entry(name).start_afresh(cluster.progress(name).restarts)
                 state.entry(name).incident = None
             self._save()
             try:
@@ -189,11 +187,11 @@ class Driver:
 
     def _refuse_foreign_jobs(self) -> None:
         state, open_ones = self.state, self.state.submissions.values()
-        if state.file != str(self.places.file):
+        if state.file != str(self.paths.file):
             if open_ones:
-                fix = f"Use that path; or, if this is a copy, remove {self.places.own}."
-                raise InputError(f"{self.places.own} has jobs of {state.file}. {fix}")
-            state.file, state.token = str(self.places.file), secrets.token_hex(5)  # a copy must not claim its jobs
+                fix = f"Use that path; or, if this is a copy, remove {self.paths.own}."
+                raise InputError(f"{self.paths.own} has jobs of {state.file}. {fix}")
+            state.file, state.token = str(self.paths.file), secrets.token_hex(5)  # a copy must not claim its jobs
         if state.table.scheduler == "local" and (hosts := {each.host for each in open_ones} - {socket.gethostname()}):
             raise InputError(f"its runs are processes on {hosts.pop()}. Give this command there.")
 
@@ -201,12 +199,12 @@ class Driver:
         if (content := self.state.as_bytes()) == self._saved:
             return
         try:
-            with safe_write(self.places.state, self._lease.check) as file:
+            with safe_write(self.paths.state, self._lease.check) as file:
                 file.write(content)
         except OSError as error:
             if error.errno in _MAY_PASS:
-                raise cannot_write(self.places.state, error) from None
-            raise RunError(f"cannot write {self.places.state}: {error.strerror}. The jobs go on.") from None
+                raise cannot_write(self.paths.state, error) from None
+            raise RunError(f"cannot write {self.paths.state}: {error.strerror}. The jobs go on.") from None
         self._saved = content
 
     def _tell_news(self) -> None:
@@ -216,15 +214,9 @@ class Driver:
             self._say(news.time, f"{news.event:13}{news.run}{': ' * bool(news.run)}{news.message}")
             if table.hook and news.event != "submitted":
                 owner = table.runs[news.run].owner if news.run in table.runs else ""
-                command = [
-                    os.path.expanduser(table.hook[0]),
-                    *table.hook[1:],
-                    news.event,
-                    news.run,
-                    owner,
-                    news.message,
-                ]
-                if (answer := self.host.run(table.scheduler_timeout, "hook", *command)).status:
+                hook = [os.path.expanduser(table.hook[0]), *table.hook[1:]]
+                command = [*hook, news.event, news.run, owner, news.message]
+                if (answer := self.shell.run(table.scheduler_timeout, "hook", *command)).status:
                     self._say(time.time(), f"{'warning':13}the hook failed: {answer.problem}")
         self.state.untold.clear()
 
@@ -233,5 +225,5 @@ class Driver:
         line = f"{stamp}  " + "\n    ".join(map(printable, text.splitlines()))
         with suppress(OSError):  # the terminal may be gone
             print(line, flush=True)
-        with suppress(OSError), create(self.places.log, "ab") as file:
+        with suppress(OSError), create(self.paths.log, "ab") as file:
             file.write(f"{line}\n".encode())

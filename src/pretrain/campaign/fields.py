@@ -8,20 +8,19 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pretrain.campaign.limits import YEARS
 from pretrain.campaign.table import Override
 from pretrain.errors import printable, suggest
-from pretrain.settings.dotted import settings_in
 from pretrain.settings.durations import EXAMPLES, seconds_in
 from pretrain.settings.keys import KEYS, SECTIONS
-from pretrain.settings.layers import flag_text
+from pretrain.settings.layers import flag_text, settings_in
 from pretrain.settings.limits import MOST_NODES, MOST_PROCESSES
-from pretrain.settings.yaml_words import Numeral
+from pretrain.settings.yaml_text import Numeral
 
 Reader = Callable[[Any], Any]
 Complain = Callable[[int, str], None]
 """Takes a line of the file and what is wrong there."""
 
+_YEARS = range(2000, 3000)
 _OTHER_NAMES = {"time": "walltime", "set": "overrides", "init_from": "from", "after": "from", "parent": "from"}
 _OTHER_NAMES |= {"budget": "gpu_budget", "end_time": "end", "partition": "queue", "run_dir": "folder"}
 _OTHER_NAMES |= {"memory": "memory_gb", "mem": "memory_gb"}
@@ -64,7 +63,7 @@ def _moment(value: Any) -> float:
     with suppress(ValueError):
         # fromisoformat alone would take 08:00.5 for half a second, and a date for its midnight.
         is_whole = re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[-+]\d\d(:?[0-5]\d)?)?", str(value))
-        if is_whole and (moment := datetime.fromisoformat(value)).year in YEARS:
+        if is_whole and (moment := datetime.fromisoformat(value)).year in _YEARS:
             return moment.timestamp()
     raise ValueError("a date and a time, like 2031-03-09 08:00 or 2031-03-09 08:00+09:00")
 

@@ -1,7 +1,7 @@
 """Whether the run in a row's folder is the one that the row describes. If not, its score is not the row's."""
 
-import glob
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.campaign.checks import Checker
-from pretrain.campaign.places import Places
 from pretrain.campaign.state import Entry
-from pretrain.campaign.table import Run, Table
+from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.errors import InputError, some_of
 from pretrain.jobs.paths import matches_of
 from pretrain.recovery.changes import decides_result
+from pretrain.report.attempts import EARLIER
 from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import ALSO_SHOWN, name_of_set
 from pretrain.report.recorded import RecordedRun, read_run
-from pretrain.report.saves import EARLIER
+from pretrain.report.status import RunStatus
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment
 from pretrain.settings.resolve import resolve
@@ -54,11 +54,14 @@ class Comparison(NamedTuple):
 class Mismatches:
     """Reads each folder once, so it is for one look at a table."""
 
-    def __init__(self, places: Places, table: Table, entries: Mapping[str, Entry]) -> None:
-        self.checker, self.table, self.entries = Checker(places, table), table, entries
+    def __init__(self, paths: CampaignPaths, table: Table, entries: Mapping[str, Entry]) -> None:
+        self.checker, self.table, self.entries = Checker(paths, table), table, entries
         self._recorded, self._compared = cache(self._read), cache(self._compare)
+        self._statuses: dict[str, RunStatus | None] = {}
 
-    def of(self, name: str) -> Comparison:
+    def of(self, name: str, status: RunStatus | None = None) -> Comparison:
+        """`status` is the run's, if the caller has just read it."""
+        self._statuses[name] = status
         return self._compared(name) if name in self.table.runs else Comparison()
 
     def paths_as_trained(self, name: str) -> list[Assignment]:
@@ -67,7 +70,8 @@ class Mismatches:
         return [Assignment(key, stored[key], "its folder") for key in _OF_WEIGHTS if key in stored]
 
     def _read(self, name: str) -> RecordedRun:
-        return read_run(Path(self.table.run_dir(name)), Path(self.table.folder), with_loss=False)
+        path, root = Path(self.table.run_dir(name)), Path(self.table.folder)
+        return read_run(path, root, with_loss=False, status=self._statuses.get(name))
 
     def _compare(self, name: str) -> Comparison:
         if not os.path.isdir(self.table.run_dir(name)):
@@ -93,7 +97,7 @@ class Mismatches:
                 doubts.append(f"its {key} was {old}, which is taken to be the same as {new}")
             elif is_decisive:
                 differing.append(f"{key} {_shown(old)} (the row has {_shown(new)})")
-            elif key in ALSO_SHOWN:
+            elif key in (*ALSO_SHOWN, "checkpoint.monitor", "metrics"):
                 doubts.append(f"it was trained with {key} {_shown(old)} (the row has {_shown(new)})")
         causes = [f"its folder holds a run with {some_of(differing, _MOST_LISTED)}"] * bool(differing)
         if found.recipe[EARLIER]:
@@ -101,9 +105,7 @@ class Mismatches:
         return Comparison("; ".join([*causes, *self._of_parent(run, found)]), tuple(doubts), found.state == "finished")
 
     def _wanted(self, run: Run, stored: dict[str, Any], recorded: dict[str, Any]) -> dict[str, Any]:
-        layers, inherited = self.checker.layers(run), {}
-        if run.parent:
-            layers.append([Assignment("model.init_from", self.table.run_dir(run.parent), "from")])
+        layers, inherited = self.checker.layers_with_weights(run), {}
         if stored["model.init_from"] or stored["ckpt_path"]:
             theirs = self._recorded(run.parent).settings if run.parent else {}
             inherited = {key: (stored if key in ARCHITECTURE else stored | theirs)[key] for key in FOR_TRAINING}
@@ -155,21 +157,26 @@ def _may_have_moved(key: str, old: str, new: str) -> bool:
 
 @cache
 def _are_other_files(old: str, new: str) -> bool:
-    """By all their names, and the first bytes of some. False unless both can be read."""
+    """False unless both can be read."""
     with suppress(OSError, InputError):
-        if (before := _glance_at(old))[1] and (after := _glance_at(new))[1]:
-            return before != after
+        samples = [list(_sample(matches_of(path), _SAMPLED_FILES)) for path in (old, new)]
+        if all(any(isinstance(each, bytes) for each in sample) for sample in samples):
+            return samples[0] != samples[1]
     return False
 
 
-def _glance_at(path: str) -> tuple[list[str], list[bytes]]:
-    found = (glob.glob(f"{glob.escape(each)}/**/*.*", recursive=True) or [each] for each in matches_of(path))
-    files, starts = sorted(each for some in found for each in some), []
-    for name in filter(os.path.isfile, files[:: len(files) // _SAMPLED_FILES + 1]):
-        with open(name, "rb") as file:
-            starts.append(file.read(_SAMPLED_BYTES))
-    common = os.path.commonpath(files)
-    return [each.removeprefix(common) for each in files], starts
+def _sample(paths: list[str], files: int) -> Iterator[list[str] | bytes]:
+    """The listings on the way to about that many files, and their first bytes. A whole tree may take minutes."""
+    chosen = paths[:: math.ceil(len(paths) / files) or 1]
+    yield [os.path.basename(path) for path in paths]
+    for path in chosen:
+        if os.path.isdir(path):
+            visible = [each for each in os.scandir(path) if not each.name.startswith(".")]
+            inside = sorted(each.path for each in visible if "." in each.name or each.is_dir())
+            yield from _sample(inside, files // len(chosen))
+        elif os.path.isfile(path):
+            with open(path, "rb") as file:
+                yield file.read(_SAMPLED_BYTES)
 
 
 def _shown(value: Any) -> str:

@@ -1,12 +1,15 @@
 """The first half of a tick: brings what is remembered of each run up to date with its folder and the queue."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
-from pretrain.campaign.endings import ending_of, why_no_retry
-from pretrain.campaign.news import pass_on_news
-from pretrain.campaign.nodes import short_name, why_stuck
+from pretrain.campaign.schedulers.interface import Cluster, Job, Node, Progress, short_name
+from pretrain.campaign.schedulers.reasons import HUB_IS_BUSY
 from pretrain.campaign.state import Entry, State, Submission, Verdict
-from pretrain.campaign.world import Job, Node, Progress, World
+from pretrain.campaign.table import Run
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, counted
+from pretrain.jobs.records import USER_STOPPED
+from pretrain.settings.recovery import RestartSettings
 
 _LIVELIEST_FIRST = ("running", "error", "barred", "doubtful", "queued", "held", "ending")
 _BARRED_SECONDS = 120
@@ -14,27 +17,29 @@ _BARRED_SECONDS = 120
 _LATER_POLLS = 15
 _ENDING_SECONDS = 300
 """Longer than a scheduler's grace, since a job that is requeued passes through that state too."""
+_IN_USE = " is in use by process "
+"""How a run's lease refuses a second job. It has the status of bad input, but it passes."""
 
 
 class Review:
-    def __init__(self, state: State, world: World, nodes: Sequence[Node], asked: float) -> None:
+    def __init__(self, state: State, cluster: Cluster, nodes: Sequence[Node], asked: float) -> None:
         """The queue was `asked` for at that moment. With a slow scheduler, jobs may have arrived since."""
-        self.state, self.table, self.world, self.nodes, self.now = state, state.table, world, nodes, world.now()
+        self.state, self.table, self.cluster, self.nodes, self.now = state, state.table, cluster, nodes, cluster.now()
         self._asked = asked
 
     def of(self, name: str, jobs: Sequence[Job], progress: Progress) -> None:
         entry, run = self.state.entry(name), self.table.runs.get(name)
         if progress.status.state != "unreadable":
-            pass_on_news(self.state, name, progress, self.now)
+            self._pass_on_incidents(name, progress)
         elif run and not (entry.submission or entry.verdict) and self.now >= entry.not_before:
             self._retry(name, f"its folder cannot be read: {progress.status.reason}", progress)
         if progress.mismatch:
             if entry.verdict != "failed" or (run and entry.failed_as != self.table.request(run)):
                 self.conclude(name, "failed", progress.mismatch)
         elif progress.status.state == "finished" and entry.verdict != "finished":
-            top1 = progress.status.top1
+            score = progress.status.describe_score()
             entry.incident = None if entry.verdict == "failed" else entry.incident  # such as a mismatch, now mended
-            self.conclude(name, "finished", "finished" + (f" with top-1 {top1:.2f}%" if top1 is not None else ""))
+            self.conclude(name, "finished", "finished" + f" with {score}" * bool(score))
         if run and entry.verdict == "failed" and entry.failed_as != self.table.request(run):
             entry.start_afresh(progress.restarts)
         if not (submission := entry.submission):
@@ -60,7 +65,7 @@ class Review:
         entry.last_job = submission.job_id or entry.last_job
         if entry.verdict or name not in self.table.runs:
             return
-        ending = ending_of(submission, progress)
+        ending = _ending_of(submission, progress)
         if has_progressed := progress.saved_step > submission.step_before:
             entry.retries_without_progress, entry.suspects = 0, []
         if ending.what == "failed" and submission.work != self.table.runs[name].work:
@@ -77,13 +82,30 @@ class Review:
             submission.leaving_since = self.now
             self.state.tell(self.now, event, name, why)
 
+    def _pass_on_incidents(self, name: str, progress: Progress) -> None:
+        """Tells, once, what a run and its jobs did about trouble by themselves."""
+        state, entry, interventions = self.state, self.state.entry(name), progress.status.interventions
+        for done in interventions[entry.interventions_told :]:
+            what = f"{done['action'].replace('_', ' ')} at step {done['step']:,}: {done['message']}"
+            state.tell(self.now, "intervention", name, what)
+        if entry.submission:  # the last job that was told of may have found more since
+            jobs = progress.jobs[max(entry.submission.records_before, entry.jobs_told - 1) :]
+            for host, why in (pair for job in jobs for pair in job.bad_nodes.items()):
+                if short_name(host) not in state.bad_nodes:
+                    state.bad_nodes[short_name(host)] = self.now
+                    state.tell(self.now, "bad_node", name, f"{host} failed: {why}")
+            for job in jobs[:-1]:
+                ending = job.outcome or f"it died on {job.hosts[0]}"
+                state.tell(self.now, "continued", name, f"{ending}; a new job went on")
+        entry.interventions_told, entry.jobs_told = len(interventions), len(progress.jobs)
+
     def _retry(
         self, name: str, why: str, progress: Progress, has_progressed: bool = False, later: bool = False
     ) -> None:
         entry = self.state.entry(name)
         entry.retries += 1
         entry.retries_without_progress += not (has_progressed or later)
-        if spent := why_no_retry(entry, progress, self.world.restart_settings(name)):
+        if spent := _why_no_retry(entry, progress, self.cluster.restart_settings(name)):
             self.conclude(name, "failed", f"{why}; {spent}")
         else:
             polls = _LATER_POLLS if later else 2 ** min(entry.retries_without_progress, 5) - 1
@@ -108,7 +130,7 @@ class Review:
             is_waiting and table.reservation and self.now + (submission.walltime or 0) > table.ends_at(self.state.began)
         ):
             self.dismiss(name, "stop", f"job {job.id} would outlast the reservation, so it gets a shorter one")
-        elif why := why_stuck(job, run, progress, self.nodes, {*self.state.bad_nodes, *entry.suspects}):
+        elif why := _why_stuck(job, run, progress, self.nodes, {*self.state.bad_nodes, *entry.suspects}):
             submission.odd_since = submission.odd_since or self.now
             patience = {"error": 0, "barred": min(_BARRED_SECONDS, table.stuck_after)}.get(job.state, table.stuck_after)
             if submission.leaving_since is None and self.now - submission.odd_since >= patience:
@@ -152,3 +174,70 @@ class Review:
         entry, run = self.state.entry(name), self.table.runs.get(name)
         entry.verdict, entry.failed_as = verdict, self.table.request(run) if run and verdict == "failed" else None
         self.state.tell(self.now, verdict, name, why)
+
+
+def _why_stuck(job: Job, run: Run, progress: Progress, nodes: Sequence[Node], bad: Collection[str]) -> str | None:
+    if job.state == "error":
+        return f"job {job.id} is in an error state ({job.reason})"
+    if job.state == "doubtful":
+        return f"job {job.id} may never start ({job.reason})"
+    if job.state == "barred":
+        suited = [node for node in nodes if node.suits(run)]
+        awaits_repair = sum(node.state != "down" for node in suited) < run.nodes <= len(suited)
+        is_of_nodes = job.reason in ("PartitionNodeLimit", "PartitionConfig")  # Slurm may say so of nodes that are down
+        return None if awaits_repair and is_of_nodes else f"job {job.id} can never start ({job.reason}). {job.advice}"
+    if job.state == "queued":
+        idle = sum(node.state == "idle" and node.short_name not in bad and node.suits(run) for node in nodes)
+        return f"job {job.id} waits beside free nodes" if idle >= run.nodes else None
+    if job.state == "running" and progress.status.state == "died" and progress.jobs and not progress.jobs[-1].ended:
+        first = short_name(progress.jobs[-1].hosts[0])  # Grid Engine waits for it to come back
+        if any(node.state == "down" and node.short_name == first for node in nodes):
+            return f"job {job.id} has lost its first node, {first}"
+    return None
+
+
+class Ending(NamedTuple):
+    what: Literal["continue", "retry", "later", "failed", "cancelled"]
+    """`later` is a retry after trouble elsewhere, which takes time to pass."""
+    why: str
+    suspects: Sequence[str] = ()
+
+
+def _ending_of(submission: Submission, progress: Progress) -> Ending:
+    """Only the job records of this submission count, since the result may be an earlier one's."""
+    status, records = progress.status, progress.jobs[submission.records_before :]
+    last = records[-1] if records else None
+    if last and last.status == EXIT_DIVERGED:
+        return Ending("failed", f"it diverged: {status.reason or last.outcome}")
+    if last and last.status == EXIT_BAD_INPUT and not last.bad_nodes:  # else the node may lack a mount
+        if _IN_USE in (progress.last_error or ""):
+            return Ending("retry", "another process was training it")
+        return Ending("failed", f"bad input: {progress.last_error or last.outcome}")
+    if submission.leaving_since is not None:
+        return Ending("continue", "the campaign stopped it")
+    if last is None and not (submission.job_id or submission.refusal):
+        return Ending("continue", "the scheduler was busy, or the campaign was killed before it asked")
+    if last is None:
+        return Ending(
+            "retry", submission.refusal or "its job left the queue without having begun; see _campaign/scheduler/"
+        )
+    if last.outcome == USER_STOPPED:
+        return Ending("cancelled", "a user stopped it")
+    has_progressed = progress.saved_step > submission.step_before
+    if last.status == EXIT_FAILED and not has_progressed and HUB_IS_BUSY in (progress.last_error or ""):
+        return Ending("later", HUB_IS_BUSY)
+    if last.status == EXIT_STOPPED and status.stopped_by == "time_limit" and has_progressed:
+        return Ending("continue", "its time was up")
+    why = status.reason if last.status == EXIT_FAILED and status.state == "failed" else last.outcome
+    why = why and why.removesuffix(". Submit it again to go on")
+    is_unexplained = last.status in (None, EXIT_FAILED) and not (has_progressed or last.bad_nodes)
+    return Ending("retry", why or f"job {last.id} died on {last.hosts[0]}", last.hosts if is_unexplained else ())
+
+
+def _why_no_retry(entry: Entry, progress: Progress, settings: RestartSettings) -> str | None:
+    """The campaign's retries, this one included, and the run's own restarts draw on one budget."""
+    if entry.retries + progress.restarts - entry.restarts_forgiven > settings.max_times:
+        return f"restart.max_times ({settings.max_times}) is spent"
+    if entry.retries_without_progress > settings.max_without_progress:
+        return f"{counted(entry.retries_without_progress, 'submission')} in a row reached no new checkpoint"
+    return None

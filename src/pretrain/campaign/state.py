@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pretrain.campaign.places import Places
-from pretrain.campaign.table import Table
+from pretrain.campaign.table import CampaignPaths, Table
 from pretrain.errors import InputError, counted, some_of
 
 CAMPAIGN_FORMAT = 1
@@ -116,6 +115,10 @@ class State:
         if run and event not in ("submitted", "finished"):
             self.entry(run).incident = message
 
+    def warn(self, now: float, message: str) -> None:
+        """About the whole campaign."""
+        self.tell(now, "warning", "", message)
+
     def warn_once(self, now: float, run: str, message: str) -> None:
         if self.entry(run).incident != message:
             self.tell(now, "warning", run, message)
@@ -125,9 +128,7 @@ class State:
         self.tell(now, "edit", "", f"the table now has {counted(len(table.runs), 'run')}")
         edited = [name for name, run in table.runs.items() if name in before and before[name].work != run.work]
         if done := [name for name in edited if self.entry(name).verdict == "finished"]:
-            self.tell(
-                now, "warning", "", f"finished runs stay as they are: {some_of(done)}. A new name makes a new run"
-            )
+            self.warn(now, f"finished runs stay as they are: {some_of(done)}. A new name makes a new run")
 
     def as_bytes(self) -> bytes:
         return json.dumps({"format": CAMPAIGN_FORMAT, **vars(self)}, default=vars).encode()
@@ -148,10 +149,10 @@ def read_state(path: Path) -> State | None:
         raise InputError(f"{path} is damaged. {fix}") from None
 
 
-def state_of(places: Places) -> State | None:
+def state_of(paths: CampaignPaths) -> State | None:
     """None until the campaign has begun."""
-    if state := read_state(places.state):
-        places.refuse_namesake(state.file)
+    if state := read_state(paths.state):
+        paths.refuse_namesake(state.file)
     return state
 
 

@@ -1,11 +1,17 @@
-"""A campaign file as plain data, with its grids and fine-tunes spelt out."""
+"""A campaign file as plain data, with its grids and fine-tunes spelt out, and where the campaign lives."""
 
 import hashlib
 import json
 import math
 import os
+import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from pretrain.errors import InputError
+from pretrain.host.paths import missing_path, user_path
+from pretrain.settings.yaml_text import bytes_of
 
 
 class Override(NamedTuple):
@@ -102,5 +108,48 @@ class Table:
         return "GPU" if any(run.gpus for run in self.runs.values()) else "slot"
 
 
+class Site(NamedTuple):
+    scheduler: str = "local"
+    gpus: int = 1
+    """On each node, for a run that does not say."""
+    may_load_torch: bool = True
+
+
 def _digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12]
+
+
+class CampaignPaths:
+    """They follow from the file's path alone, so that cron and colleagues find the same place."""
+
+    def __init__(self, file: str | Path) -> None:
+        self.given = str(file)
+        self.file = Path(os.path.realpath(os.path.expanduser(file)))
+        self.home = _home_of(self.file)
+        """Jobs start here, and the file's relative paths do too."""
+        self.default_folder = _folder_of(self.file)
+        own = self.home / self.default_folder / "_campaign"
+        self.own, self.state, self.log = own, own / "state.json", own / "log"
+        self.lease, self.inbox, self.scheduler_logs = own / "lease", own / "inbox", own / "scheduler"
+        if os.path.isdir(self.file):
+            raise InputError(f"{file} is a folder. Name a campaign file, such as configs/campaigns/demo.yaml.")
+        if not (os.path.exists(self.file) or os.path.exists(self.state)):
+            raise missing_path("the campaign file", user_path(file))
+
+    def read_file(self) -> bytes:
+        return bytes_of(self.file, self.given)
+
+    def refuse_namesake(self, of_the_state: str) -> None:
+        """Two files, such as configs/a/t.yaml and configs/b/t.yaml, must not pass for one campaign."""
+        other = Path(of_the_state)
+        shares_the_place = (_home_of(other), _folder_of(other)) == (self.home, self.default_folder)
+        if shares_the_place and other != self.file and os.path.isfile(other):
+            raise InputError(f"{self.home / self.default_folder} belongs to {other}. Give {self.given} another name.")
+
+
+def _home_of(file: Path) -> Path:
+    return next((each for each in file.parents if each.name == "configs"), file).parent
+
+
+def _folder_of(file: Path) -> Path:
+    return Path("runs", "campaigns", re.sub(r"[^\w.-]", "_", file.stem))

@@ -8,46 +8,47 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from pretrain.campaign.nodes import AVOID_SECONDS, gpus_to_be_had, nodes_to_avoid
-from pretrain.campaign.planner import Claim, Plan, plan
+from pretrain.campaign.planner import Claim, Plan, gpus_to_be_had, nodes_to_avoid, plan
 from pretrain.campaign.review import Review
-from pretrain.campaign.state import State, Submission
-from pretrain.campaign.world import (
+from pretrain.campaign.schedulers.interface import (
     BarredError,
     BusyError,
+    Cluster,
     Job,
     NoAnswerError,
     NoRoomError,
     Order,
     Progress,
     RefusedError,
-    World,
 )
+from pretrain.campaign.state import State, Submission
 from pretrain.errors import RunError, counted
 
-SHORTEST_JOB_SECONDS = 30
+_SHORTEST_JOB_SECONDS = 30
 _STOP_SECONDS = 180
 """For a run to save and stop by itself, before its job is cancelled."""
+_AVOID_SECONDS = 12 * 3600
+"""Nodes get repaired, and each job checks its own anyway."""
 _LONGEST_NAME = 60
 
 
 def tick(
-    state: State, world: World, save: Callable[[], None], may_submit: bool = True, look_again: bool = False
+    state: State, cluster: Cluster, save: Callable[[], None], may_submit: bool = True, look_again: bool = False
 ) -> None:
     """Finished runs are read only if their parent is read, or to `look_again`, as after an edit."""
-    asked = world.now()
+    asked = cluster.now()
     # The queue before the folders: a run that ends in between must not pass for dead.
-    if (jobs := _own_jobs(state, world)) is None:
+    if (jobs := _own_jobs(state, cluster)) is None:
         save()
         return
-    review = Review(state, world, world.nodes(), asked)
+    review = Review(state, cluster, cluster.nodes(), asked)
     state.polled = review.now
-    state.bad_nodes = {host: found for host, found in state.bad_nodes.items() if review.now - found < AVOID_SECONDS}
+    state.bad_nodes = {host: found for host, found in state.bad_nodes.items() if review.now - found < _AVOID_SECONDS}
     names: dict[str, None] = {}
     for name, run in state.table.runs.items():
         if look_again or state.entry(name).verdict != "finished" or run.parent in names:
             names[name] = None
-    seen = {name: world.progress(name) for name in dict.fromkeys([*names, *state.submissions])}
+    seen = {name: cluster.progress(name) for name in dict.fromkeys([*names, *state.submissions])}
     for name, progress in seen.items():
         submission = state.entry(name).submission
         review.of(name, jobs[submission.serial] if submission else [], progress)
@@ -57,23 +58,23 @@ def tick(
     save()
     _remove_jobs(review, jobs, seen)
     for claim in decided.start:
-        if not (is_open(state, world.now()) and _submit(review, claim, seen[claim.name], save)):
+        if not (is_open(state, cluster.now()) and _submit(review, claim, seen[claim.name], save)):
             break
     save()
 
 
 def is_open(state: State, now: float) -> bool:
     """Whether a job that is submitted now has time to train."""
-    return (state.table.start or 0) <= now <= state.table.stops_at(state.began) - SHORTEST_JOB_SECONDS
+    return (state.table.start or 0) <= now <= state.table.stops_at(state.began) - _SHORTEST_JOB_SECONDS
 
 
-def _own_jobs(state: State, world: World) -> dict[int, list[Job]] | None:
+def _own_jobs(state: State, cluster: Cluster) -> dict[int, list[Job]] | None:
     """By serial. None if the scheduler does not answer, which is not an empty queue."""
     try:
-        listed = world.jobs(sorted({world.user, *(each.user for each in state.submissions.values())}))
+        listed = cluster.jobs(sorted({cluster.user, *(each.user for each in state.submissions.values())}))
     except NoAnswerError as error:
         if not state.silence:
-            state.tell(world.now(), "warning", "", f"the scheduler does not answer, so nothing is decided: {error}")
+            state.warn(cluster.now(), f"the scheduler does not answer, so nothing is decided: {error}")
         state.silence = str(error)
         return None
     state.silence, own = None, defaultdict(list)
@@ -120,23 +121,24 @@ def _remove_jobs(review: Review, jobs: dict[int, list[Job]], seen: dict[str, Pro
                 continue
             is_early = submission and review.now - (submission.leaving_since or 0) < _STOP_SECONDS
             if is_early and job.state == "running" and seen[name].is_live:
-                review.world.ask_to_stop(name)
+                review.cluster.ask_to_stop(name)
             else:  # also a job that turned up after it had been given up for lost
                 unwanted.append(job.id)
     try:
         if unwanted:
-            review.world.cancel(unwanted)
+            review.cluster.cancel(unwanted)
         state.cancel_problem = None
     except NoAnswerError as error:
         if state.cancel_problem != str(error):
-            state.tell(review.now, "warning", "", f"cannot cancel {', '.join(unwanted)} yet: {error}")
+            state.warn(review.now, f"cannot cancel {', '.join(unwanted)} yet: {error}")
         state.cancel_problem = str(error)
 
 
 def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[], None]) -> bool:
     """False if the scheduler is in no state for more."""
-    state, table, world = review.state, review.table, review.world
-    run, entry, now, stop_at = table.runs[claim.name], state.entry(claim.name), world.now(), table.stops_at(state.began)
+    state, table, cluster = review.state, review.table, review.cluster
+    run, entry = table.runs[claim.name], state.entry(claim.name)
+    now, stop_at = cluster.now(), table.stops_at(state.began)
     # Half of the margin is for the job to end in, and half for it to start late in a reservation.
     walltime: float | None = min(run.walltime or math.inf, stop_at + table.stop_before / 2 - now)
     walltime = None if walltime == math.inf or table.scheduler == "local" else walltime
@@ -144,8 +146,8 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
     submission = entry.submission = Submission(
         serial=state.serial,
         time=now,
-        user=world.user,
-        host=world.host,
+        user=cluster.user,
+        host=cluster.host,
         size=run.size,
         walltime=walltime,
         work=run.work,
@@ -162,7 +164,7 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
     avoid = nodes_to_avoid(run, review.nodes, state.bad_nodes, entry.suspects)
     job_name = f"{run.name[:_LONGEST_NAME]}.{state.token}-{submission.serial}"
     try:
-        submission.job_id = world.submit(Order(run, job_name, walltime, stop_at, avoid))
+        submission.job_id = cluster.submit(Order(run, job_name, walltime, stop_at, avoid))
     except NoRoomError as error:
         entry.submission, why = None, f"the site takes no more jobs for now: {error}"
         if not state.submissions:  # so nothing trains

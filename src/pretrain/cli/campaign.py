@@ -12,15 +12,15 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 
-from pretrain.campaign.board import board, lines_of
 from pretrain.campaign.driver import AlreadyDrivenError, Driver, cannot_write
-from pretrain.campaign.host import Host, NotNowError
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import file_bytes, sound_table
+from pretrain.campaign.file_reader import sound_table
+from pretrain.campaign.schedulers.shell import NotNowError, Shell
 from pretrain.campaign.state import State, state_of
+from pretrain.campaign.status import lines_of, status_text
+from pretrain.campaign.table import CampaignPaths
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, RunError, counted, some_of, suggest
 from pretrain.runs.inbox import leave_note
-from pretrain.runs.lease import Holder, look_at_lease
+from pretrain.runs.lease import live_holder
 from pretrain.settings.durations import clock_text
 
 _WATCH_SECONDS = 5
@@ -35,28 +35,28 @@ def main(command: str, arguments: list[str]) -> int:
 
         return campaign_scripts.main(*arguments)
     options = parser_of(command).parse_args(arguments or ["--help"])
-    places = Places(options.file)
+    paths = CampaignPaths(options.file)
     if os.path.exists(image := os.environ.get("PRETRAIN_IMAGE", "")):
         os.environ["PRETRAIN_IMAGE"] = os.path.abspath(image)
-    os.chdir(places.home)
-    host = Host(places.home)
+    os.chdir(paths.home)
+    shell = Shell(paths.home)
     match options.action:
         case "check":
             from pretrain.cli.campaign_check import check
 
-            return check(places, host, options.quick, options.new_runs)
+            return check(paths, shell, options.quick, options.new_runs)
         case "run":
             before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup, for its errands too
             try:
-                return (_run_once if options.once else _run)(places, host, ["--quick"] * options.quick)
+                return (_run_once if options.once else _run)(paths, shell, ["--quick"] * options.quick)
             finally:
                 signal.signal(signal.SIGHUP, before)
         case "status":
-            return _status(places, host, options.watch, options.json)
+            return _status(paths, shell, options.watch, options.json)
         case "cancel":
-            return _cancel(places, host, options.runs, wait=not options.no_wait)
+            return _cancel(paths, shell, options.runs, wait=not options.no_wait)
         case _:
-            return _retry(places, options.runs)
+            return _retry(paths, options.runs)
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
@@ -87,87 +87,79 @@ def parser_of(command: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _run_once(places: Places, host: Host, check_options: list[str]) -> int:
-    with suppress(AlreadyDrivenError), closing(Driver(places, host, check_options)) as driver:
+def _run_once(paths: CampaignPaths, shell: Shell, check_options: list[str]) -> int:
+    with suppress(AlreadyDrivenError), closing(Driver(paths, shell, check_options)) as driver:
         driver.step()
     return EXIT_FINISHED
 
 
-def _run(places: Places, host: Host, check_options: list[str]) -> int:
-    with closing(_driver_when_it_can(places, host, check_options)) as driver:
+def _run(paths: CampaignPaths, shell: Shell, check_options: list[str]) -> int:
+    with closing(_driver_when_it_can(paths, shell, check_options)) as driver:
         print(f"driving {counted(len(driver.state.table.runs), 'run')}. Ctrl-C leaves their jobs alone", flush=True)
         driver.step_when_it_can()
         while not driver.is_over:
             driver.rest()
             driver.step_when_it_can()
     state = driver.state
-    lines = lines_of(places, state)
+    lines = lines_of(paths, state)
     counts = Counter(line.state for line in lines)
-    print(f"\n{board(state, lines, time.time(), None)}")
+    print(f"\n{status_text(state, lines, time.time(), None)}")
     if counts["failed"] or counts["cancelled"]:
-        print(f"to start failed and cancelled runs again: campaign retry {shlex.quote(places.given)}")
+        print(f"to start failed and cancelled runs again: campaign retry {shlex.quote(paths.given)}")
     print(f"results: pretrain report {shlex.quote(os.path.abspath(state.table.folder))}")
     if counts["failed"] or counts["mismatch"]:
         return EXIT_FAILED
     return EXIT_FINISHED if counts["finished"] == len(lines) else EXIT_STOPPED
 
 
-def _driver_when_it_can(places: Places, host: Host, check_options: list[str]) -> Driver:
+def _driver_when_it_can(paths: CampaignPaths, shell: Shell, check_options: list[str]) -> Driver:
     while True:
         try:
-            return Driver(places, host, check_options)
+            return Driver(paths, shell, check_options)
         except NotNowError as error:
             print(f"warning: {error}\ntrying again in {_BEGIN_AGAIN_SECONDS} s", flush=True)
         time.sleep(_BEGIN_AGAIN_SECONDS)
 
 
-def _status(places: Places, host: Host, watch: bool, as_json: bool) -> int:
+def _status(paths: CampaignPaths, shell: Shell, watch: bool, as_json: bool) -> int:
     while True:
-        state = state_of(places) or _not_begun(places, host)
-        lines = lines_of(places, state)
+        state = state_of(paths) or _not_begun(paths, shell)
+        lines = lines_of(paths, state)
         if as_json:
             for line in lines:
-                own = {"name": line.run.name, "owner": line.run.owner, "job": line.job, "state": line.state}
-                print(
-                    json.dumps(
-                        {**asdict(line.status), **own, "incident": line.incident, "warnings": line.comparison.warnings}
-                    )
-                )
+                own: dict = {"name": line.run.name, "owner": line.run.owner, "job": line.job, "state": line.state}
+                own |= {"incident": line.incident, "warnings": line.comparison.warnings}
+                print(json.dumps(asdict(line.status) | own))
         else:
             is_over = all(line.state in ("finished", "failed", "cancelled", "blocked", "mismatch") for line in lines)
-            text = board(state, lines, time.time(), None if is_over else _who_drives(places, state))
+            text = status_text(state, lines, time.time(), None if is_over else _who_drives(paths, state))
             print(_CLEAR_SCREEN * (watch and sys.stdout.isatty()) + text, flush=True)
         if not watch:
             return EXIT_FINISHED
         time.sleep(_WATCH_SECONDS)
 
 
-def _not_begun(places: Places, host: Host) -> State:
-    return State(sound_table(places, file_bytes(places), host.describe_site), time.time())
+def _not_begun(paths: CampaignPaths, shell: Shell) -> State:
+    return State(sound_table(paths, paths.read_file(), shell.describe_site), time.time())
 
 
-def _who_drives(places: Places, state: State) -> str:
+def _who_drives(paths: CampaignPaths, state: State) -> str:
     polled = f"; the last poll was {clock_text(max(0, time.time() - state.polled))} ago" if state.polled else ""
-    if holder := _driver(places):
+    if holder := live_holder(paths.lease):
         return f"process {holder.pid} on {holder.host} drives it{polled}"
     return f"no process drives it{polled}" if state.polled else "it has not begun"
 
 
-def _driver(places: Places) -> Holder | None:
-    lease = look_at_lease(places.lease)
-    return lease.holder if lease and lease.is_live() else None
-
-
-def _cancel(places: Places, host: Host, words: list[str], wait: bool) -> int:
-    state = _begun(places)
+def _cancel(paths: CampaignPaths, shell: Shell, words: list[str], wait: bool) -> int:
+    state = _begun(paths)
     names = _chosen(state, words) if words else list(dict.fromkeys([*state.table.runs, *state.submissions]))
-    _request(places, {"cancel": names})
+    _request(paths, {"cancel": names})
     deadline = time.monotonic() + _CANCEL_SECONDS
     while True:
-        if not _driver(places):
-            with suppress(AlreadyDrivenError), closing(Driver(places, host, None)) as driver:
+        if not live_holder(paths.lease):
+            with suppress(AlreadyDrivenError), closing(Driver(paths, shell, None)) as driver:
                 driver.step()
-        state = _begun(places)
+        state = _begun(paths)
         left = [name for name in names if state.entry(name).submission or not state.entry(name).verdict]
         if not (left and wait):
             cancelled = counted(sum(state.entry(name).verdict == "cancelled" for name in names), "run")
@@ -179,20 +171,20 @@ def _cancel(places: Places, host: Host, words: list[str], wait: bool) -> int:
         time.sleep(min(2, state.table.poll_every))
 
 
-def _retry(places: Places, words: list[str]) -> int:
-    state = _begun(places)
+def _retry(paths: CampaignPaths, words: list[str]) -> int:
+    state = _begun(paths)
     chosen, given_up = set(_chosen(state, words or ["*"])), ("failed", "cancelled", "missing")
-    names = [line.run.name for line in lines_of(places, state) if line.run.name in chosen and line.state in given_up]
+    names = [line.run.name for line in lines_of(paths, state) if line.run.name in chosen and line.state in given_up]
     if not names:
         raise InputError("none of those runs has failed or was cancelled. See `campaign status`.")
-    _request(places, {"retry": names})
-    print(f"{some_of(names)} will start again" + " at the next `campaign run`" * (not _driver(places)))
+    _request(paths, {"retry": names})
+    print(f"{some_of(names)} will start again" + " at the next `campaign run`" * (not live_holder(paths.lease)))
     return EXIT_FINISHED
 
 
-def _begun(places: Places) -> State:
-    if not (state := state_of(places)):
-        raise InputError(f"{places.given} has not been run, so it has no jobs.")
+def _begun(paths: CampaignPaths) -> State:
+    if not (state := state_of(paths)):
+        raise InputError(f"{paths.given} has not been run, so it has no jobs.")
     return state
 
 
@@ -204,8 +196,8 @@ def _chosen(state: State, words: list[str]) -> list[str]:
     return list(dict.fromkeys(name for names in matches.values() for name in names))
 
 
-def _request(places: Places, note: dict[str, list[str]]) -> None:
+def _request(paths: CampaignPaths, note: dict[str, list[str]]) -> None:
     try:
-        leave_note(places.inbox, note)
+        leave_note(paths.inbox, note)
     except OSError as error:
-        raise cannot_write(places.inbox, error) from None
+        raise cannot_write(paths.inbox, error) from None

@@ -8,28 +8,27 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 
-from pretrain.campaign.board import lines_of, outlook
 from pretrain.campaign.checks import Checker, Finding, as_lines
-from pretrain.campaign.host import Host
+from pretrain.campaign.file_reader import read_table
 from pretrain.campaign.mismatches import Mismatches
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import file_bytes, read_table
-from pretrain.campaign.reasons import HUB_IS_BUSY
+from pretrain.campaign.schedulers.reasons import HUB_IS_BUSY
+from pretrain.campaign.schedulers.shell import Shell
 from pretrain.campaign.state import State, state_of
-from pretrain.campaign.table import Run
+from pretrain.campaign.status import lines_of, outlook
+from pretrain.campaign.table import CampaignPaths, Run
 from pretrain.cluster.job import Job
 from pretrain.cluster.layout import choose_layout
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import EXIT_FINISHED, InputError, RunError, counted, printable
-from pretrain.health.heartbeat import Heartbeat
-from pretrain.recovery.signals import StopSignals
-from pretrain.recovery.verdicts import verdict_of
+from pretrain.recovery.verdicts import Verdict, verdict_of
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.limits import MOST_PROBLEMS
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import FOR_TRAINING
+from pretrain.supervisor.heartbeat import Heartbeat
+from pretrain.supervisor.signals import StopSignals
 
 _REMARK = re.compile(r"(?m)^(warning|note) +(warning: )?(.*(?:\n .*)*)")
 """In a plan."""
@@ -38,17 +37,17 @@ _NEED_WEIGHTS = ("model.init_from", "model.keep_head", "model.class_names", "mod
 _HARMLESS = ("run_dir", "seed_everything", "model.lr", "model.min_lr", "model.warmup_lr", "model.weight_decay")
 
 
-def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
-    table, site, problems = read_table(places, file_bytes(places), host.describe_site)
-    state, checker, now = state_of(places), Checker(places, table), time.time()
-    problems += [f"{places.given}: {problem}" for problem in checker.of_campaign(state, now)]
+def check(paths: CampaignPaths, shell: Shell, quick: bool, new_runs: bool) -> int:
+    table, site, problems = read_table(paths, paths.read_file(), shell.describe_site)
+    state, checker, now = state_of(paths), Checker(paths, table), time.time()
+    problems += [f"{paths.given}: {problem}" for problem in checker.of_campaign(state, now)]
     known = state.table.runs if state and new_runs else {}
     changed = [run for run in table.runs.values() if run.name not in known or known[run.name].work != run.work]
     findings = [(run, problem) for run in table.runs.values() for problem in checker.of_request(run)]
     faults = list(checker.of_runs(changed))
     postponed: dict[str, str] = {}
     remarks: dict[str, list[Finding]] = {"warning": [], "note": []}
-    mismatches = Mismatches(places, table, state.entries if state else {})
+    mismatches = Mismatches(paths, table, state.entries if state else {})
     for run in changed:
         comparison = mismatches.of(run.name)
         remarks["warning"] += [(run, each) for each in comparison.warnings]
@@ -57,7 +56,7 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
     if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:
         faulty = {run.name for run, _ in faults} | {run.name for run in changed if mismatches.of(run.name).refusal}
         faults += _dry_runs(mismatches, changed, faulty, postponed, remarks)
-    if problems := problems + as_lines(places.given, findings + faults):
+    if problems := problems + as_lines(paths.given, findings + faults):
         count = f"{counted(len(problems), 'problem')}:\n" * (len(problems) > 1)
         raise InputError(count + "\n".join(map(printable, problems)))
     if postponed:
@@ -65,13 +64,13 @@ def check(places: Places, host: Host, quick: bool, new_runs: bool) -> int:
         raise RunError("\n".join([*postponed.values(), rest]))
     state = replace(state, table=table) if state else State(table, now)
     tunings = sum(run.parent is not None for run in table.runs.values())
-    lines = [f"{label}: {line}" for label, each in remarks.items() for line in as_lines(places.given, each)]
+    lines = [f"{label}: {line}" for label, each in remarks.items() for line in as_lines(paths.given, each)]
     if not is_thorough:
         lines.append("models and the contents of data were not checked, since that takes torch")
-    lines += outlook(state, lines_of(places, state), now)
+    lines += outlook(state, lines_of(paths, state), now)
     counts = [(sum(line.startswith(f"{label}: ") for line in lines), label) for label in remarks]
     verdict = " and ".join(counted(*each) for each in counts if each[0]) or "no problems"
-    print(f"{places.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; {verdict}")
+    print(f"{paths.given}: {counted(len(table.runs), 'run')}, of which {tunings:,} start from another; {verdict}")
     for line in lines:
         print(printable(line))
     return EXIT_FINISHED
@@ -93,11 +92,10 @@ def _dry_runs(
             continue
         has_begun = bool(RunFolder(table.run_dir(run.name)).checkpoint_steps())
         try:
-            layers = checker.layers(run) if has_begun else _with_parents_model(checker, run)
-            if has_begun and run.parent:
-                layers.append([Assignment("model.init_from", table.run_dir(run.parent), "from")])
             if has_begun:
-                layers.append(mismatches.paths_as_trained(run.name))
+                layers = [*checker.layers_with_weights(run), mismatches.paths_as_trained(run.name)]
+            else:
+                layers = _with_parents_model(checker, run)
             values = flat_values(resolve(layers).settings)
         except InputError as error:
             yield run, str(error)
@@ -123,23 +121,22 @@ def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
         return checker.layers(run)
     theirs = resolve(_with_parents_model(checker, checker.table.runs[run.parent])).settings
     own = [[each for each in layer if not each.key.startswith(_NEED_WEIGHTS)] for layer in checker.layers(run)]
-    if theirs.model.init_from:  # which may be all that names its model
-        keys = ("model.init_from", "model.init_from_part")
-        return [[Assignment(key, flat_values(theirs)[key], run.parent) for key in keys], *own]
+    # Its own first weights may be all that names its model.
+    keys = ("model.init_from", "model.init_from_part") if theirs.model.init_from else FOR_TRAINING
     values = flat_values(theirs)
-    return [[Assignment(key, values[key], run.parent) for key in FOR_TRAINING], *own]
+    return [[Assignment(key, values[key], run.parent) for key in keys], *own]
 
 
 def _dry_run(run: Run, layers: list[Layer]) -> tuple[str, str]:
     """What is wrong, if anything, and the plan."""
-    from pretrain.training.commands import run_command
+    from pretrain.api.rank import run_command
 
-    def try_it() -> int:
+    def try_it() -> int | Verdict:
         layout = choose_layout(trainer, None, run.gpus * (trainer.accelerator != "cpu"), dry_run=True)
         everyone = Rank(world_size=layout.local_size * layout.nodes, local_size=layout.local_size)
-        return run_command(Job("fit", [*layers, dry], layout, everyone, None), StopSignals(), Heartbeat())
+        return run_command(Job("fit", given, layout, everyone, None), StopSignals(), Heartbeat())
 
-    dry = [Assignment("dry_run", True, "the check")]
-    trainer = replace(resolve(layers).settings.trainer, num_nodes=run.nodes)
+    given = resolve([*layers, [Assignment("dry_run", True, "the check")]])
+    trainer = replace(given.settings.trainer, num_nodes=run.nodes)
     with redirect_stdout(io.StringIO()) as plan:
         return " ".join(verdict_of(try_it, "the dry run").summary.split()), plan.getvalue()

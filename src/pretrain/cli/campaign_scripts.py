@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from pretrain.campaign.checks import Checker
-from pretrain.campaign.places import Places
-from pretrain.campaign.reading import Site, file_bytes, read_table
+from pretrain.campaign.file_reader import read_table
 from pretrain.campaign.state import read_state
+from pretrain.campaign.table import CampaignPaths, Site
 from pretrain.errors import InputError
 from pretrain.jobs.paths import paths_to_bind
-from pretrain.jobs.records import USER_STOPPED, JobRecord, new_job_folder, newest_step, result_version, stopped_since
+from pretrain.jobs.records import USER_STOPPED, begin_job, result_version, stopped_since
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
@@ -23,25 +23,25 @@ def main(action: str, first: str, *rest: str) -> int:
 
     if action == "job":
         return _train_on_this_server(first, list(rest))
-    places = Places(first)
-    os.chdir(places.home)
-    return print_list(dict.fromkeys(_needs(places, rest[0])))
+    paths = CampaignPaths(first)
+    os.chdir(paths.home)
+    return print_list(dict.fromkeys(_needs(paths, rest[0])))
 
 
-def _needs(places: Places, kind: str) -> Iterator[str]:
+def _needs(paths: CampaignPaths, kind: str) -> Iterator[str]:
     """The `folder` of the runs, the `configs` by their words, or the `inputs`. What is wrong is for others to say."""
-    if kind == "folder" and (state := read_state(places.state)) and state.serial:
+    if kind == "folder" and (state := read_state(paths.state)) and state.serial:
         yield os.path.abspath(state.table.folder)
         return
     with suppress(InputError):
-        table = read_table(places, file_bytes(places), lambda _: Site()).table
+        table = read_table(paths, paths.read_file(), lambda _: Site()).table
         if kind == "folder":
             yield os.path.abspath(table.folder)
         elif kind == "configs":
             yield from (word for run in table.runs.values() for word in run.configs)
         else:
             yield from (os.path.abspath(os.path.expanduser(word)) for word in table.hook[:1])
-            checker = Checker(places, table)
+            checker = Checker(paths, table)
             for run in table.runs.values():
                 with suppress(InputError):
                     yield from paths_to_bind(resolve(checker.layers(run)).settings)
@@ -52,9 +52,7 @@ def _train_on_this_server(job_id: str, arguments: list[str]) -> int:
     from pretrain.cli import train
 
     run = RunFolder(str(resolve(layers_from(arguments)).settings.run_dir))
-    folder = new_job_folder(run)
-    record = JobRecord("local", job_id, job_id, [socket.gethostname()], newest_step(run), time.time())
-    record.write(folder)
+    folder, record = begin_job(run, "local", job_id, job_id, [socket.gethostname()])
     before = result_version(run)
     record.status = train.main("fit", arguments)
     record.ended, record.outcome = time.time(), f"it ended with status {record.status}"

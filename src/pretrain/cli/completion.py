@@ -7,16 +7,15 @@ from itertools import product
 
 import shtab
 
-from pretrain.cli.commands import COMMANDS
+from pretrain.cli.main import COMMANDS
 from pretrain.errors import EXIT_FINISHED
 from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
 from pretrain.settings.keys import KEYS
-from pretrain.settings.tables import TABLE_OPTIONS
+from pretrain.settings.tables import SOURCES, TABLE_OPTIONS
 from pretrain.settings.tuning import tune_parser
-from pretrain.settings.unknown_keys import SOURCES
 from pretrain.settings.values import choices_of, words_of
 
-_TAKE_SETTINGS = ("train", "tune", "doctor")
+_TAKE_SETTINGS = ("train", "doctor")
 
 
 def main(command: str, arguments: list[str]) -> int:
@@ -52,7 +51,7 @@ def _own_parser(name: str, module: str) -> argparse.ArgumentParser:
         return importlib.import_module(f"pretrain.cli.{module}").parser_of(name)
     parser = tune_parser() if name == "tune" else argparse.ArgumentParser()
     parser.add_argument("--config", action="append").complete = _configs()  # type: ignore[attr-defined]
-    if module == "train":
+    if name not in ("tune", "doctor"):
         parser.add_argument("--print_config", action="store_true")
     for key in KEYS.values():
         if key.default is False and key.hint is bool:

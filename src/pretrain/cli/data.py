@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pretrain.cores import usable_cores
 from pretrain.data.limits import MOST_CLASSES
+from pretrain.host.process import usable_cores
 from pretrain.settings.data import DataSettings
 from pretrain.settings.tables import TABLE_OPTIONS
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, some_of
-from pretrain.paths import user_path
+from pretrain.host.paths import user_path
 from pretrain.settings.configs import SHIPPED_ROOT
 
 

@@ -3,21 +3,21 @@
 import argparse
 import os
 import sys
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pretrain.cli.train import checked_folder
+from pretrain.api.start import checked_folder
 from pretrain.cluster.gpus import keep_to_share
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
+from pretrain.health.doctor import serve_agent
+from pretrain.host.output import protect_output
+from pretrain.host.paths import missing_path
 from pretrain.jobs.agent import Agent
 from pretrain.jobs.decisions import why_not_continue
 from pretrain.jobs.lead import Lead
 from pretrain.jobs.paths import input_paths, matches_of, paths_to_bind
-from pretrain.jobs.records import JobRecord, new_job_folder, newest_step, past_jobs
-from pretrain.output import protect_output
-from pretrain.paths import missing_path
+from pretrain.jobs.records import begin_job, newest_step, past_jobs
 from pretrain.report.status import find_runs
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.durations import seconds_in
@@ -66,9 +66,7 @@ def main(command: str, arguments: list[str]) -> int:
             jobs = past_jobs(RunFolder(str(settings.run_dir)))
             return print_list(sorted({host for job in jobs for host in job.bad_nodes}))
         case "helper":
-            from pretrain.cli.job_helper import serve
-
-            serve(settings, options.gpus)
+            serve_agent(settings, options.gpus)
     return EXIT_FINISHED
 
 
@@ -124,9 +122,7 @@ def _begin(options: argparse.Namespace, settings: Settings) -> Path:
     earlier = [job for job in past_jobs(run) if job.submission == options.submission]
     if why := why_not_continue(earlier, newest_step(run), settings.job):
         raise RunError(f"{why}. Submit it again to go on.")
-    folder = new_job_folder(run)
-    record = JobRecord(options.scheduler, options.id, options.submission, options.hosts, newest_step(run), time.time())
-    record.write(folder)
+    folder, _ = begin_job(run, options.scheduler, options.id, options.submission, options.hosts)
     return folder
 
 

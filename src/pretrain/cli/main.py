@@ -1,17 +1,42 @@
 """The `pretrain` command."""
 
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 from pretrain import __version__
-from pretrain.cli.commands import COMMANDS
 from pretrain.errors import EXIT_FINISHED, InputError, RunError, suggest
+from pretrain.host.process import exit_at_once
 
 _OUTPUT_CLOSED = 128 + signal.SIGPIPE  # as by `| head`
+
+
+class Command(NamedTuple):
+    module: str
+    """In this package. It has `main(command, arguments)`, and is imported only when it is called."""
+    summary: str | None
+    """None keeps it out of the help."""
+
+
+COMMANDS = {
+    "fit": Command("train", "Start a run, or continue it"),
+    "validate": Command("train", "Score weights on data.val"),
+    "test": Command("train", "Score weights on data.test"),
+    "predict": Command("train", "Write the likeliest classes, or features, of images as CSV"),
+    "export": Command("runs", "Write a run's model for timm and the Hugging Face hub"),
+    "status": Command("runs", "Show how runs are doing"),
+    "stop": Command("runs", "Have a run save and stop"),
+    "report": Command("runs", "Put runs' results in a table, or on a page with their curves"),
+    "campaign": Command("campaign", "Check, run, watch or cancel a table of runs"),
+    "data": Command("data", "Check, preview, index, shard or render a source"),
+    "tune": Command("train", "Find the fastest settings for a run on this hardware"),
+    "doctor": Command("doctor", "Check this node, and say how to fix what fails"),
+    "init": Command("init", "Write configs/ and launch/ into a folder"),
+    "completion": Command("completion", "Print the script that completes commands in bash or zsh"),
+    "job": Command("job", None),  # for the scripts in launch/
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         status = _OUTPUT_CLOSED
     if arguments is None and (command in ("fit", "tune") or status == _OUTPUT_CLOSED):
-        _exit_at_once(status)
+        exit_at_once(status)
     return status
 
 
@@ -42,14 +67,6 @@ def _run(command: str, arguments: list[str]) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-
-
-def _exit_at_once(status: int) -> None:
-    """Unloading torch takes seconds of a scheduler's grace period, and the ranks have written everything."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError):
-            stream.flush()
-    os._exit(status)
 
 
 def _help() -> str:

@@ -3,8 +3,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from pretrain.cluster.ranks import Rank
+from pretrain.host.process import allowance, allowed_cores
 
 _SYSTEM = Path("/sys")
 
@@ -22,6 +26,16 @@ class Core(NamedTuple):
     numa_node: int = 0
     first_sibling: int = 0
     """Hyperthreads of one physical core have the same."""
+
+
+@cache  # speed.binding narrows what is allowed later
+def cores_of(rank: Rank) -> int:
+    allowed, per_task = len(allowed_cores()), os.environ.get("SLURM_CPUS_PER_TASK", "")
+    if rank.launcher == "srun" and per_task.isdecimal():
+        allowed = min(allowed, int(per_task))
+    elif rank.launcher not in ("srun", "mpirun"):  # these two may have bound each rank to its own part of the node
+        allowed //= rank.local_size
+    return max(1, min(allowed, allowance() // rank.local_size))
 
 
 def share_of(places: Sequence[Place], rank: int, topology: Mapping[int, Core]) -> list[int]:

@@ -1,5 +1,6 @@
-"""A server's GPUs as nvidia-smi shows them, and how runs without a scheduler keep off each other's."""
+"""A server's GPUs as the driver and nvidia-smi show them, and how runs without a scheduler keep off each other's."""
 
+import ctypes
 import fcntl
 import os
 import shutil
@@ -20,6 +21,17 @@ class Gpu(NamedTuple):
     number: str
     uuid: str
     is_idle: bool
+
+
+def visible_gpus() -> int:
+    """Asks the driver, which is quick and needs no torch. A process that found any must not fork ranks."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
 
 
 def listed_gpus() -> list[str] | None:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from pretrain.cluster.layout import Layout
 from pretrain.cluster.ranks import Rank
-from pretrain.settings.layers import Layer
+from pretrain.settings.resolve import Resolved
 
 
 @dataclass(frozen=True)
 class Job:
     command: str
-    layers: list[Layer]
-    """The settings, unmerged, so that those of a checkpoint can still go beneath them."""
+    given: Resolved
+    """The checked settings. Those that weights bring are yet to go beneath them."""
     layout: Layout
     rank: Rank
     deadline: float | None

@@ -11,19 +11,16 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from pretrain.augment.edits import Erasure, Mix, draw_erasure, draw_mix
-from pretrain.augment.views import Picture, Views
-from pretrain.data.absence import when_present
-from pretrain.data.order import SampleOrder, partner_of
-from pretrain.data.shares import Shares
+from pretrain.augment.boxes import Erasure, Mix, draw_erasure, draw_mix
+from pretrain.augment.views import MAIN, Picture, Views, is_image
+from pretrain.data.order import SampleOrder, Shares, partner_of
 from pretrain.data.source import Source
+from pretrain.data.sources.image_files import when_present
 from pretrain.draws import draws_for, seed_for
 from pretrain.errors import InputError, UnreadableImageError
 
 NO_LABEL = -1
 """Marks an image that is only there so that every rank has a batch."""
-UNREADABLE = -2
-"""Marks the place of a validation image that could not be read."""
 _MOST_SUBSTITUTES = 50
 
 Skipped = Sequence[tuple[int, int]]
@@ -35,11 +32,14 @@ class Images:
     pixels: Tensor
     """uint8, (images, channels, size, size), with one channel if all the images are grey."""
     labels: np.ndarray
+    views: dict[str, Tensor | np.ndarray] = field(default_factory=dict, kw_only=True)
+    """The other views: images as in `pixels`, and the rest as arrays."""
     unreadable: dict[int, str] = field(default_factory=dict, kw_only=True)
     """By index in the source: the name, and the cause."""
 
     def pin_memory(self) -> Self:
-        return replace(self, pixels=self.pixels.pin_memory())
+        views = {name: view.pin_memory() if isinstance(view, Tensor) else view for name, view in self.views.items()}
+        return replace(self, pixels=self.pixels.pin_memory(), views=views)
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,13 @@ class TrainingBatches:
         for row, position in enumerate(rows):
             indices[row], picture = read(int(indices[row]))
             draws = draws_for("image", seed, step, position)
-            images.append(self.views.random(picture, draws))
+            images.append(self.views.named(picture, draws))
             erasures.append(draw_erasure(augment, size, draws))
         pairs = {position // 2 for position in own} if augment.mixes else ()
         mixes = {pair: draw_mix(augment, size, draws_for("mix", seed, step, pair)) for pair in pairs}
         return TrainingImages(
-            pixels=_stacked(images),
+            pixels=_stacked([each[MAIN] for each in images]),
+            views=_other_views(images[: len(own)]),
             labels=np.array([self.source.label(index) for index in indices.tolist()]),
             indices=indices,
             erasures=erasures,
@@ -110,12 +111,11 @@ class TrainingBatches:
 
 
 @dataclass(frozen=True)
-class EvaluationBatches:
-    """Batches are cut first and dealt to the ranks after, so they are the same on any number of ranks."""
+class _BatchesInOrder:
+    """Batches are cut first and dealt to the ranks in turn, so they are the same on any number of ranks."""
 
     source: Source
     views: Views
-    to_model_label: np.ndarray
     batch_size: int
     samples: int
     """How many of the source's samples count."""
@@ -129,18 +129,62 @@ class EvaluationBatches:
         first = (number * self.ranks + self.rank) * self.batch_size
         return range(first, min(first + self.batch_size, self.samples))
 
+
+@dataclass(frozen=True)
+class EvaluationBatches(_BatchesInOrder):
+    to_model_label: np.ndarray
+
     def __getitem__(self, number: int) -> Images:
-        blank = np.zeros((self.views.settings.image_size,) * 2, np.uint8)
         images, labels, unreadable = [], [], {}
         for index in self.indices(number):
+            draws = draws_for("validation", index) if self.views.validates_randomly else None
             try:
-                images.append(self.views.central(when_present(self.source, self.source.picture, index)))
+                images.append(self.views.named(when_present(self.source, self.source.picture, index), draws))
                 labels.append(self.to_model_label[self.source.label(index)])
             except UnreadableImageError as error:
-                images.append(blank)
-                labels.append(UNREADABLE)
                 unreadable[index] = str(error)
-        return Images(_stacked(images or [blank]), np.array(labels or [NO_LABEL]), unreadable=unreadable)
+        images = images or [self.views.blank]
+        pixels = _stacked([each[MAIN] for each in images])
+        return Images(pixels, np.array(labels or [NO_LABEL]), views=_other_views(images), unreadable=unreadable)
+
+
+class PredictionBatches(_BatchesInOrder):
+    def __getitem__(self, number: int) -> Images:
+        """Its `labels` are the images' places in their source. An unreadable image is black."""
+        indices, settings, unreadable = self.indices(number), self.views.settings, {}
+        pixels = np.zeros((len(indices), settings.channels, settings.image_size, settings.image_size), np.uint8)
+        for planes, index in zip(pixels, indices, strict=True):
+            try:
+                planes[:] = np.atleast_3d(self.views.central(self.source.picture(index))).transpose(2, 0, 1)
+            except UnreadableImageError as error:
+                unreadable[index] = str(error)
+        return Images(torch.from_numpy(pixels), np.array(indices, np.int64), unreadable=unreadable)
+
+
+def blank_images_of(views: Views, count: int) -> TrainingImages:
+    """For trying a model out."""
+    images, rows = [views.blank] * count, np.zeros(count, np.int64)
+    return TrainingImages(
+        pixels=_stacked([views.blank[MAIN]] * count),
+        views=_other_views(images),
+        labels=rows,
+        indices=rows,
+        erasures=[None] * count,
+        partners=list(range(count)),
+        mixes=[Mix()] * count,
+        loss_weight=1.0,
+    )
+
+
+def _other_views(images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.ndarray]:
+    stacks: dict[str, Tensor | np.ndarray] = {}
+    for name in dict.fromkeys(name for each in images for name in each if name != MAIN):
+        views = [np.asarray(each[name]) for each in images if name in each]
+        are_images = all(map(is_image, views))
+        if len(views) < len(images) or len({view.shape[: 2 if are_images else None] for view in views}) > 1:
+            raise InputError(f"data.views must give {name} for every picture, and always in the same shape.")
+        stacks[name] = _stacked(views) if are_images else np.stack(views)
+    return stacks
 
 
 def _stacked(images: list[np.ndarray]) -> Tensor:

@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypedDict
 
 import numpy as np
 
-from pretrain.data.files import FileSource
 from pretrain.data.shards import ShardSource
 from pretrain.data.source import ListedSource, Source
+from pretrain.data.sources.image_files import FileSource, look_at_files
 from pretrain.data.subset import Part
 from pretrain.errors import counted, some_of
 
 MOST_LISTED_FILES = 50_000
-_THREADS = 16  # on a network each look is a round trip
 
 
 class Inventory(TypedDict):
@@ -68,13 +66,10 @@ def _files_of(source: Source) -> dict[str, tuple[object, int | None]]:
         return {each.shard.name: (each.header.labels_crc, each.header.records_crc) for each in source.indexes}
     if not isinstance(source, FileSource) or len(source) > MOST_LISTED_FILES:
         return {}
-    paths, root = [source.name_of(index) for index in range(len(source))], os.path.join(source.root, "")
-    with ThreadPoolExecutor(_THREADS) as pool:
-        parts = pool.map(lambda first: [*map(_size_of, paths[first : first + 256])], range(0, len(paths), 256))
-        sizes = [size for part in parts for size in part]
+    root, sizes = os.path.join(source.root, ""), look_at_files(source, range(len(source)), _size_of)
     return {
-        path.removeprefix(root): (source.classes[label], size)
-        for path, label, size in zip(paths, source.labels().tolist(), sizes, strict=True)
+        source.name_of(index).removeprefix(root): (source.classes[source.label(index)], size)
+        for index, size in enumerate(sizes)
     }
 
 

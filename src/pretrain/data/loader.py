@@ -14,12 +14,13 @@ from functools import partial
 from typing import Any, Protocol
 
 import cv2
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from pretrain.data.batches import Images, TrainingBatches
-from pretrain.data.open_files import OpenFiles
+from pretrain.data.files.open_files import OpenFiles
 from pretrain.errors import InputError, RunError
-from pretrain.lifetime import STOP_SIGNALS, die_with_parent
+from pretrain.host.process import STOP_SIGNALS, die_with_parent
 
 _LONGEST_SOCKET_FOLDER = 70
 
@@ -81,6 +82,7 @@ class Loader:
                 worker_init_fn=partial(_prepare_worker, prepare, files),
                 prefetch_factor=self.prefetch if self.workers else None,
                 multiprocessing_context="fork" if self.workers else None,
+                generator=torch.Generator().manual_seed(torch.initial_seed()),  # or a resume would shift torch's draws
             )
             batches: Any = iter(loader)
         if self.workers:

@@ -2,33 +2,30 @@
 
 import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import cast
 
-from pretrain.data import cifar
-from pretrain.data.checked import checked
-from pretrain.data.drawn import DrawnSource
-from pretrain.data.folders import FolderSource
-from pretrain.data.idx import IMAGES_NAME, IdxSource
-from pretrain.data.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
-from pretrain.data.outputs import is_output
+from pretrain.data.files.outputs import is_output, refuse_unfinished, unfinished_splits
+from pretrain.data.files.split_names import Split, names_of, split_in
+from pretrain.data.files.tree import is_folder, visible_entries
 from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
 from pretrain.data.shards.manifest import MANIFEST, read_info
 from pretrain.data.shards.naming import is_shard_name, pattern_of, shards_by_split, shards_in, shards_matching
-from pretrain.data.source import Source
-from pretrain.data.split_names import Split, names_of, split_in
+from pretrain.data.source import Source, checked
+from pretrain.data.sources import cifar
+from pretrain.data.sources.folders import FolderSource
+from pretrain.data.sources.formula import DrawnSource
+from pretrain.data.sources.idx import IMAGES_NAME, IdxSource
+from pretrain.data.sources.imagenet import DEVKIT, VALIDATION_IMAGE, ImageNetValidation
 from pretrain.data.table import TableSource
-from pretrain.data.table_splits import ALL
-from pretrain.data.tree import is_folder, visible_entries
-from pretrain.data.unfinished import refuse_unfinished, unfinished_splits
+from pretrain.data.table.splits import ALL
 from pretrain.errors import InputError, some_of
 from pretrain.formulas import NAMED_FORMULAS, Formula
-from pretrain.paths import missing_path, natural_order, user_path
+from pretrain.host.paths import missing_path, natural_order, staged_path, user_path
 from pretrain.runs.folder import RunFolder
-from pretrain.scratch import staged_path
 from pretrain.settings.class_paths import instantiate
 from pretrain.settings.data import SourceSetting
 from pretrain.settings.tables import has_table_options, problems_of, table_in
@@ -61,8 +58,10 @@ def open_source(setting: SourceSetting, key: str = "SOURCE", split: Split | None
     return source
 
 
-def earlier_table_readings(setting: SourceSetting, key: str) -> dict[str, Callable[[], Source]]:
-    """How release 0.1.0 may have read it, if it is a table. A run's fingerprint tells which it was."""
+def earlier_readings(setting: SourceSetting, key: str, source: Source | None) -> Mapping[str, Callable[[], Source]]:
+    """How release 0.1.0 may have read it. A run's fingerprint tells which it was. `source` is None if it is refused."""
+    if source is not None and (not isinstance(source, TableSource) or source.is_read_as_it_stands):
+        return source.earlier_readings
     if not (options := _table(setting, key)) or "split_values" in options:
         return {}
     whole = partial(TableSource, **options, key=key, split_values=ALL, every_row=True)

@@ -1,4 +1,4 @@
-"""Which samples form step n. The answer depends on the seed and the step, and takes no memory."""
+"""Which samples form step n, from the seed and the step alone, and how ranks and micro-batches share them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,14 +6,56 @@ from typing import Any
 import numpy as np
 from numba import int64
 
-from pretrain.compiled import array, inlined, kernel, random_bits
 from pretrain.draws import seed_for
+from pretrain.host.jit import array, inlined, kernel, random_bits
 
 LANE_WIDTH = 16
 """Samples that one lane gives to each step."""
 WINDOW_BLOCKS = 16
 """Blocks that a lane mixes at a time."""
 _ROUNDS = 8
+
+
+def even_part(whole: range, parts: int, index: int) -> range:
+    """Parts differ by at most one in length, the longer ones first."""
+    length, longer = divmod(len(whole), parts)
+    start = index * length + min(index, longer)
+    return whole[start : start + length + (index < longer)]
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How a global batch is cut among ranks and micro-batches."""
+
+    batch_size: int
+    ranks: int
+    most_at_once: int
+
+    @property
+    def accumulation(self) -> int:
+        """Micro-batches in a step: the same on every rank."""
+        return -(-len(self.of_rank(0)) // self.most_at_once)
+
+    def of_rank(self, rank: int) -> range:
+        return even_part(range(self.batch_size), self.ranks, rank)
+
+    def positions(self, rank: int, micro_batch: int) -> range:
+        """Empty where a rank has fewer images than micro-batches."""
+        return even_part(self.of_rank(rank), self.accumulation, micro_batch)
+
+    @property
+    def loss_weight(self) -> float:
+        """Makes summed losses the mean over the global batch, once ranks and micro-batches are averaged."""
+        return self.ranks * self.accumulation / self.batch_size
+
+    def __str__(self) -> str:
+        def span(low: int, high: int) -> str:
+            return f"{high:,}" if low == high else f"{low:,} or {high:,}"
+
+        sizes = span(len(self.positions(self.ranks - 1, self.accumulation - 1)), len(self.positions(0, 0)))
+        ranks = f"{self.ranks:,} rank{'s' * (self.ranks > 1)}"
+        micro_batches = f"{self.accumulation} micro-batch{'es' * (self.accumulation > 1)}"
+        return f"{self.batch_size:,} = {ranks} x {micro_batches} x {sizes} images"
 
 
 @dataclass(frozen=True)
@@ -38,13 +80,11 @@ class SampleOrder:
         groups, rest = divmod(self.batch_size, 2 * self.repeats)
         distinct = 2 * groups + min(rest, 2)
         key = seed_for("order", self.seed, epoch)
-        indices = self._slots(np.asarray(positions, np.int64))
+        # Repeats run a b a b a b: partners differ, and a worker decodes once for all repeats.
+        positions = np.asarray(positions, np.int64)
+        indices = positions // (2 * self.repeats) * 2 + positions % 2
         _fill_slots(indices, step_in_epoch, distinct, self.samples, self.samples_per_block, key)
         return indices
-
-    def _slots(self, positions: np.ndarray) -> np.ndarray:
-        """Repeats run a b a b a b: partners differ, and a worker decodes once for all repeats."""
-        return positions // (2 * self.repeats) * 2 + positions % 2
 
 
 def shuffled(length: int, seed: int, first: int | None = None) -> np.ndarray:

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pretrain.cache import cache_folders
+from pretrain.data.files.split_names import Split
+from pretrain.data.files.tree import visible_entries
 from pretrain.data.limits import MOST_DOWNLOAD_BYTES
-from pretrain.data.split_names import Split
-from pretrain.data.tree import visible_entries
 from pretrain.errors import InputError
+from pretrain.host.paths import cache_folders
 from pretrain.runs.once import Product, obtain
 
 _TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
@@ -63,6 +63,7 @@ def _downloads(name: str) -> list[Download]:
 
 
 def _fetch(name: str, file: Download, all_files: list[Download]) -> bytes:
+    """torchvision's own download has no timeout, and would hang on a node whose network drops all packets."""
     for url in file.urls:
         print(f"downloading {url}", flush=True)
         try:

@@ -4,13 +4,16 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
-from pretrain.augment.views import Picture
+from pretrain.augment.views import Picture, PixelTypeError, checked_pixels
+from pretrain.data.files.open_files import OpenFiles
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
-from pretrain.data.open_files import OpenFiles
 from pretrain.errors import InputError
 
 
@@ -97,6 +100,45 @@ class ListedSource(Source):
         return self._labels
 
 
+def checked(source: Source) -> Source:
+    """A user's source, which from now on checks each picture and label: a wrong one could be trained on in silence."""
+    if not hasattr(source, "classes"):
+        raise InputError(f"{type(source).__name__} has no classes. Set self.classes to the name of each label.")
+    if not (isinstance(source.classes, list | tuple) and all(type(name) is str for name in source.classes)):
+        stored = source.fingerprint()  # which spells the classes as they were given, as by np.unique
+        vars(source).update(classes=[*map(str, source.classes)], fingerprint=partial(str, stored))
+    vars(source).update(picture=partial(_picture, source, source.picture), label=partial(_label, source, source.label))
+    return source
+
+
+def _picture(source: Source, read: Callable[[int], Any], index: int) -> Picture:
+    picture = _naming(source, index, read, index)
+    if not isinstance(picture, Picture):
+        raise InputError(
+            f"{type(source).__name__}.picture({index}) gives a {type(picture).__name__}. Return Picture.of(pixels), "
+            "with a NumPy array of uint8, (height, width) or (height, width, 3)."
+        )
+    return picture._replace(window=partial(_naming, source, index, lambda box: checked_pixels(picture.window(box))))
+
+
+def _naming(source: Source, index: int, call: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return call(argument)
+    except PixelTypeError as error:
+        raise InputError(f"{type(source).__name__}.picture({index}) gives {error}") from None
+
+
+def _label(source: Source, read: Callable[[int], Any], index: int) -> int:
+    label, classes = read(index), len(source.classes)
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if label == int(label) and 0 <= label < classes:
+            return int(label)
+    raise InputError(
+        f"{type(source).__name__}.label({index}) gives {label!r:.60}. "
+        f"Return the place of its class in self.classes: an int from 0 to {classes - 1:,}."
+    )
+
+
 def most_unreadable(share: float, images: int) -> int:
     """Rounded up, so that a small set may have one."""
     return math.ceil(round(share * images, 6))
@@ -123,6 +165,7 @@ def are_class_names(names: object) -> bool:
         isinstance(names, list)
         and len(names) <= MOST_CLASSES
         and all(isinstance(name, str) and 0 < len(name) <= LONGEST_CLASS_NAME for name in names)
+        and len(set(names)) == len(names)
     )
 
 

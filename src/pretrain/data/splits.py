@@ -4,14 +4,16 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from pretrain.augment.views import Views
-from pretrain.data.absence import absent_among
 from pretrain.data.batches import EvaluationBatches
 from pretrain.data.classes import LabelMap, map_labels
-from pretrain.data.drawn import DrawnSource
-from pretrain.data.opening import earlier_table_readings, open_source
+from pretrain.data.opening import earlier_readings, open_source
 from pretrain.data.source import Source
+from pretrain.data.sources.formula import DrawnSource
+from pretrain.data.sources.image_files import absent_among
 from pretrain.data.subset import split_off, subset
 from pretrain.errors import InputError
 from pretrain.optim.steps import limited
@@ -47,7 +49,7 @@ class ScoredSplit:
 
     def batches(self, views: Views, rank: int, ranks: int) -> EvaluationBatches:
         source = self.source
-        batches = EvaluationBatches(source, views, self.labels.to_model, self.batch_size, self.samples, rank, ranks)
+        batches = EvaluationBatches(source, views, self.batch_size, self.samples, rank, ranks, self.labels.to_model)
         if source.has_image_files and source.absent is None:
             source.absent = absent_among(source, [at for each in range(len(batches)) for at in batches.indices(each)])
         return batches
@@ -63,44 +65,49 @@ class ScoredSplit:
         return describe_source(self.name, self.source) + part
 
 
-def hold_out(data: DataSettings, whole: Source) -> tuple[Source, Source | None]:
-    """What of the training set is trained on, and what stands in for a `data.val` that is not set."""
-    if data.val is None and data.held_out_instances and isinstance(whole, DrawnSource):
-        return whole, whole.held_out(data.held_out_instances)
-    if data.val is None and data.held_out_share:
-        return split_off(whole, data.held_out_share)
-    return whole, None
+class Parts(NamedTuple):
+    whole: Source
+    used: Source
+    """What is trained on or scored, and so has the fingerprint that a run stores."""
+    held_out: Source | None = None
+    """What stands in for a `data.val` that is not set."""
 
 
-def trained_part(data: DataSettings, rest: Source) -> Source:
-    return subset(rest, data.images_per_class, data.images_per_class_seed) if data.images_per_class else rest
-
-
-def training_source(data: DataSettings, begun_with: Begun) -> Source:
-    """All of data.train."""
+def training_parts(data: DataSettings, begun_with: Begun) -> Parts:
     assert data.train is not None
-    return _as_begun(data.train, "data.train", begun_with, lambda whole: trained_part(data, hold_out(data, whole)[0]))
+    return _as_begun(data.train, "data.train", begun_with, partial(_divided, data))
 
 
-def _as_begun(
-    setting: SourceSetting, key: str, begun_with: Begun, part_of: Callable[[Source], Source] = lambda whole: whole
-) -> Source:
+def _divided(data: DataSettings, whole: Source) -> Parts:
+    used: Source = whole
+    held_out: Source | None = None
+    if data.val is None and data.held_out_instances and isinstance(whole, DrawnSource):
+        held_out = whole.held_out(data.held_out_instances)
+    elif data.val is None and data.held_out_share:
+        used, held_out = split_off(whole, data.held_out_share)
+    if data.images_per_class:
+        used = subset(used, data.images_per_class, data.images_per_class_seed)
+    return Parts(whole, used, held_out)
+
+
+def _as_begun(setting: SourceSetting, key: str, begun_with: Begun, divide: Callable[[Source], Parts]) -> Parts:
     """A run keeps the reading of the files that it began with, also one that a new run is refused."""
-    readings, source = earlier_table_readings(setting, key), None
+    source = None
     try:
-        readings |= (source := open_source(setting, key)).earlier_readings
+        source = open_source(setting, key)
     except InputError as error:
         refusal = error
+    parts, readings = None if source is None else divide(source), earlier_readings(setting, key, source)
     wanted = readings and (begun_with() or "").partition("-")[0]
-    if wanted and (source is None or part_of(source).fingerprint() != wanted):
+    if wanted and not (parts and parts.used.fingerprint() == wanted):
         for difference, open_it in readings.items():
             with suppress(InputError, OSError):
-                if part_of(earlier := open_it()).fingerprint() == wanted:
-                    earlier.as_begun = f"as when it began, this run {difference}. A new run does not"
-                    return earlier
-    if source is None:
+                (earlier := open_it()).as_begun = f"as when it began, this run {difference}. A new run does not"
+                if (divided := divide(earlier)).used.fingerprint() == wanted:
+                    return divided
+    if parts is None:
         raise refusal
-    return source
+    return parts
 
 
 def validation_split(
@@ -111,7 +118,7 @@ def validation_split(
     begun_with: Begun = lambda: None,
 ) -> ScoredSplit | None:
     if data.val is not None:
-        name, source = name_of(data.val), _as_begun(data.val, "data.val", begun_with)
+        name, source = name_of(data.val), _as_begun(data.val, "data.val", begun_with, lambda it: Parts(it, it)).whole
     elif held_out is not None:
         name, source = "held out of data.train", held_out
     else:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pretrain.data.drawn import DrawnSource
-from pretrain.data.flaws import flaw_warnings, flaws_of
+from pretrain.data.files.flaws import flaw_warnings, flaws_of
+from pretrain.data.parallel import Advance, in_parallel
 from pretrain.data.source import Source, checksum
-from pretrain.data.tools.parallel import Advance, in_parallel
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.errors import UnreadableImageError
 
 _MOST_IMAGES = 128

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numba import float32, float64, int64, uint8, uint32
 
-from pretrain.compiled import array, inlined, late_kernel
+from pretrain.host.jit import array, inlined, late_kernel
 
 _FAR = 1e30
 """An orbit that gets this far has left for infinity."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pretrain.errors import InputError
-from pretrain.paths import missing_path, natural_order
+from pretrain.host.paths import missing_path, natural_order
 
 MOST_MAPS = 32
 MOST_CSV_BYTES = 100_000

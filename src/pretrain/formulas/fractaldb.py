@@ -42,6 +42,11 @@ def _accepts(maps: np.ndarray, fill_rate: float) -> bool:
     return passes_previews(maps, fill_rate) and fill_of(maps) >= fill_rate
 
 
+def _require_one_of(choices: object, name: str, value: str) -> None:
+    if value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value}.")
+
+
 @dataclass(kw_only=True)
 class FractalDB(Fractals):
     fill_rate: float = 0.2
@@ -58,8 +63,7 @@ class FractalDB(Fractals):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("fill_rate", 0, 0.3)  # so few points light 31% of the canvas even if they are spread evenly
-        if self.patch not in get_args(Patch):
-            raise InputError(f"patch must be one of {', '.join(get_args(Patch))}, not {self.patch}.")
+        _require_one_of(Patch, "patch", self.patch)
 
     def search(self) -> Search:
         return Search(self.family, self.seed, 2, self._maps, _accepts, float(self.fill_rate), "fill_rate")
@@ -95,9 +99,6 @@ class OFDB(FractalDB):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.augmentation not in get_args(Augmentation):
-            raise InputError(
-                f"augmentation must be one of {', '.join(get_args(Augmentation))}, not {self.augmentation}."
-            )
+        _require_one_of(Augmentation, "augmentation", self.augmentation)
         if self.augmentation != "none":
             self.patch, self.fresh_instances = self.augmentation, 2**48

@@ -13,7 +13,7 @@ from pretrain.formulas.csv_classes import MOST_MAPS, class_files, read_maps
 from pretrain.formulas.formula import Formula
 from pretrain.formulas.ranges import Wholes, bounds_of
 from pretrain.formulas.search import Search
-from pretrain.paths import user_path
+from pretrain.host.paths import user_path
 
 MOST_POINTS = 10**7
 LARGEST_SIZE = 4096

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64, int32, int64, uint8
 
-from pretrain.compiled import array, late_kernel, random_bits
+from pretrain.host.jit import array, late_kernel, random_bits
 
 _NOISE_BITS = 12
 

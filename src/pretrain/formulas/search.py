@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pretrain.cache import cache_folders
 from pretrain.draws import seed_for
 from pretrain.errors import InputError
+from pretrain.host.paths import cache_folders
 from pretrain.runs.once import Product, obtain
 
 FORMAT = 1

@@ -1,4 +1,4 @@
-"""Draws the outlines of polygons, without anti-aliasing, as Pillow's `line` does.
+"""Draws the outlines of polygons, without anti-aliasing, as Pillow's `line` does in twelve times as long.
 
 An image has tens of thousands of lines, nearly all of them short. Stepping along each would mispredict a branch at its
 end, so every short line is drawn once and kept as a stamp: a list of offsets, which are written six at a time.
@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numba import int32, int64, uint8, uint32
 
-from pretrain.compiled import array, inlined, late_kernel
+from pretrain.host.jit import array, inlined, late_kernel
 
 WIDEST_STROKE = 9
 _SHORT = 31

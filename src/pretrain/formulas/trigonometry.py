@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import float64
 
-from pretrain.compiled import array, late_kernel
+from pretrain.host.jit import array, late_kernel
 
 # pi/2 in three parts, the first two so short that a whole multiple of them is exact.
 _QUARTER_TURN = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)

@@ -1,1 +1,1 @@
-"""Tells whether the ranks of a run are getting anywhere."""
+"""Checks of a node: its GPUs, arithmetic, links, memory and disks."""

@@ -16,9 +16,9 @@ from typing import Any
 
 from pretrain.cluster.ranks import free_port
 from pretrain.errors import RunError
-from pretrain.jobs.fleet import CONTACT
-from pretrain.jobs.wire import PING_SECONDS, Channel, Message
-from pretrain.lifetime import die_with_parent, handle_stop_signals
+from pretrain.host.process import die_with_parent, handle_stop_signals
+from pretrain.jobs.agent_pool import CONTACT
+from pretrain.jobs.channel import PING_SECONDS, Channel, Message
 from pretrain.recovery.verdicts import ACCOUNT_VARIABLE
 from pretrain.settings.tuning import asks_to_tune
 
@@ -32,7 +32,7 @@ class Agent:
         self.asked_gpus, self.arguments, self.patience_seconds = gpus, arguments, patience_seconds
         self._child: subprocess.Popen | None = None
         self._helper: Channel | None = None
-        """The line to the child, if that is a helper and not the training."""
+        """The channel to the child, if that is a helper and not the training."""
         self._owed: int | None = None
         self._account = tempfile.NamedTemporaryFile(buffering=0, prefix="account-")  # noqa: SIM115
         self._is_signalled = self._must_leave = False
@@ -49,8 +49,8 @@ class Agent:
         handle_stop_signals(self._prepare_to_leave)
         silent_ticks, pinged = 0, time.monotonic()
         while self._lead.is_open and silent_ticks * _TICK_SECONDS < self.patience_seconds:
-            lines: list[Any] = [self._lead, *filter(None, [self._helper])]
-            ready = wait(lines, _TICK_SECONDS)
+            channels: list[Any] = [self._lead, *filter(None, [self._helper])]
+            ready = wait(channels, _TICK_SECONDS)
             silent_ticks = 0 if self._lead in ready else silent_ticks + 1
             if self._helper and self._helper in ready:
                 self._relay(self._helper)

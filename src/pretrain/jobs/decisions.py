@@ -1,16 +1,21 @@
-"""A job's decisions: which nodes train, and what follows a round of training."""
+"""A job's decisions: which nodes train, which is at fault when training fails, and what follows a round of training."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise, takewhile, zip_longest
 from statistics import median_high
 from typing import Literal, NamedTuple
 
-from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED
+from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, counted
 from pretrain.jobs.records import USER_STOPPED, JobRecord
-from pretrain.settings.job import JobSettings
+from pretrain.recovery.verdicts import Account, Verdict, root_causes
+from pretrain.settings.schema import JobSettings
 
 Pair = tuple[str, str]
 _SLOW_SHARE = 0.5
+_STRIKES_ALLOWED = 2
+# A refusal names a rank only when the guard has caught its device a second time.
+_STRIKES = {"refusal": 3, "device_error": 2, "unconnected": 2, "death": 1, "exception": 1, "hang": 1}
 
 
 class Next(NamedTuple):
@@ -26,7 +31,7 @@ def why_not_continue(jobs: Sequence[JobRecord], step: int, settings: JobSettings
     steps = [*(job.first_step for job in jobs), step]
     stalled = len(list(takewhile(lambda pair: pair[0] == pair[1], pairwise(reversed(steps)))))
     if stalled >= settings.max_without_progress:
-        return f"{stalled} job{'s' * (stalled > 1)} in a row reached no new checkpoint"
+        return f"{counted(stalled, 'job')} in a row reached no new checkpoint"
     return None
 
 
@@ -90,3 +95,29 @@ def after_round(statuses: Mapping[str, int], lost: Sequence[str], stopped_by: st
     if failed := [host for host, status in statuses.items() if status != EXIT_STOPPED]:
         return Next("end", EXIT_FAILED, f"training failed on {', '.join(failed)}")
     return Next("new_job", EXIT_STOPPED, "it got a signal")
+
+
+class Blame:
+    def __init__(self) -> None:
+        self._strikes: Counter[str] = Counter()
+        self._dropped_for: dict[str, str] = {}
+        self.cleared: set[str] = set()
+        """Nodes that were dropped for an exception which then came on another node too."""
+
+    def nodes_to_drop(self, hosts: Sequence[str], accounts: Sequence[Account], has_spare: bool) -> dict[str, str]:
+        """After a round on these hosts, from those that gave an account of it. Each comes with its reason."""
+        dropped = {}
+        for verdicts in zip_longest(*(each.verdicts for each in accounts)):
+            causes: list[Verdict] = root_causes([each for each in verdicts if each])
+            blamed, cause = {hosts[rank // accounts[0].local_size] for each in causes for rank in each.ranks}, causes[0]
+            error = cause.summary.partition(" failed with ")[2] if cause.kind == "exception" else ""
+            if error in self._dropped_for:
+                self.cleared.add(self._dropped_for[error])
+            # What strikes several nodes at once is the program's fault. So is, most likely, a lone node's exception.
+            elif len(blamed) == 1 and (cause.kind != "exception" or len(hosts) > 1 or has_spare):
+                (host,) = blamed
+                self._strikes[host] += _STRIKES.get(cause.kind, 0)
+                if self._strikes[host] > _STRIKES_ALLOWED:
+                    dropped[host] = f"training keeps failing on it: {cause.summary.partition('. ')[0]}"
+                    self._dropped_for |= {error: host} if error else {}
+        return dropped

@@ -5,9 +5,9 @@ from statistics import median
 
 from pretrain.errors import NETWORK_ADVICE, some_of
 from pretrain.jobs import decisions
+from pretrain.jobs.agent_pool import AgentPool
+from pretrain.jobs.channel import Message
 from pretrain.jobs.decisions import Pair
-from pretrain.jobs.fleet import Fleet
-from pretrain.jobs.wire import Message
 
 _CHECK_SECONDS = 600  # the first import of torch from a busy shared disk takes minutes
 _PAIR_SECONDS, _SECONDS_A_GPU = 90, 15
@@ -16,8 +16,8 @@ Ask = Callable[[Mapping[str, Message], float], dict[str, Message]]
 
 
 class NodeChecks:
-    def __init__(self, fleet: Fleet, ask: Ask, meeting_places: Callable[[list[str]], dict[str, Message]]) -> None:
-        self.fleet, self._ask, self._meeting_places = fleet, ask, meeting_places
+    def __init__(self, pool: AgentPool, ask: Ask, meeting_places: Callable[[list[str]], dict[str, Message]]) -> None:
+        self.pool, self._ask, self._meeting_places = pool, ask, meeting_places
         self.gpus: dict[str, int] = {}
         self.lack_input: set[str] = set()
         self.slow: dict[str, str] = {}
@@ -27,24 +27,24 @@ class NodeChecks:
         self._check_pairs()
 
     def _check_each(self) -> None:
-        answers = self._ask({host: {"do": "check"} for host in self.fleet.present}, _CHECK_SECONDS)
-        for host in self.fleet.present:
+        answers = self._ask({host: {"do": "check"} for host in self.pool.present}, _CHECK_SECONDS)
+        for host in self.pool.present:
             answer = answers.get(host, {"problem": f"its check did not end within {_CHECK_SECONDS} s"})
             if answer.get("warning"):
                 say(f"warning: {host}: {answer['warning']}")
             if answer.get("lacks_input"):
                 self.lack_input.add(host)
             if answer.get("problem"):
-                self.fleet.dismiss(host, answer["problem"])
+                self.pool.dismiss(host, answer["problem"])
             elif answer.get("links"):
                 say(f"{host}: {answer['links']}")
-        gpus = {host: answers[host]["gpus"] for host in self.fleet.present}
+        gpus = {host: answers[host]["gpus"] for host in self.pool.present}
         for host, why in decisions.lagging_nodes(gpus).items():
-            self.fleet.dismiss(host, why)
+            self.pool.dismiss(host, why)
         self.gpus = {host: len(own) for host, own in gpus.items()}
 
     def _check_pairs(self) -> None:
-        hosts = self.fleet.present
+        hosts = self.pool.present
         gpus = min((self.gpus[host] for host in hosts), default=0)
         met: dict[Pair, list[Message]] = {}
         for pairs in decisions.ring_rounds(hosts):
@@ -61,11 +61,11 @@ class NodeChecks:
 
     def _judge_links(self, met: dict[Pair, list[Message]]) -> None:
         problems = {pair: next(filter(None, (each.get("problem") for each in both)), "") for pair, both in met.items()}
-        for host in decisions.cut_off_nodes(self.fleet.present, {pair: not why for pair, why in problems.items()}):
+        for host in decisions.cut_off_nodes(self.pool.present, {pair: not why for pair, why in problems.items()}):
             why = next(why for pair, why in problems.items() if host in pair)
-            self.fleet.dismiss(host, f"an all-reduce with its neighbours failed: {why}. {NETWORK_ADVICE}")
+            self.pool.dismiss(host, f"an all-reduce with its neighbours failed: {why}. {NETWORK_ADVICE}")
         for pair, why in problems.items():
-            if why and set(pair) <= set(self.fleet.present):
+            if why and set(pair) <= set(self.pool.present):
                 say(f"warning: an all-reduce between {' and '.join(pair)} failed, though each reaches another: {why}")
         speeds = {pair: met[pair][0]["speeds"] for pair, why in problems.items() if not why}
         if every := [speed for each in speeds.values() for speed in each]:

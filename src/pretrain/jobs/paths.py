@@ -6,8 +6,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pretrain.data.braces import expand_braces
-from pretrain.paths import glob_matches
+from pretrain.data.files.braces import expand_braces
+from pretrain.host.paths import glob_matches
+from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
 from pretrain.settings.weight_names import HUB
 
@@ -31,12 +32,12 @@ def input_paths(settings: Settings) -> dict[str, str]:
 
 
 def paths_to_bind(settings: Settings) -> list[str]:
-    """The host's shell passes over those that do not exist."""
+    """Any text in a mapping or a list, such as init_args, may be one. The shell passes over those that are not."""
     data, weights = settings.data, settings.model.init_from
     if weights and weights.startswith(HUB):  # its cache; the usual one is at home, which is bound anyway
         weights = next(filter(None, map(os.environ.get, _HUB_CACHE_VARIABLES)), None)
-    values = (data.train, data.val, data.test, weights, settings.ckpt_path, settings.model.init_args)
-    texts = _texts([*values, settings.model.class_names, settings.trainer.callbacks, settings.trainer.logger])
+    values = (data.train, data.val, data.test, weights, settings.ckpt_path, settings.model.class_names)
+    texts = _texts([*values, *(each for each in flat_values(settings).values() if isinstance(each, dict | list))])
     return list(dict.fromkeys(_before_any_pattern(os.path.abspath(os.path.expanduser(text))) for text in texts))
 
 

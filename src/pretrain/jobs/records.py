@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -61,7 +62,14 @@ def past_jobs(run: RunFolder) -> list[JobRecord]:
     return records
 
 
-def new_job_folder(run: RunFolder) -> Path:
+def begin_job(run: RunFolder, scheduler: str, job_id: str, submission: str, hosts: list[str]) -> tuple[Path, JobRecord]:
+    folder = _new_folder(run)
+    record = JobRecord(scheduler, job_id, submission, hosts, newest_step(run), time.time())
+    record.write(folder)
+    return folder, record
+
+
+def _new_folder(run: RunFolder) -> Path:
     make_folder(run.jobs)
     while True:
         folder = run.jobs / str(max(_numbers(run), default=0) + 1)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pretrain.data.outputs import is_output
+from pretrain.data.files.outputs import is_output
+from pretrain.host.paths import copy_of, mark_as_staged, staged_path
 from pretrain.jobs.paths import input_paths, matches_of
-from pretrain.scratch import copy_of, mark_as_staged, staged_path
 from pretrain.settings.schema import Settings
 
 _THREADS = 16

@@ -10,7 +10,7 @@ from timm.models import VisionTransformer
 from torch import nn
 
 from pretrain.errors import InputError, suggest
-from pretrain.settings.origins import UnknownNameError
+from pretrain.settings.layers import UnknownNameError
 
 FROM_ELSEWHERE = {
     "num_classes": "It comes from the data; see data.num_classes.",
@@ -83,8 +83,8 @@ def window_for(arch: str, arch_kwargs: dict[str, Any], image_size: int) -> int |
 def unseen_margin(network: nn.Module, image_size: int) -> list[str]:
     """A note, if the patches do not cover the image."""
     embedding = getattr(network, "patch_embed", None)
-    patch, _ = to_2tuple(getattr(embedding, "patch_size", 1))
-    if not (rest := image_size % patch) or getattr(embedding, "dynamic_img_pad", False):
+    patch = to_2tuple(getattr(embedding, "patch_size", 1))[0]
+    if not (isinstance(patch, int) and (rest := image_size % patch)) or getattr(embedding, "dynamic_img_pad", False):
         return []
     return [
         f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {image_size - rest} would fit"

@@ -4,52 +4,100 @@ import json
 import os
 import re
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 from pretrain import __version__
+from pretrain.errors import some_of
 from pretrain.models.build import LAYER_NORM_EPS
-from pretrain.models.checkpoint import Checkpoint
+from pretrain.models.formats.checkpoint import Checkpoint
+from pretrain.models.formats.stored import StoredWeights
 from pretrain.runs.folder import RunFolder
+from pretrain.runs.scores import format_score, score_names, title_of
 from pretrain.settings.keys import nested
+from pretrain.settings.model import choice_name
 from pretrain.settings.weight_names import HUB
 from pretrain.settings.yaml_text import dump_yaml
 
-_RECIPE = ("seed_everything", "ckpt_path", "model.", "data.", "trainer.max_", "trainer.precision", "trainer.gradient_")
+_RECIPE = re.compile(r"seed_everything|ckpt_path|metrics|(model|objective|data)\.|trainer\.(max_|precision|gradient_)")
 _NO_CUT = ("lr_factor", 1.0)
-_USAGE = """import timm
+_WITH_TIMM = """import timm
 from PIL import Image
 
 model = timm.create_model("local-dir:THIS_FOLDER", pretrained=True).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-logits = model(transform(Image.open("image.jpg").convert("{mode}"))[None])
-print(model.pretrained_cfg["label_names"][logits.argmax()])"""
+labels = model.pretrained_cfg.get("label_names")"""
+_WITH_A_CLASS = """import json
+import safetensors.torch, timm, torch
+from PIL import Image
+
+with open("THIS_FOLDER/config.json") as file:
+    config = json.load(file)
+{build}
+model.eval().load_state_dict(safetensors.torch.load_file("THIS_FOLDER/model.safetensors"))
+transform = timm.data.create_transform(**config["pretrained_cfg"])
+labels = config["label_names"]"""
 
 
-def model_card(checkpoint: Checkpoint, ema: bool) -> str:
-    record = checkpoint.record
-    settings, size = record["settings"], record["settings"]["data.image_size"]
-    header = {"library_name": "timm", "pipeline_tag": "image-classification", "tags": ["image-classification", "timm"]}
+def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
+    record, settings, own = checkpoint.record, weights.settings, weights.own_code.network
+    size, ema = settings["data.image_size"], bool(weights.checkpoint and weights.checkpoint.is_average)
+    task, library = (
+        "image-classification" if weights.classes else "image-feature-extraction",
+        "pytorch" if own else "timm",
+    )
+    header = {"library_name": library, "pipeline_tag": task, "tags": [task, library]}
     if str(settings["model.init_from"]).startswith(HUB):
         header["base_model"] = settings["model.init_from"].removeprefix(HUB).partition("@")[0]
-    recipe = {key: _without_folders(value) for key, value in settings.items() if key.startswith(_RECIPE)}
+    in_effect = settings | (record.get("in_effect") or {})
+    recipe = {key: _without_folders(value) for key, value in in_effect.items() if _RECIPE.match(key)}
+    what = f"A backbone without a head, from {size} x {size} px images to features."
+    if weights.classes:
+        what = f"A classifier of {size} x {size} px images into {len(weights.classes):,} classes, as in `config.json`."
     parts = [
         f"---\n{dump_yaml(header)}---",
-        f"# {settings['model.arch']}",
-        f"A classifier of {size} x {size} px images into {len(record['classes']):,} classes, which `config.json` "
-        f"names. These are the {'averaged (EMA)' if ema else 'live'} weights at step {checkpoint.step:,} of "
+        f"# {choice_name(own or settings['model.arch']) or 'A network of its own'}",
+        f"{what} These are the {'averaged (EMA)' if ema else 'live'} weights at step {checkpoint.step:,} of "
         f"{record['total_steps']:,}, exported by pretrain {__version__}.",
         "## Use",
-        _block(_USAGE.format(mode="L" if len(settings["data.mean"]) == 1 else "RGB"), "python"),
-        'transformers loads it too: `AutoModelForImageClassification.from_pretrained("THIS_FOLDER")`.',
+        *_usage(weights),
         *_epsilon_caveat(settings),
         "## Results",
-        _results(record["scores"], checkpoint.step, "ema_" if ema else ""),
+        _results(record["scores"], checkpoint.step, ema),
         "## Interventions",
         *_interventions(checkpoint),
         "## Recipe",
         _block(dump_yaml(nested(recipe)), "yaml"),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _usage(weights: StoredWeights) -> Iterator[str]:
+    own, mode = weights.own_code.network, "L" if len(weights.settings["data.mean"]) == 1 else "RGB"
+    lines = [
+        _WITH_A_CLASS.format(build=_lines_that_build(own)) if own else _WITH_TIMM,
+        f'output = model(transform(Image.open("image.jpg").convert("{mode}"))[None])',
+        "print(labels[output.argmax()])" if weights.classes else "print(output.shape)",
+    ]
+    yield _block("\n".join(lines), "python")
+    if own:
+        yield "The network's code is not in this folder. Put its file where Python finds it."
+    else:
+        kind = "AutoModelForImageClassification" if weights.classes else "AutoModel"
+        yield f'transformers loads it too: `{kind}.from_pretrained("THIS_FOLDER")`.'
+    code = weights.own_code
+    if left_out := [*["its own forward"] * code.forward, *["its own evaluation view"] * code.central, *weights.extras]:
+        yield f"The run had more than this network, and its results count on that: {some_of(left_out)}."
+
+
+def _lines_that_build(own: dict[str, Any]) -> str:
+    """People will run these, so of the checkpoint's text they hold only a dotted name."""
+    named = re.fullmatch(r"([\w.]+)\.(\w+)", str(own.get("class_path")))
+    if not named or "init_args" not in own or "class_path" in json.dumps(own["init_args"], default=str):
+        return "model = ...  # build it as the run did: see the recipe below"
+    lines = f'from {named[1]} import {named[2]}\n\nmodel = {named[2]}(**config["network"]["init_args"])'
+    without_head = '\nfor head in config["network"]["removed"]:\n    model.set_submodule(head, torch.nn.Identity())'
+    return lines + without_head * bool(own.get("removed"))
 
 
 def _epsilon_caveat(settings: dict[str, Any]) -> list[str]:
@@ -61,14 +109,12 @@ def _epsilon_caveat(settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def _results(scores: dict[str, Any], step: int, prefix: str) -> str:
-    if f"{prefix}top1" not in scores:
+def _results(scores: dict[str, Any], step: int, ema: bool) -> str:
+    if not (names := [name for name in score_names(scores) if name.startswith("ema_") == ema]):
         return "These weights were not validated."
-    top1, top5, loss = (scores[prefix + name] for name in ("top1", "top5", "val_loss"))
-    table = (
-        "| Step | Top-1 | Top-5 | Loss | Validation images |\n|---|---|---|---|---|\n"
-        f"| {scores['val_step']:,} | {top1:.2f}% | {top5:.2f}% | {loss:.4f} | {scores['val_samples']:,} |"
-    )
+    cells = {title_of(name.removeprefix("ema_")): format_score(name, scores[name]) for name in names}
+    cells = {"step": f"{scores['val_step']:,}", **cells, "validation images": f"{scores['val_samples']:,}"}
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (cells, ["---"] * len(cells), cells.values()))
     return table if scores["val_step"] == step else f"These weights were not validated. Earlier ones were:\n\n{table}"
 
 

@@ -1,9 +1,12 @@
 """What a model costs to train, measured on one image."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -16,10 +19,32 @@ class Cost(NamedTuple):
     """Forward and backward."""
     activation_bytes_per_image: int
     """Kept for the backward pass in fp32, with unfused attention: an upper estimate."""
+    loader_bytes_per_image: int = 0
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Afterwards each module is in the mode that it had."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def measure_cost(network: nn.Module, channels: int, image_size: int) -> Cost:
     """Also proves that the model can take images of this size."""
+    try:
+        return measure_pass(network, lambda: network(torch.zeros(1, channels, image_size, image_size)))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"the model cannot take images of {image_size} px: {error}. Change data.image_size or model.arch_kwargs."
+        ) from None
+
+
+def measure_pass(network: nn.Module, forward: Callable[[], object]) -> Cost:
     weights = {tensor.untyped_storage().data_ptr() for tensor in network.parameters()}
     kept: dict[int, Tensor] = {}
 
@@ -27,16 +52,9 @@ def measure_cost(network: nn.Module, channels: int, image_size: int) -> Cost:
         return kept.setdefault(tensor.untyped_storage().data_ptr(), tensor.detach())
 
     counter = FlopCounterMode(display=False)
-    network.eval()
-    try:
-        # The counter does not know the CPU's fused attention.
-        with sdpa_kernel(SDPBackend.MATH), counter, torch.autograd.graph.saved_tensors_hooks(keep, keep):
-            network(torch.zeros(1, channels, image_size, image_size))
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise InputError(
-            f"the model cannot take images of {image_size} px: {error}. Change data.image_size or model.arch_kwargs."
-        ) from None
-    network.train()
+    # The counter does not know the CPU's fused attention.
+    with evaluating(network), sdpa_kernel(SDPBackend.MATH), counter, saved_tensors_hooks(keep, keep):
+        forward()
     return Cost(
         parameters=sum(tensor.numel() for tensor in network.parameters()),
         flops_per_image=3 * counter.get_total_flops(),

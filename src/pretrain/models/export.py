@@ -1,4 +1,4 @@
-"""Writes a checkpoint as a model's folder that timm loads, and proves that it is the same model."""
+"""Writes a checkpoint as a model's folder. A timm model is loaded back with timm, to prove that it is the same."""
 
 import json
 import os
@@ -6,8 +6,9 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import timm
@@ -15,13 +16,15 @@ import torch
 from timm.models._hub import save_config_for_hf
 from torch import nn
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, some_of
 from pretrain.models.build import LAYER_NORM_EPS, build_network
-from pretrain.models.class_names import descriptions_of
-from pretrain.models.model_folder import CONFIG, EXPORT_FORMAT, EXPORT_RECORD, WEIGHT_FILES
-from pretrain.models.outline import outline_of
-from pretrain.models.stored import StoredWeights
-from pretrain.models.weights import load_weights
+from pretrain.models.card import model_card
+from pretrain.models.formats.checkpoint import Checkpoint
+from pretrain.models.formats.class_names import descriptions_of
+from pretrain.models.formats.model_folder import BUILT_BY, CONFIG, EXPORT_FORMAT, EXPORT_RECORD, WEIGHT_FILES
+from pretrain.models.formats.stored import StoredWeights, Tensors
+from pretrain.models.weights.loading import load_weights
+from pretrain.models.weights.outline import outline_of
 from pretrain.runs.files import make_folder, share_file
 from pretrain.runs.lease import Lease
 
@@ -34,7 +37,49 @@ _MOST_RACES = 3
 _OF_THE_ARCHITECTURE = ("architecture", "input_size", "fixed_input_size", "pool_size", "first_conv", "classifier")
 
 
-def network_of(weights: StoredWeights) -> nn.Module:
+class Exported(NamedTuple):
+    origin: str
+    how_to_load: str
+    warnings: list[str]
+
+
+def export_run(run_dir: str, folder: Path, step: str | int, ema: bool, overwrite: bool) -> Exported:
+    """No class that the run names is imported."""
+    checkpoint = Checkpoint.find(run_dir, "RUN_DIR", step)
+    weights = _with_own_network(checkpoint.weights().averaged() if ema else checkpoint.weights())
+    gap, warnings = export(weights, model_card(checkpoint, weights), folder, overwrite), []
+    if module := weights.settings["model.class_path"]:
+        own_forward = ", such as its own forward" * weights.own_code.forward
+        warnings.append(f"this is the network alone, without what {module} adds to it{own_forward}.")
+    if weights.extras:
+        warnings.append(f"left out, since they are no part of the network: {some_of(weights.extras)}.")
+    if weights.own_code.central:
+        warnings.append("the run had an evaluation view of its own, which the exported preprocessing does not follow.")
+    if gap is None:
+        return Exported(weights.origin, f"{folder / CARD} has the lines that load it", warnings)
+    if not gap <= SAME_LOGITS:
+        warnings.append(f"timm's model is not quite the run's. See Use in {folder / CARD}.")
+    call, outputs = (
+        f"timm.create_model({f'local-dir:{folder}'!r}, pretrained=True)",
+        "logits" if weights.classes else "features",
+    )
+    return Exported(weights.origin, f"{call} loads it; {outputs} differ by {gap:.2g}", warnings)
+
+
+def _with_own_network(weights: StoredWeights) -> StoredWeights:
+    """A checkpoint of release 0.1.0 does not say that its LightningModule replaced the network."""
+    is_own = isinstance(weights.settings["model.arch"], dict)
+    if weights.settings["model.class_path"] and not (is_own or weights.own_code.network):
+        try:
+            _timm_network(weights)
+        except InputError:
+            is_own = True
+    if is_own and not weights.own_code.network:
+        return replace(weights, own_code=weights.own_code._replace(network={"class_path": None}))
+    return weights
+
+
+def _timm_network(weights: StoredWeights) -> nn.Module:
     settings, classes = weights.settings, len(weights.classes or ())
     outline_of(weights, settings)
     arch, kwargs, qk_norm = (settings[f"model.{name}"] for name in ("arch", "arch_kwargs", "qk_norm"))
@@ -44,18 +89,19 @@ def network_of(weights: StoredWeights) -> nn.Module:
     return network.eval()
 
 
-def export(weights: StoredWeights, card: str, folder: Path, overwrite: bool = False) -> float:
-    """Returns the largest difference between the logits of the run's model and those of timm's, from these files."""
+def export(weights: StoredWeights, card: str, folder: Path, overwrite: bool = False) -> float | None:
+    """For a timm model, returns the largest difference between the run's outputs and timm's from these files."""
     _refuse_to_replace(folder, overwrite)
-    network = network_of(weights)
+    network = None if weights.own_code.network else _timm_network(weights)
     try:
         with _own_draft(folder) as (draft, lease):
-            tensors = {name: tensor.contiguous().clone() for name, tensor in network.state_dict().items()}
-            # Not save_file, which leaves the mode 0600 whatever the umask.
-            (draft / WEIGHTS).write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+            _write_tensors(
+                weights.tensors if network is None else network.state_dict(), weights.origin, draft / WEIGHTS
+            )
             (draft / CARD).write_text(card, "utf-8", "backslashreplace")
-            _write_config(network, weights, draft / CONFIG)
-            gap = _gap_to_timm(network, weights, draft)
+            config = _own_config(weights) if network is None else _timm_config(network, weights, draft / CONFIG)
+            (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+            gap = None if network is None else _gap_to_timm(network, weights, draft)
             lease.check()
             _refuse_to_replace(folder, overwrite)  # another export may have come first
             _publish(draft, folder)
@@ -119,17 +165,47 @@ def _remove_draft(draft: Path) -> None:
         draft.rmdir()
 
 
-def _write_config(network: Any, weights: StoredWeights, path: Path) -> None:
+def _write_tensors(tensors: Tensors, origin: str, path: Path) -> None:
+    if broken := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
+        raise InputError(f"{origin} has NaN in {some_of(broken)}. Take an earlier checkpoint.")
+    apart = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
+    # Not save_file, which leaves the mode 0600 whatever the umask.
+    path.write_bytes(safetensors.torch.save(apart, {"format": "pt"}))
+
+
+def _timm_config(network: Any, weights: StoredWeights, scratch: Path) -> dict[str, Any]:
     """timm has recorded the arguments that built the network."""
-    settings, classes = weights.settings, weights.classes or []
+    classes, ours = weights.classes or [], _record(weights)
     network.pretrained_cfg = {
         key: value for key, value in network.pretrained_cfg.items() if key in _OF_THE_ARCHITECTURE
     }
-    ours = {"format": EXPORT_FORMAT, "train_fingerprint": weights.train_fingerprint}
-    if eps := settings["model.arch_kwargs"].get(LAYER_NORM_EPS):
+    if eps := weights.settings["model.arch_kwargs"].get(LAYER_NORM_EPS):
         ours[LAYER_NORM_EPS] = eps
     labels = {"label_names": classes, "label_descriptions": descriptions_of(classes)}
-    preprocessing = {
+    save_config_for_hf(network, str(scratch), {**labels, EXPORT_RECORD: ours}, data_config=_preprocessing(weights))
+    # transformers passes the class count itself, and fails on a second one. timm also finds it at the top.
+    config = json.loads(scratch.read_bytes())
+    config["model_args"].pop("num_classes", None)
+    return config
+
+
+def _own_config(weights: StoredWeights) -> dict[str, Any]:
+    """Under timm's names, where it has some."""
+    return {
+        **weights.own_code._asdict(),
+        "label_names": weights.classes,
+        "pretrained_cfg": _preprocessing(weights),
+        EXPORT_RECORD: _record(weights) | {"settings": {key: weights.settings[key] for key in BUILT_BY}},
+    }
+
+
+def _record(weights: StoredWeights) -> dict[str, Any]:
+    return {"format": EXPORT_FORMAT, "train_fingerprint": weights.train_fingerprint}
+
+
+def _preprocessing(weights: StoredWeights) -> dict[str, Any]:
+    settings = weights.settings
+    return {
         "input_size": _input_shape(weights),
         "mean": settings["data.mean"],
         "std": settings["data.std"],
@@ -137,11 +213,6 @@ def _write_config(network: Any, weights: StoredWeights, path: Path) -> None:
         "crop_mode": settings.get("data.eval_crop_mode", "center"),
         "interpolation": settings["data.eval_interpolation"],
     }
-    save_config_for_hf(network, str(path), {**labels, EXPORT_RECORD: ours}, data_config=preprocessing)
-    # transformers passes the class count itself, and fails on a second one. timm also finds it at the top.
-    config = json.loads(path.read_bytes())
-    config["model_args"].pop("num_classes", None)
-    path.write_text(json.dumps(config, indent=2) + "\n")
 
 
 def _input_shape(weights: StoredWeights) -> tuple[int, int, int]:

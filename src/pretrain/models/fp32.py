@@ -20,6 +20,18 @@ class InFp32(nn.Module):
             return super().forward(*map(_widened, args), **{name: _widened(value) for name, value in kwargs.items()})
 
 
+def path_of(name: str) -> str:
+    """Settings and remedies name the network's modules as timm does, and others objective.NAME or module.NAME."""
+    return name.removeprefix("module.") if name.startswith(("objective.", "module.")) else f"network.{name}"
+
+
+def name_of(path: str) -> str:
+    """The other way: from the path in the LightningModule."""
+    if path.startswith("network."):
+        return path.removeprefix("network.")
+    return path if path.startswith("objective.") else f"module.{path}"
+
+
 def promote(network: nn.Module, names: Iterable[str]) -> None:
     """By changing their class, which keeps the weights' names and which torch.compile follows."""
     for module in map(network.get_submodule, names):
@@ -39,8 +51,9 @@ def promoted(network: nn.Module, names: Iterable[str]) -> Iterator[None]:
             module.__class__ = kind
 
 
-def matching_modules(network: nn.Module, patterns: Iterable[str]) -> list[str]:
-    names = [name for name, module in network.named_modules() if name and has_forward(module)]
+def matching_modules(whole: nn.Module, patterns: Iterable[str]) -> list[str]:
+    """Of the LightningModule."""
+    names = [name_of(path) for path, module in whole.named_modules() if can_be_promoted(path, module)]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             hint = suggest(pattern, names) or f" Write a name or a pattern, such as {names[len(names) // 2]}."
@@ -55,8 +68,9 @@ def attention_modules(network: nn.Module) -> list[str]:
     return names
 
 
-def has_forward(module: nn.Module) -> bool:
-    return not isinstance(module, nn.ModuleList | nn.ModuleDict)
+def can_be_promoted(path: str, module: nn.Module) -> bool:
+    """For a whole network or objective there is trainer.precision."""
+    return path not in ("", "network", "objective") and not isinstance(module, nn.ModuleList | nn.ModuleDict)
 
 
 @cache

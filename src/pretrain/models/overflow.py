@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pretrain.models.fp32 import InFp32, has_forward, promoted
+from pretrain.models.fp32 import InFp32, can_be_promoted, promoted
 
 _NEAR_LIMIT = 0.5
 """An activation past this share of its type's range would soon overflow too."""
@@ -77,7 +77,9 @@ def _unit_around(network: nn.Module, name: str) -> str:
     parts = name.split(".") if name else []
     around = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
     in_fp32 = [at for at, each in enumerate(around) if isinstance(network.get_submodule(each), InFp32)]
-    free = [each for each in around[max(in_fp32, default=-1) + 1 :] if has_forward(network.get_submodule(each))]
+    free = [
+        each for each in around[max(in_fp32, default=-1) + 1 :] if can_be_promoted(each, network.get_submodule(each))
+    ]
     is_layer = free[:1] == [name] and not any(network.get_submodule(name).children())
     if is_layer and len(free) > 1 and not isinstance(network.get_submodule(free[1]), nn.Sequential):
         return free[1]

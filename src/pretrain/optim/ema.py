@@ -11,7 +11,7 @@ class MovingAverage:
         self._averaged: list[Tensor] = []
         self._live: list[Tensor] = []
         for averaged, current in pairs:
-            if averaged.is_floating_point():
+            if averaged.is_floating_point() and not current.isinf().any():  # averaging makes NaN of a mask's infinity
                 self._averaged.append(averaged)
                 self._live.append(current)
 

@@ -1,11 +1,12 @@
 """Keeps part of a model as it is: its weights, and its running statistics too."""
 
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import nn
 
 from pretrain.errors import InputError, suggest
+from pretrain.models.network import heads_of
 from pretrain.settings.model import ModelSettings
 
 
@@ -23,7 +24,7 @@ class Frozen(NamedTuple):
         weights = {weight for name in whole for weight in modules[name].parameters()}
         weights |= {parameters[name] for name in matched if name in parameters}
         if settings.linear_probe:
-            weights |= set(parameters.values()) - _head_weights(network)
+            weights |= set(parameters.values()) - {weight for head in heads_of(network) for weight in head.parameters()}
             whole = [""]
         if weights and all(weight in weights or not weight.requires_grad for weight in parameters.values()):
             raise InputError("model.frozen leaves nothing to train. To train the head alone, use model.linear_probe.")
@@ -47,9 +48,3 @@ def _matching(patterns: list[str], names: list[str]) -> list[str]:
             hint = suggest(pattern, names) or f" Its names begin with: {outermost}."
             raise InputError(f"model.frozen: the model has no module or parameter {pattern}.{hint}")
     return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
-
-
-def _head_weights(network: Any) -> set[nn.Parameter]:
-    heads = network.get_classifier()
-    heads = heads if isinstance(heads, tuple | list) else (heads,)  # distilled models have two
-    return {weight for head in heads for weight in head.parameters()}

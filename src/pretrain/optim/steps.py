@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pretrain.errors import InputError
-from pretrain.optim.schedule import WarmupCosine
+from pretrain.optim.schedule import Schedule, build_schedule
 from pretrain.settings.schema import Settings
 
 
@@ -14,7 +14,7 @@ class Steps:
     least: int
     """Before which no callback may end the run."""
     validate_every: int | None
-    learning_rate: WarmupCosine
+    learning_rate: Schedule
 
     def validates_after(self, step: int) -> bool:
         return step == self.total or bool(self.validate_every and step % self.validate_every == 0)
@@ -41,15 +41,8 @@ def count_steps(settings: Settings, samples: int) -> Steps:
         interval = trainer.check_val_every_n_epoch and trainer.check_val_every_n_epoch * per_epoch
     elif isinstance(interval, float):
         interval = max(1, int(interval * per_epoch))
-    learning_rate = WarmupCosine(
-        peak=model.lr,
-        start=model.lr / 1000 if model.warmup_lr is None else model.warmup_lr,
-        end=model.lr / 100 if model.min_lr is None else model.min_lr,
-        warmup_steps=round(model.warmup_epochs * per_epoch) if model.warmup_steps is None else model.warmup_steps,
-        total_steps=total,
-    )
     least = (trainer.min_epochs or 0) * per_epoch if trainer.min_steps is None else trainer.min_steps
-    return Steps(total, per_epoch, least, interval, learning_rate)
+    return Steps(total, per_epoch, least, interval, build_schedule(model, per_epoch, total))
 
 
 def limited(batches: int, limit: int | float | None) -> int:

@@ -11,6 +11,8 @@ from pretrain.settings.schema import Settings
 _FIXED = (
     "seed_everything",
     "ckpt_path",
+    "objective.name",
+    "objective.class_path",
     "model.arch",
     "model.arch_kwargs",
     "model.class_path",
@@ -23,6 +25,7 @@ _FIXED = (
     "model.keep_head",
     "model.loss",
     "model.optimizer",
+    "model.optimizer_kwargs",
     # These three decide which parameters the optimizer holds, and in what order.
     "model.layer_decay",
     "model.linear_probe",
@@ -36,7 +39,7 @@ _FIXED = (
     "trainer.limit_train_batches",
 )
 # Outside these groups, settings only say where and how fast the same run is computed.
-_RECIPE_PREFIXES = ("model.", "data.", "trainer.max_", "trainer.gradient_clip_")
+_RECIPE_PREFIXES = ("objective.", "model.", "data.", "trainer.max_", "trainer.gradient_clip_")
 _NOT_RECIPE = (
     "model.activation_checkpointing",
     "model.compile",
@@ -76,4 +79,16 @@ def changes_between(old: Recipe, new: Recipe) -> list[Change]:
                 changes.append(Change(key, before[key], value, differs and key == "data.train", differs))
         elif value != before[key] and key not in _UNLISTED and (key, value) != ("ckpt_path", None):
             changes.append(Change(key, before[key], value, key in _FIXED, decides_result(key)))
-    return changes
+    own = _of_own_optimizer(old, new)
+    return [change for change in changes if change.key not in own] + list(own.values())
+
+
+def _of_own_optimizer(old: Recipe, new: Recipe) -> dict[str, Change]:
+    """What a module's own `configure_optimizers` chose comes back from the checkpoint, so it cannot change."""
+    if old.in_effect is None or new.in_effect is None:
+        return {}
+    keys = old.in_effect | new.in_effect
+    if not keys.keys() & {"model.optimizer", "model.schedule"}:
+        return {}
+    then, now = (flat_values(Settings()) | each.settings | (each.in_effect or {}) for each in (old, new))
+    return {key: Change(key, then[key], now[key], True, True) for key in keys if then[key] != now[key]}

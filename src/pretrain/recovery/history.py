@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import Event
+from pretrain.runs.scores import Monitored
 
 Outcome = Literal["finished", "stopped", "failed", "healed", "crashed"]
 """After the last two, the run goes on by itself."""
@@ -35,6 +36,14 @@ class Recipe:
     val_fingerprint: str | None
     image_checksums: dict[str, dict[str, str]] = field(default_factory=dict)
     """For data.train and data.val, those of a survey. A run of release 0.1.0 has none."""
+    monitor: str = "top1"
+    higher_is_better: bool = True
+    in_effect: dict[str, Any] | None = None
+    """What holds in place of some settings, by the optimizer's or the module's own choice. Older runs do not say."""
+
+    @property
+    def monitored(self) -> Monitored:
+        return Monitored(self.monitor, self.higher_is_better)
 
     @classmethod
     def stored_in(cls, record: dict[str, Any]) -> "Recipe":
@@ -67,7 +76,7 @@ class Saved:
     recipe: Recipe
     scores: dict[str, Any] = field(default_factory=dict)
     remedies: Remedies = field(default_factory=Remedies)
-    vitals: dict[str, Any] = field(default_factory=dict)
+    loss_history: dict[str, Any] = field(default_factory=dict)
     owes_validation: bool = False
     """The run was stopped while it validated this step."""
 

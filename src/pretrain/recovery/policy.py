@@ -1,16 +1,21 @@
-"""Decides, from what has happened, whether a run starts, continues or is finished."""
+"""Decides, from what has happened, whether a run starts, continues or is finished, and what follows a crash."""
 
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, counted
 from pretrain.recovery.changes import Change, changes_between
-from pretrain.recovery.history import History, Recipe, Saved
+from pretrain.recovery.history import History, Intervention, Recipe, Saved
 from pretrain.recovery.remedies import Remedies
+from pretrain.recovery.verdicts import Verdict
+from pretrain.runs.scores import metric_named
+from pretrain.settings.recovery import RestartSettings
 
 Damage = dict[Path, str]
 """Checkpoints that do not open, and why."""
 _LASTING = ("skipped_steps", "first_loss")
+_SCORES_STAY = "checkpoint.monitor and metrics apply only if the run is lengthened. `pretrain validate` scores it now"
 
 
 class ChangeRefusedError(InputError):
@@ -58,6 +63,8 @@ def next_attempt(wanted: Recipe, history: History, saved: Saved | None, damage: 
     lengthened = wanted.total_steps > saved.recipe.total_steps
     if not lengthened and (ended or (saved.step == saved.recipe.total_steps and not saved.owes_validation)):
         _refuse([change for change in changes if change.alters_result], "the run is finished")
+        if _monitors_another(saved.recipe, wanted) or any(change.key == "metrics" for change in changes):
+            attempt = replace(attempt, start=saved, changes=[*map(str, changes), _SCORES_STAY])
         return replace(attempt, finished=True)
     if not saved.path:
         raise InputError("the run is finished and has no checkpoint to go on from. Choose a new run_dir.")
@@ -79,6 +86,34 @@ def forked_attempt(wanted: Recipe, history: History, origin: Saved, damage: Dama
     return _from(origin, attempt, wanted, changes)
 
 
+def after_crash(crash: Verdict, history: History, settings: RestartSettings) -> Intervention:
+    """Also after a hang, or a lack of memory. The last attempt of the history is the one that it ended."""
+    *earlier, attempt = history.since_last_failure().attempts
+    found = Intervention("restart", attempt.last_step, crash.summary, history.remedies)
+    if crash.kind == "out_of_host_memory" and attempt.workers > 1:
+        half = attempt.workers // 2
+        cure = f"The run goes on with {counted(half, 'loader worker')} a rank."
+        cure += " With more memory, set data.num_workers to lift that limit."
+        return found.doing("fewer_workers", cure, worker_limit=half)
+    if crash.kind in ("out_of_memory", "out_of_host_memory"):
+        if attempt.micro_batch <= 1:
+            fix = "Free the device" if crash.kind == "out_of_memory" else "Ask for more memory"
+            advice = f"Even one image at a time does not fit. {fix}, or use a smaller model or image size."
+            return found.doing("give_up", advice, micro_batch_limit=None, worker_limit=None)  # halving was no cure
+        half = -(-attempt.micro_batch // 2)
+        cure = f"The run goes on with micro-batches of at most {half:,}, and the same global batch."
+        return found.doing("smaller_batch", cure, micro_batch_limit=half)
+    restarts = [[done.action for done in each.interventions].count("restart") for each in earlier]
+    if sum(restarts) >= settings.max_times:
+        return found.doing("give_up", f"restart.max_times ({settings.max_times}) is spent. The same command continues.")
+    stalled = sum(1 for _ in takewhile(lambda each: not each.made_progress, reversed(earlier)))
+    in_a_row = 0 if attempt.made_progress else 1 + sum(restarts[len(earlier) - stalled :])
+    if in_a_row > settings.max_without_progress:
+        advice = f"{counted(in_a_row, 'attempt')} in a row reached no new checkpoint."
+        return found.doing("give_up", f"{advice} Remove the cause; the same command then continues.")
+    return found.doing("restart", "The run goes on from its newest checkpoint.")
+
+
 def _remedies(wanted: Recipe, history: History, saved: Saved | None) -> Remedies:
     """The events know of remedies that came after the checkpoint."""
     if history.attempts:
@@ -95,8 +130,20 @@ def _from(saved: Saved, attempt: Attempt, wanted: Recipe, changes: list[Change])
     if not saved.recipe.has_data_of(wanted, "data.val"):
         saved = replace(saved, scores={})
     if any(change.alters_result for change in changes):  # the loss may now lie elsewhere
-        saved = replace(saved, vitals={name: value for name, value in saved.vitals.items() if name in _LASTING})
-    return replace(attempt, start=saved, changes=[str(change) for change in changes])
+        saved = replace(
+            saved, loss_history={name: value for name, value in saved.loss_history.items() if name in _LASTING}
+        )
+    said = [str(change) for change in changes]
+    if "best_step" in saved.scores and _monitors_another(saved.recipe, wanted):
+        saved = replace(saved, scores=saved.recipe.monitored.without_best(saved.scores))
+        said.append(f"checkpoint.monitor: from the next validation on, the best is chosen anew by {wanted.monitor}")
+    return replace(attempt, start=saved, changes=said)
+
+
+def _monitors_another(old: Recipe, new: Recipe) -> bool:
+    """Also if another metric has taken its name."""
+    before, after = (metric_named(each.monitor, each.settings) for each in (old, new))
+    return (old.monitored, before) != (new.monitored, after)
 
 
 def _require_steps_left(saved: Saved, wanted: Recipe, what: str, other_fix: str = "") -> None:

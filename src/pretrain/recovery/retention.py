@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 PROOF_STEPS = 20
 """Healthy steps that must follow a checkpoint before it is trusted."""
-_REFUGES = 2
+_TRUSTED_KEPT = 2
 FEW_STEPS = 1000
 
 
-def refuges(saved: Sequence[int], healthy_through: int, origin: int, finished_at: int | None = None) -> list[int]:
+def rollback_targets(
+    saved: Sequence[int], healthy_through: int, origin: int, finished_at: int | None = None
+) -> list[int]:
     """Steps to roll back to, oldest first. The run's origin is one only if that loses little.
 
     A run that was finished and then lengthened goes no further back than where it had finished.
@@ -23,14 +25,14 @@ def refuges(saved: Sequence[int], healthy_through: int, origin: int, finished_at
     return trusted or [nearest]
 
 
-def earliest_refuge(step: int) -> int:
+def earliest_target(step: int) -> int:
     """An old best checkpoint is no reason to give up most of a run."""
     return step - max(FEW_STEPS, step // 4)
 
 
 def _trusted(saved: Sequence[int], healthy_through: int) -> list[int]:
     """The newest checkpoints that healthy steps followed, oldest first."""
-    return [step for step in sorted(saved) if step + PROOF_STEPS <= healthy_through][-_REFUGES:]
+    return [step for step in sorted(saved) if step + PROOF_STEPS <= healthy_through][-_TRUSTED_KEPT:]
 
 
 def steps_to_keep(saved: Sequence[int], keep: int, best: int | None, healthy_through: int | None) -> set[int]:

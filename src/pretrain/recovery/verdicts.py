@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from pretrain.errors import EXIT_FAILED, EXIT_STOPPED, ContactError, RunError, gist_of
-from pretrain.lifetime import STOP_SIGNALS
+from pretrain.host.process import STOP_SIGNALS
 
 Kind = Literal[
     "refusal",
@@ -46,9 +46,11 @@ class Verdict:
     """Of one kind, the lowest is the cause. For a hang it is how far the rank had got, since the others wait for it."""
     ranks: Sequence[int] = ()
     """Those that seem to be at fault."""
+    result: dict[str, Any] | None = None
+    """What a finished command gives a caller in Python."""
 
     @property
-    def is_mishap(self) -> bool:
+    def is_crash(self) -> bool:
         return self.kind not in ("finished", "stopped", "refusal")
 
 
@@ -66,7 +68,7 @@ class Account:
         return cls([Verdict(**each) for each in record["verdicts"]], record["local_size"], record["has_trained"])
 
 
-def verdict_of(work: Callable[[], int], who: str) -> Verdict:
+def verdict_of(work: Callable[[], int | Verdict], who: str) -> Verdict:
     try:
         status = work()
     except RunError as error:
@@ -83,6 +85,8 @@ def verdict_of(work: Callable[[], int], who: str) -> Verdict:
         what = {"out_of_memory": "ran out of memory", "lost_peer": lost}.get(kind)
         said = traceback.format_exception_only(error)[0].splitlines()[0][:300].strip()
         return Verdict(kind, EXIT_FAILED, f"{who} {what or f'failed with {said}'}", traceback.format_exc().rstrip())
+    if isinstance(status, Verdict):
+        return status
     return Verdict("stopped" if status == EXIT_STOPPED else "finished", status)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pretrain.report.attempts import Save, save_at
 from pretrain.report.recipes import Recipe
 from pretrain.report.recorded import RecordedRun, read_run
-from pretrain.report.saves import Save, save_at
 from pretrain.runs.folder import RunFolder
 
 _CHECKPOINT = re.compile(r"(.*)/checkpoints/((?:abandoned/)?[^/]+)\.ckpt", re.DOTALL)
@@ -130,7 +130,7 @@ def _origin_at(parent: RecordedRun, save: Save, which: str) -> Origin:
     end = parent.step if parent.state == "finished" else parent.total_steps
     label = f"step {save.step:,}" + ", since rolled back" * (save.lost < math.inf)
     if is_current and which == "best":
-        label = "best"
+        label = save.monitored.best_label
     elif save.lost == math.inf and save.step == end and save.recipe == parent.recipe:
         label = ""
     return Origin(parent, label, save.recipe, is_current)

@@ -9,6 +9,7 @@ from typing import Any
 
 from pretrain.recovery.changes import decides_result
 from pretrain.runs.folder import Event
+from pretrain.runs.scores import is_percent, metric_named
 from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import PRECISION_NAMES
@@ -32,11 +33,21 @@ _NO_NAME = re.compile(r"(train(ing)?|images|shards|data)([-_.].*)?|.*[*?{\[].*",
 
 def recipe_in(start: Event) -> Recipe:
     settings = _DEFAULTS | start["settings"]  # a key that is newer than the run had its default
+    settings |= start.get("in_effect") or {}
     recipe = {key: value for key, value in settings.items() if decides_result(key) or key in ALSO_SHOWN}
     recipe["trainer.precision"] = _PRECISIONS.get(str(recipe["trainer.precision"]), "auto")
     recipe["trainer.callbacks"] = _names_of(settings["trainer.callbacks"])
     recipe |= {f"data.{split}_fingerprint": start[f"{split}_fingerprint"] for split in ("train", "val")}
     return {key: value for key, value in recipe.items() if key not in _ELSEWHERE}
+
+
+def definition_of(score: str, settings: dict[str, Any]) -> Recipe:
+    """The settings that say what a score of that name measures. Scores are alike only if these are equal."""
+    if metric := metric_named(score, settings):
+        return {"metric": metric}
+    if is_percent(score):  # an accuracy means the same under any loss
+        return {}
+    return {key: value for key, value in (_DEFAULTS | settings).items() if key.startswith("objective.")}
 
 
 def frozen(value: Any) -> Hashable:
@@ -64,6 +75,14 @@ def differences(recipes: Sequence[Recipe]) -> dict[str, list[Shown]]:
             if len({each.get(name) for each in entries if each is not None}) > 1:
                 table[name] = _without_common_folder([(each or {}).get(name, "") for each in entries])
     return table
+
+
+def labels_of(recipes: Sequence[Recipe]) -> list[str]:
+    """For each, what sets it apart from the others: `lr 0.01, mixup 0.8`."""
+    unset: Recipe = {key: {} for recipe in recipes for key in recipe}
+    shown = differences([unset | recipe for recipe in recipes])
+    pairs = list(zip(short_names(shown), shown.values(), strict=True))
+    return [", ".join(f"{name} {each[at]}" for name, each in pairs if each[at] != "") for at in range(len(recipes))]
 
 
 def short_names(keys: Iterable[str]) -> list[str]:

@@ -8,24 +8,29 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pretrain.errors import InputError, RunError, counted, some_of
+from pretrain.host.paths import natural_order
 from pretrain.jobs.records import JobRecord, past_jobs
-from pretrain.paths import natural_order
-from pretrain.report.course import Attempt, Incident, attempts_in, incidents_in, number_in
-from pretrain.report.curves import Curve
+from pretrain.report.attempts import (
+    EARLIER,
+    Attempt,
+    Curve,
+    Incident,
+    Save,
+    attempts_in,
+    incidents_in,
+    number_in,
+    recipes_of,
+    saves_of,
+)
+from pretrain.report.goodput import Usage
 from pretrain.report.recipes import Recipe, differences, recipe_in
-from pretrain.report.saves import EARLIER, Save, recipes_of, saves_of
-from pretrain.report.status import MALFORMED, find_runs, status_of
-from pretrain.report.usage import Usage
+from pretrain.report.status import MALFORMED, RunStatus, find_runs, status_of
 from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RUN_FORMAT, Event, RunFolder
-
-
-class Score(NamedTuple):
-    last: float
-    best: float
+from pretrain.runs.scores import Monitored
 
 
 @dataclass(eq=False)
@@ -39,8 +44,11 @@ class RecordedRun:
     recipe: Recipe = field(default_factory=dict)
     step: int = 0
     total_steps: int = 0
-    score: Score | None = None
-    """Top-1, once it has finished."""
+    monitored: Monitored = field(default_factory=Monitored)
+    scores: dict[str, float] = field(default_factory=dict)
+    """All that it computes, the monitored one first. They are NaN until it has finished."""
+    best: float = math.nan
+    """Of the monitored one."""
     on_gpu: bool = False
     began: float = 0.0
     """When it had taken its first weights."""
@@ -54,6 +62,7 @@ class RecordedRun:
     """Where the folder lay while it trained."""
     saves: list[Save] = field(default_factory=list)
     curves: dict[str, Curve] = field(default_factory=dict)
+    """`loss` for training, and `validation NAME` for each score."""
     incidents: list[Incident] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     best_step: int | None = None
@@ -73,10 +82,10 @@ def read_runs(paths: Sequence[Path]) -> tuple[list[RecordedRun], Path]:
     return [read_run(Path(each), root) for each in sorted(found.values(), key=natural_order)], root
 
 
-def read_run(path: Path, root: Path, with_loss: bool = True) -> RecordedRun:
-    name = os.path.relpath(path, root)
+def read_run(path: Path, root: Path, with_loss: bool = True, status: RunStatus | None = None) -> RecordedRun:
+    name, folder = os.path.relpath(path, root), RunFolder(path)
     try:
-        return _read(name, RunFolder(path), with_loss)
+        return _read(name, folder, status or status_of(folder), with_loss)
     except OSError as error:
         cause = f"{Path(error.filename or path).name}: {error.strerror}."
     except RunError as error:
@@ -96,8 +105,7 @@ def _folders_in(path: Path) -> list[Path]:
     return runs
 
 
-def _read(name: str, folder: RunFolder, with_loss: bool) -> RecordedRun:
-    status = status_of(folder)
+def _read(name: str, folder: RunFolder, status: RunStatus, with_loss: bool) -> RecordedRun:
     if status.state == "unreadable":
         raise InputError(status.reason)
     is_live, result = status.state in ("starting", "running"), folder.read_result()
@@ -116,18 +124,15 @@ def _read(name: str, folder: RunFolder, with_loss: bool) -> RecordedRun:
         run.state = "not begun"
         run.notes.append(f"{name} has not begun to train; see its {folder.log.name}.")
         return run
-    _add_course(run, attempts)
+    _add_attempts(run, attempts)
     _add_evaluations(run, attempts, folder)
-    run.best_step = result.get("best_step")
-    score = Score(number_in(result.get("top1")), number_in(result.get("best_top1")))
-    if run.state == "finished" and not any(map(math.isnan, score)):
-        run.score = score
+    _add_scores(run, attempts, result if run.state == "finished" else {})
     if run.state in ("failed", "died"):
         run.notes.append(f"{name} {run.state}: {status.reason}")
     return run
 
 
-def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
+def _add_attempts(run: RecordedRun, attempts: list[Attempt]) -> None:
     start = attempts[-1].start
     recipes = recipes_of(attempts)
     run.settings, run.recipe = start["settings"], recipes[-1]
@@ -139,19 +144,29 @@ def _add_course(run: RecordedRun, attempts: list[Attempt]) -> None:
     run.started = max([first.start.get("command_started") or run.began, *heard])
     if taken := first.start.get("first_weights"):
         step, recipe = int(taken["step"]), recipe_in(taken) | {EARLIER: None}
-        run.first_weights = Save(step, number_in(taken["saved"]), math.inf, math.nan, taken["settings"], recipe)
+        run.first_weights = Save(step, number_in(taken["saved"]), math.inf, recipe)
     run.inherited = dict(first.start.get("inherited", {}))
     run.homes = frozenset(os.path.abspath(each.start["settings"]["run_dir"]) for each in attempts)
     run.saves = saves_of(attempts, recipes)
     run.recipes = [(each.kept_until, recipe) for each, recipe in zip(attempts, recipes, strict=True)]
-    run.curves = {
-        "loss": Curve.of((each.loss, each.kept_until) for each in attempts),
-        "top1": Curve.of((each.top1, each.kept_until) for each in attempts),
-    }
+    run.curves["loss"] = Curve.of((each.loss, each.kept_until) for each in attempts)
     for (before, old_recipe), (after, recipe) in pairwise(zip(attempts, recipes, strict=True)):
         if before.kept_until and (changed := differences([old_recipe | {EARLIER: None}, recipe | {EARLIER: None}])):
             listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
             run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
+
+
+def _add_scores(run: RecordedRun, attempts: list[Attempt], result: dict[str, Any]) -> None:
+    run.monitored, run.best_step = attempts[-1].monitored, result.get("best_step")
+    run.best = number_in(result.get(run.monitored.best_key))
+    validations = [scores for each in attempts for scores in each.validations.values()]
+    for name in dict.fromkeys([run.monitored.name, *(validations[-1] if validations else ())]):
+        run.scores[name] = number_in(result.get(name))
+        run.curves[f"validation {name}"] = Curve.of((each.points_of(name), each.kept_until) for each in attempts)
+    for before, after in pairwise(attempts):
+        if before.kept_until and before.monitored != after.monitored:
+            since = f"since step {after.began.step:,}, and before that {before.monitored.name}"
+            run.notes.append(f"{run.name} has monitored {after.monitored.name} {since}, so its best is a later one.")
 
 
 def _add_evaluations(run: RecordedRun, attempts: list[Attempt], folder: RunFolder) -> None:

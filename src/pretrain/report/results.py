@@ -7,12 +7,12 @@ from statistics import fmean
 
 from pretrain.errors import some_of
 from pretrain.report.columns import Column, columns_of
+from pretrain.report.goodput import Usage, device_seconds
+from pretrain.report.groups import Row, groups_of, rows_of
 from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import Shown, differences
 from pretrain.report.recorded import RecordedRun
-from pretrain.report.rows import Row, rows_of
-from pretrain.report.tested import TestedColumn, tested_columns
-from pretrain.report.usage import Usage, device_seconds
+from pretrain.runs.scores import title_of
 from pretrain.settings.durations import clock_text
 
 
@@ -24,7 +24,6 @@ class Results:
     settings: dict[str, list[Shown]]
     """Those that differ, each with its value in every row."""
     columns: list[Column]
-    tested: list[TestedColumn]
     notes: list[str]
     usage: Usage
 
@@ -32,16 +31,25 @@ class Results:
     def of(cls, runs: Sequence[RecordedRun], root: Path) -> "Results":
         lineage = Lineage(runs, root)
         rows = rows_of(runs, lineage)
-        columns = columns_of(rows)
+        groups = groups_of(rows)
         notes = [note for run in (*runs, *lineage.outside) for note in run.notes]
-        notes += [note for column in columns for note in column.notes()]
+        notes += [note for group in groups for note in group.notes]
         notes += lineage.notes
         if lineage.outside:
             names = some_of(run.name for run in lineage.outside)
             notes.append(f"Read as parents, but not among the paths, nor in the goodput: {names}.")
         settings = differences([row.recipe for row in rows])
         usage = Usage.total(run.usage for run in runs)
-        return cls(root.name, runs, rows, settings, columns, tested_columns(rows, columns), notes, usage)
+        return cls(root.name, runs, rows, settings, columns_of(groups), notes, usage)
+
+    @property
+    def legend(self) -> str:
+        has_top1 = {column.score == "top1" for column in self.columns}
+        what = "Top-1 in percent" if any(has_top1) else "Scores"
+        what += " unless a heading names another score" * (len(has_top1) > 1)
+        lower = dict.fromkeys(title_of(each.score) for each in self.columns if each.higher_is_better is False)
+        direction = f" Lower is better for {', '.join(lower)}." * bool(lower)
+        return f"{what}, as last (best).{direction} Over seeds: mean ± standard deviation."
 
     @property
     def device(self) -> str:

@@ -1,15 +1,20 @@
-"""What state runs are in, from their folders alone."""
+"""What state runs are in, from their folders alone, and the table of `pretrain status`."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError, RunError
-from pretrain.paths import missing_path, natural_order
+from pretrain.errors import InputError, RunError, printable
+from pretrain.host.paths import missing_path, natural_order
 from pretrain.runs.folder import RunFolder
-from pretrain.runs.lease import look_at_lease
+from pretrain.runs.lease import newest_lease
+from pretrain.runs.scores import Monitored, describe_score, format_score, title_of
+from pretrain.settings.durations import clock_text
 
 _DEEPEST = 4  # so that a data set beside the runs is not walked to its end
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
@@ -20,7 +25,6 @@ _OF_THE_RESULT: dict[str, Any] = {
     "top1": int | float,
     "interventions": list,
 }
-_OF_PROGRESS = ("metrics", "attempt_start")
 _OF_THE_METRICS: dict[str, Any] = {
     "step": int,
     **dict.fromkeys(("loss", "images_per_second", "seconds_left"), int | float),
@@ -43,6 +47,17 @@ class RunStatus:
     skipped_steps: int = 0
     unreadable_images: int = 0
     interventions: list[dict[str, Any]] = field(default_factory=list)
+    monitor: str | None = None
+    """The name of `score`, which is that of the last validation."""
+    higher_is_better: bool | None = None
+    score: float | None = None
+    best_score: float | None = None
+
+    def without_figures(self) -> "RunStatus":
+        return replace(self, loss=None, top1=None, score=None, best_score=None)
+
+    def describe_score(self) -> str:
+        return describe_score(self.monitor, self.score) if self.monitor and self.score is not None else ""
 
 
 def find_runs(path: Path) -> list[RunFolder]:
@@ -56,12 +71,15 @@ def find_runs(path: Path) -> list[RunFolder]:
 def status_of(folder: RunFolder) -> RunStatus:
     try:
         # The lease first: a run that ends in between must not pass for dead.
-        lease = look_at_lease(folder.lease)
+        lease = newest_lease(folder.lease)
         is_live = bool(lease and lease.is_live())
-        result, metrics = folder.read_result(), folder.last_event(*_OF_PROGRESS) or {}
-        if result.get("status") == "running" and (latest := folder.last_event("validation", *_OF_PROGRESS)):
+        result, events = folder.read_result(), folder.last_events("validation", "metrics", "attempt_start")
+        latest = next(events, {})
+        metrics = next((each for each in chain([latest], events) if each.get("event") != "validation"), {})
+        if latest and result.get("status") == "running":
             metrics["step"] = latest["step"]  # short epochs are scored more often than they are logged
-        _check_types(result, metrics)
+        scores = _scores_in(result) if result else {}
+        _check_types(result, metrics, scores)
     except (OSError, RunError) as error:
         return RunStatus(str(folder.path), "unreadable", reason=str(error))
     except MALFORMED:
@@ -81,13 +99,19 @@ def status_of(folder: RunFolder) -> RunStatus:
         else:
             host = f" on {lease.holder.host}" if lease else ""
             state, known["reason"] = "died", f"its process{host} is gone or silent. The same command continues."
-    return RunStatus(str(folder.path), state, loss=metrics.get("loss"), **known)
+    return RunStatus(str(folder.path), state, loss=metrics.get("loss"), **known, **scores)
 
 
-def _check_types(result: dict[str, Any], metrics: dict[str, Any]) -> None:
+def _scores_in(result: dict[str, Any]) -> dict[str, Any]:
+    monitored = Monitored.stored_in(result)
+    return monitored.as_record() | {"score": result.get(monitored.name), "best_score": result.get(monitored.best_key)}
+
+
+def _check_types(result: dict[str, Any], metrics: dict[str, Any], scores: dict[str, Any]) -> None:
     """One folder that was edited by hand must not end the status of a thousand, nor their campaign."""
     expected = [(result.get(name), kind | None) for name, kind in _OF_THE_RESULT.items()]
     expected += [(metrics.get(name), kind | None) for name, kind in _OF_THE_METRICS.items()]
+    expected += [(scores.get(name), int | float | None) for name in ("score", "best_score")]
     expected += [(result.get("format", 1), int), (result.get("status", ""), str)]
     for each in result.get("interventions") or ():
         expected += [(each["step"], int), (each["action"], str), (each["message"], str)]
@@ -111,3 +135,51 @@ def _runs_in(path: Path, depth: int) -> Iterator[RunFolder]:
     elif depth:
         for name in sorted((name for name, is_folder in names.items() if is_folder), key=natural_order):
             yield from _runs_in(path / name, depth - 1)
+
+
+def status_table(statuses: Sequence[RunStatus]) -> str:
+    """A single run also gets each of its interventions in full."""
+    headings, *figures = figure_rows(statuses)
+    rows = [(each.run, _state(each), *own, _counts(each)) for each, own in zip(statuses, figures, strict=True)]
+    lines = aligned([("run", "state", *headings, "interventions"), *rows])
+    notes = [f"{each.run}: {each.reason}" for each in statuses if each.reason and each.state != "stopped"]
+    if len(statuses) == 1:
+        done = [each for each in statuses[0].interventions if each["message"] != statuses[0].reason]
+        notes[:0] = [f"step {each['step']:,}: {each['action'].replace('_', ' ')}: {each['message']}" for each in done]
+    return "\n".join(map(printable, lines + [""] * bool(notes) + notes))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def figure_rows(statuses: Sequence[RunStatus]) -> list[tuple[str, ...]]:
+    """The headings, then a row for each run. Where the runs monitor different scores, each cell names its own."""
+    first, *others = dict.fromkeys(each.monitor for each in statuses if each.monitor) or ["top1"]
+    heading = "score" if others else title_of(first)
+    rows = [
+        (
+            f"{each.step or 0:,}/{each.total_steps:,}" if each.total_steps else "-",
+            _shown(each.loss, "{:.4g}".format),
+            _shown(each.score, partial(describe_score if others else format_score, each.monitor or first)),
+            _shown(each.images_per_second, "{:,.0f}".format),
+            _shown(each.seconds_left, clock_text),
+        )
+        for each in statuses
+    ]
+    return [("step", "loss", heading, "images/s", "left"), *rows]
+
+
+def _state(status: RunStatus) -> str:
+    return status.state + (f" ({status.stopped_by.replace('_', ' ')})" if status.stopped_by else "")
+
+
+def _counts(status: RunStatus) -> str:
+    counts = Counter(skipped=status.skipped_steps, unreadable=status.unreadable_images)
+    counts += Counter(each["action"] for each in status.interventions)
+    return ", ".join(f"{count:,} {action.replace('_', ' ')}" for action, count in counts.items()) or "-"
+
+
+def _shown(value: float | None, as_text: Callable[[Any], str]) -> str:
+    return "-" if value is None else as_text(value)

@@ -26,7 +26,7 @@ class Evaluation:
     saved: float
     """The time of that checkpoint's event. After a rollback a step comes again, with other weights."""
     ema: bool
-    """Whether `top1` is of the moving average. If not, `ema_top1` may be."""
+    """Whether the scores are of the moving average. If not, there may be others such as `ema_top1`."""
     settings: dict[str, Any]
     """Those of the model and its input that were not the run's own."""
     scores: dict[str, float | None]
@@ -48,13 +48,7 @@ class Evaluation:
         if record["format"] > EVALUATION_FORMAT:
             raise InputError(f"it was written by a newer pretrain (format {record['format']}). Upgrade.")
         test = cls(**{each.name: record[each.name] for each in fields(cls)})
-        numbers = (
-            test.step,
-            test.time,
-            test.limited_to or 0,
-            test.scores["top1"],
-            *(test.scores.get(name, 0) for name in ("ema_top1", "val_unreadable")),
-        )
+        numbers = (test.step, test.time, test.limited_to or 0, *(each or 0 for each in test.scores.values()))
         if not (all(isinstance(each, int | float) for each in numbers) and isinstance(test.settings, dict)):
             raise TypeError
         return test

@@ -15,6 +15,7 @@ T = TypeVar("T")
 _PARTIAL = ".partial"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PATIENCE_SECONDS = 10
+_TAIL_BYTES = 1 << 16
 
 
 def _unchecked() -> None:
@@ -145,6 +146,14 @@ def safe_link(existing: Path, target: Path, check: Callable[[], None] = _uncheck
     except OSError:
         with existing.open("rb") as source, safe_write(target, check) as file:
             shutil.copyfileobj(source, file)
+
+
+def tail_of(path: Path) -> bytes:
+    """The end of a log, which may not be there yet."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read()
+    return b""
 
 
 def remove_partials(folder: Path) -> None:

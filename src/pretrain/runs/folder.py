@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,11 @@ from pretrain.runs.files import (
     remove_partials,
     safe_link,
     safe_write,
+    tail_of,
 )
 from pretrain.runs.lease import Lease
 
 RUN_FORMAT = 1
-_TAIL_BYTES = 1 << 16
 _CHECKPOINT_NAME = re.compile(r"(last|best|(step|milestone)-\d+)\.ckpt")
 
 Event = dict[str, Any]
@@ -42,6 +43,7 @@ class RunFolder:
         self.log = self.path / "job.log"
         self.evaluations = self.path / "evaluations"
         self.tensorboard = self.path / "tensorboard"
+        self.loggers = self.path / "loggers.json"
         self.checkpoints = self.path / "checkpoints"
         self.last = self.checkpoints / "last.ckpt"
         self.origin = self.checkpoints / "origin.ckpt"
@@ -74,15 +76,12 @@ class RunFolder:
             self._refuse_newer(event)
         return events
 
-    def last_event(self, *kinds: str) -> Event | None:
-        """Looks only at the end of the file."""
-        with suppress(FileNotFoundError), self.events.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            for line in reversed(file.readlines()):
-                with suppress(ValueError, TypeError, KeyError):
-                    if (event := json.loads(line))["event"] in kinds:
-                        return event
-        return None
+    def last_events(self, *kinds: str) -> Iterator[Event]:
+        """The newest first. Looks only at the end of the file."""
+        for line in reversed(tail_of(self.events).splitlines()):
+            with suppress(ValueError, TypeError, KeyError):
+                if (event := json.loads(line))["event"] in kinds:
+                    yield event
 
     def read_result(self) -> dict[str, Any]:
         try:

@@ -1,8 +1,8 @@
 """Notes to the process that holds a run: the one part of its folder that others write to."""
 
+import fnmatch
 import json
 import os
-import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import Any
 from pretrain.runs.files import make_folder, safe_write
 
 Note = dict[str, Any]
+NOTE_FILES = "[0-9a-f]" * 16 + ".json"
+"""No other file in an inbox is obeyed, or removed."""
 
 
 def leave_note(inbox: Path, note: Note) -> None:
@@ -40,6 +42,6 @@ class Inbox:
 
     def _names(self) -> set[str]:
         try:
-            return {name for name in os.listdir(self.folder) if re.fullmatch(r"[0-9a-f]{16}\.json", name)}
+            return set(fnmatch.filter(os.listdir(self.folder), NOTE_FILES))
         except OSError:
             return set()

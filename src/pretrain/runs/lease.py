@@ -10,10 +10,11 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pretrain.errors import InputError, RunError
+from pretrain.host.process import process_stat
 from pretrain.runs.files import make_folder, safe_write, write_new
 
 RENEW_SECONDS = 2.0
@@ -37,6 +38,9 @@ class Holder:
     def of(cls, pid: int) -> "Holder":
         return cls(socket.gethostname(), pid, _pid_space(), _start_time(pid))
 
+    def as_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
     def is_provably_gone(self) -> bool:
         if self.released:
             return True
@@ -52,8 +56,8 @@ class Holder:
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """The newest lease file, as it was at one moment."""
+class LeaseFile:
+    """As it was at one moment."""
 
     number: int
     holder: Holder
@@ -63,26 +67,44 @@ class Sighting:
         return not self.holder.is_provably_gone() and time.time() - self.renewed < expiry_seconds
 
 
-def look_at_lease(folder: Path) -> Sighting | None:
+def newest_lease(folder: Path) -> LeaseFile | None:
     while number := max(_numbers(folder), default=0):
         with suppress(FileNotFoundError):
-            return sighting_of(folder / str(number), number)
+            return read_lease(folder / str(number), number)
     return None
 
 
-def sighting_of(path: Path, number: int = 0) -> Sighting:
+def read_lease(path: Path, number: int = 0) -> LeaseFile:
     # Opening makes NFS ask the server, where a bare stat may answer from its cache.
     with open(path, "rb") as file:
         renewed, text = os.fstat(file.fileno()).st_mtime, file.read()
     try:
-        return Sighting(number, Holder(**json.loads(text)), renewed)
+        return LeaseFile(number, Holder(**json.loads(text)), renewed)
     except (ValueError, TypeError):  # not written yet
-        return Sighting(number, Holder(), renewed)
+        return LeaseFile(number, Holder(), renewed)
+
+
+def live_holder(folder: Path) -> Holder | None:
+    seen = newest_lease(folder)
+    return seen.holder if seen and seen.is_live() else None
 
 
 def is_held_by(folder: Path, pid: int) -> bool:
-    seen = look_at_lease(folder)
+    seen = newest_lease(folder)
     return bool(seen and seen.holder == Holder.of(pid))
+
+
+def keep_renewing(path: Path, seconds: float = RENEW_SECONDS) -> threading.Event:
+    """Until the event is set."""
+
+    def renew() -> None:
+        while not done.wait(seconds):
+            with suppress(OSError):  # Lease.check reports a lost lease where it matters
+                os.utime(path)
+
+    done = threading.Event()
+    threading.Thread(target=renew, name="lease", daemon=True).start()
+    return done
 
 
 class Lease:
@@ -98,13 +120,12 @@ class Lease:
         self._holder = Holder.of(owner or os.getpid())
         self._renew_seconds, self._expiry_seconds = renew_seconds, expiry_seconds
         make_folder(folder)
-        if owner and (seen := look_at_lease(folder)) and seen.holder == self._holder:
+        if owner and (seen := newest_lease(folder)) and seen.holder == self._holder:
             self._number = seen.number
         else:
             while not self._try_to_take(self._wait_until_free() + 1):
                 pass
-        self._released = threading.Event()
-        threading.Thread(target=self._renew, name="lease", daemon=True).start()
+        self._released = keep_renewing(self._path, renew_seconds)
 
     def check(self) -> None:
         if max(_numbers(self.folder), default=0) != self._number:
@@ -116,7 +137,7 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         with suppress(OSError, LeaseLostError), safe_write(self._path, self.check) as file:
-            file.write(json.dumps({**asdict(self._holder), "released": True}).encode())
+            file.write(replace(self._holder, released=True).as_bytes())
 
     @property
     def _path(self) -> Path:
@@ -124,8 +145,8 @@ class Lease:
 
     def _wait_until_free(self) -> int:
         """A holder elsewhere shows that it lives by renewing, so watch it. That needs no common clock."""
-        first, since, announced = look_at_lease(self.folder), time.monotonic(), False
-        while (seen := look_at_lease(self.folder)) and not seen.holder.is_provably_gone():
+        first, since, announced = newest_lease(self.folder), time.monotonic(), False
+        while (seen := newest_lease(self.folder)) and not seen.holder.is_provably_gone():
             if first and seen.number != first.number:
                 first, since = seen, time.monotonic()
             holder, watched = seen.holder, time.monotonic() - since
@@ -146,7 +167,7 @@ class Lease:
     def _try_to_take(self, number: int) -> bool:
         self._number = number
         try:
-            write_new(self._path, json.dumps(asdict(self._holder)).encode())
+            write_new(self._path, self._holder.as_bytes())
         except FileExistsError:
             return False
         numbers = _numbers(self.folder)
@@ -155,14 +176,9 @@ class Lease:
         for older in set(numbers) - {number}:
             with suppress(OSError):
                 path = self.folder / str(older)
-                if sighting_of(path).holder.pid or not path.stat().st_size:  # or it is no lease
+                if read_lease(path).holder.pid or not path.stat().st_size:  # or it is no lease
                     path.unlink()
         return True
-
-    def _renew(self) -> None:
-        while not self._released.wait(self._renew_seconds):
-            with suppress(OSError):  # check() reports a lost lease where it matters
-                os.utime(self._path)
 
 
 def _numbers(folder: Path) -> list[int]:
@@ -181,8 +197,6 @@ def _pid_space() -> str:
 
 def _start_time(pid: int) -> str:
     """Tells a process from a later one with the same pid. A zombie counts as another."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
+    if not (fields := process_stat(pid)):
         return ""
     return "zombie" if fields[0] == "Z" else fields[19]

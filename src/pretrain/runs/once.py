@@ -3,23 +3,20 @@
 A claim only saves work. Whoever makes a file makes the same one and renames it into place, so a lost race is harmless.
 """
 
-import json
 import multiprocessing
 import os
 import random
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pretrain.cores import usable_cores
 from pretrain.errors import InputError
-from pretrain.lifetime import die_with_parent
+from pretrain.host.process import die_with_parent, usable_cores
 from pretrain.runs.files import make_folder, safe_write, write_new
-from pretrain.runs.lease import RENEW_SECONDS, Holder, sighting_of
+from pretrain.runs.lease import Holder, keep_renewing, read_lease
 
 T = TypeVar("T")
 
@@ -118,26 +115,19 @@ def _claimed(path: Path) -> Iterator[bool | None]:
     try:
         make_folder(path.parent)
         with suppress(FileNotFoundError):
-            if not sighting_of(claim).is_live():
+            if not read_lease(claim).is_live():
                 claim.unlink()
-        write_new(claim, json.dumps(asdict(Holder.of(os.getpid()))).encode())
+        write_new(claim, Holder.of(os.getpid()).as_bytes())
         is_ours: bool | None = True
     except OSError as error:
         is_ours = False if isinstance(error, FileExistsError) and path.parent.is_dir() else None
     if not is_ours:
         yield is_ours
         return
-    done = threading.Event()
-    threading.Thread(target=_renew, args=(claim, done), daemon=True).start()
+    done = keep_renewing(claim)
     try:
         yield True
     finally:
         done.set()
         with suppress(OSError):
             claim.unlink()
-
-
-def _renew(claim: Path, done: threading.Event) -> None:
-    while not done.wait(RENEW_SECONDS):
-        with suppress(OSError):
-            os.utime(claim)

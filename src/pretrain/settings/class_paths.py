@@ -5,12 +5,18 @@ import inspect
 import os
 import re
 import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError, suggest
-from pretrain.settings.origins import UnknownNameError
+from pretrain.errors import InputError, RunError, gist_of, printable, suggest
+from pretrain.settings.layers import UnknownNameError
 
 _PARTS = {"class_path", "init_args", "dict_kwargs"}
+_NOT_THE_USERS = ("<", f"{Path(__file__).parent.parent}/", f"{sysconfig.get_path('stdlib')}/")
 
 
 def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
@@ -18,7 +24,8 @@ def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
         sys.path.append(os.getcwd())
     module_name, _, name = str(class_path).rpartition(".")
     try:
-        module = importlib.import_module(module_name)
+        with naming_the_line(f"{key}: cannot import {class_path}"):
+            module = importlib.import_module(module_name)
     except (ImportError, ValueError, TypeError) as error:
         raise InputError(f"{key}: cannot import {class_path} ({error}). Write module.Class.") from None
     found = getattr(module, name, None)
@@ -28,6 +35,11 @@ def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
         wanted = " or ".join(base.__name__ for base in bases)
         raise InputError(f"{key}: {class_path} is not a complete subclass of {wanted}.")
     return found
+
+
+def named_by(kind: type, **offered: Any) -> dict[str, Any]:
+    """Those of the offered arguments that the class's constructor names."""
+    return {name: value for name, value in offered.items() if name in inspect.signature(kind).parameters}
 
 
 def _takes_none(kind: type, name: str) -> bool:
@@ -61,7 +73,32 @@ def instantiate(spec: dict[str, Any], bases: tuple[type, ...], key: str, **given
         message = f"{key}: {found.__name__} has no argument {name}.{suggest(name, known)}"
         raise UnknownNameError(message, key.replace("class_path", "init_args"), name)
     try:
-        parsed = parser.instantiate(parser.parse_object({"init_args": arguments} if arguments else {}))
+        parsed = parser.parse_object({"init_args": arguments} if arguments else {})
     except ArgumentError as error:
         raise InputError(f"{key}: {_in_short(' '.join(str(error).split()), found, arguments)}") from None
-    return found(**given, **unchecked, **{name: parsed["init_args"][name] for name in arguments})
+    with naming_the_line(f"{key}: cannot make {spec['class_path']}"):
+        made = parser.instantiate(parsed)
+        return found(**given, **unchecked, **{name: made["init_args"][name] for name in arguments})
+
+
+@contextmanager
+def naming_the_line(what: str, otherwise: str = "") -> Iterator[None]:
+    """An error in a user's own file is bad input, which no restart cures. So is any other, given `otherwise`, a fix."""
+    try:
+        yield
+    except (RunError, MemoryError):
+        raise
+    except Exception as error:
+        places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        cause = gist_of(error)
+        if isinstance(error, SyntaxError) and error.filename:
+            places, cause = [*places, (error.filename, error.lineno)], error.msg
+        own = [f"{file}:{line}: " for file, line in places if _is_the_users(file)]
+        if not (own or otherwise):
+            raise
+        where, fix = (own[-1], "Correct that line") if own else ("", otherwise)
+        raise InputError(printable(f"{what}: {where}{type(error).__name__}: {cause}. {fix}.")) from error
+
+
+def _is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS) and not re.search("/(site|dist)-packages/", file)

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pretrain.errors import InputError, suggest
-from pretrain.paths import missing_path
+from pretrain.host.paths import missing_path
 from pretrain.settings.limits import DEEPEST_EXTENDS, MOST_EXTENDED, Amount
-from pretrain.settings.yaml_reader import Located
-from pretrain.settings.yaml_text import read_config
+from pretrain.settings.yaml_text import Located, read_config
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout

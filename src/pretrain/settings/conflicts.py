@@ -33,5 +33,12 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
         yield "trainer.devices must be auto, 1 or more, or a list of GPUs."
     if isinstance(trainer.devices, list) and len(set(trainer.devices)) < len(trainer.devices):
         yield f"trainer.devices names a GPU twice: {trainer.devices}."
+    if isinstance(model.arch, dict) and (model.arch_kwargs or model.qk_norm):
+        yield (
+            "model.arch_kwargs and model.qk_norm are for timm's names. Put a class's arguments in "
+            "model.arch.init_args, and set these two to null and false."
+        )
+    if settings.objective.init_args and not settings.objective.class_path:
+        yield "objective.init_args is for an objective.class_path of your own. Give that too."
     if model.init_args and not model.class_path:
         yield "model.init_args is for a model.class_path of your own. Put timm's arguments in model.arch_kwargs."

@@ -89,6 +89,8 @@ class DataSettings:
     """Before that crop, center resizes the short side, and squash both sides, so that the whole image is square."""
     eval_interpolation: Literal["bilinear", "bicubic"] = "bicubic"
     """For the evaluation view."""
+    views: dict | None = None
+    """The class_path and init_args of your own subclass of pretrain.augment.views.Views."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
 
     @property

@@ -1,31 +1,47 @@
-"""Turns a command line into layers of assignments: one for each config file, then one for all the flags."""
+"""What the user wrote, and where: a layer of assignments for each config file, then one for the flags or overrides."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.errors import InputError
 from pretrain.settings.configs import configs_behind
-from pretrain.settings.dotted import settings_in
 from pretrain.settings.keys import KEYS, SECTIONS
-from pretrain.settings.tables import TABLE_OPTIONS
-from pretrain.settings.unknown_keys import SOURCES
+from pretrain.settings.limits import DEEPEST_NESTING
+from pretrain.settings.tables import SOURCES, TABLE_OPTIONS
 from pretrain.settings.values import choices_of
-from pretrain.settings.yaml_reader import Located
-from pretrain.settings.yaml_text import dump_line, parse_yaml
-from pretrain.settings.yaml_words import Numeral, meaning_of
+from pretrain.settings.yaml_text import Located, Numeral, dump_line, meaning_of, parse_yaml
 
 COMMAND_LINE = "the command line"
+_LONGEST_KEY = 200  # or each of many leaves would repeat a long prefix
 
 
 class Assignment(NamedTuple):
     key: str
     value: Any
     origin: str
+    is_of_a_config: bool = False
 
 
 Layer = list[Assignment]
+
+
+class Written(NamedTuple):
+    key: str
+    value: Any
+    line: int
+    """0 if it is not from a file."""
+
+
+class UnknownNameError(InputError):
+    def __init__(self, message: str, key: str = "", name: str = "") -> None:
+        """`name` stands somewhere within the setting or the group that `key` names."""
+        super().__init__(message)
+        self.key, self.name = key, name
 
 
 def layers_from(arguments: Sequence[str]) -> list[Layer]:
@@ -37,11 +53,48 @@ def layers_from(arguments: Sequence[str]) -> list[Layer]:
             if not text:
                 raise InputError("--config is empty. Is a shell variable not set?")
             for path, content in configs_behind(text):
-                configs.append([*_of_config(content, str(path)), *_own_folder(path)])
+                own = [Assignment(key, value, f"{path}:{line}", True) for key, value, line in settings_in(content)]
+                configs.append(own + _own_folder(path))
         else:
             given = settings_in({key: _flag_value(key, text)})
             flags += [Assignment(name, value, COMMAND_LINE) for name, value, _ in given]
     return [*configs, flags]
+
+
+def layer_of(mapping: Mapping[str, Any], origin: str) -> Layer:
+    """Overrides from Python, with dotted or nested keys. They count as flags. A class stands for its class_path."""
+    try:
+        layer = [Assignment(key, value, origin) for key, value, _ in settings_in(_plain(mapping, ()))]
+    except ValueError as error:
+        raise InputError(f"{origin}: {error}.") from None
+    if twice := [key for key, times in Counter(each.key for each in layer).items() if times > 1]:
+        raise InputError(f"{origin}: {twice[0]} is set twice, dotted and nested; keep one of the two.")
+    return layer
+
+
+def _plain(value: Any, path: tuple[str, ...]) -> Any:
+    """As a config could hold it, since the run stores it in one."""
+    key = ".".join(path)
+    if len(path) > DEEPEST_NESTING:
+        raise ValueError(f"{key:.60}... is nested more than {DEEPEST_NESTING} deep")
+    if isinstance(value, type):
+        module, own_name = value.__module__, value.__qualname__
+        if getattr(sys.modules.get(module), own_name, None) is not value:
+            raise ValueError(f"{key}: {own_name} cannot be imported. Define it at the top level of a file")
+        name = f"{module}.{own_name}"
+        is_a_name = {"class_path", "init_args", "dict_kwargs", "arch_kwargs"} & set(key.split("."))
+        return name if is_a_name else {"class_path": name}
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each, (*path, str(name))) for name, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(each, (*path, str(at))) for at, each in enumerate(value)]
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"{key} cannot be a {type(value).__name__} object. Give plain values, or class_path and init_args")
 
 
 def config_words(arguments: Sequence[str]) -> list[str]:
@@ -51,7 +104,7 @@ def config_words(arguments: Sequence[str]) -> list[str]:
 def _own_folder(config: Path) -> Layer:
     """A run's config.yaml means the folder that it lies in, also after that was copied or moved."""
     is_of_a_run = config.name == "config.yaml" and config.with_name("events.jsonl").exists()
-    return [Assignment("run_dir", str(config.parent), str(config))] if is_of_a_run else []
+    return [Assignment("run_dir", str(config.parent), str(config), True)] if is_of_a_run else []
 
 
 def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -105,5 +158,53 @@ def _is_table_option(key: str) -> bool:
     return source in SOURCES and name in TABLE_OPTIONS
 
 
-def _of_config(content: Located, file: str) -> Layer:
-    return [Assignment(key, value, f"{file}:{line}") for key, value, line in settings_in(content)]
+def settings_in(mapping: dict) -> list[Written]:
+    """As dotted keys. `model: {lr: 1}` and `model.lr: 1` are the same, so a file cannot have both."""
+    if isinstance(mapping, Located) and mapping.file:
+        lines: dict[str, int] = {}
+        for key, _, line in _flattened(mapping, "", to_the_leaves=True):
+            if key in lines:
+                first, second = sorted((lines[key], line))
+                raise InputError(f"{mapping.file}:{second}: {key} is already set on line {first}; keep one of the two.")
+            lines[key] = line
+    return list(_flattened(mapping, "", to_the_leaves=False))
+
+
+def _flattened(mapping: dict, prefix: str, to_the_leaves: bool) -> Iterator[Written]:
+    lines = mapping.lines if isinstance(mapping, Located) else {}
+    for name, value in mapping.items():
+        key = prefix + name
+        if isinstance(value, dict) and (key in SECTIONS or (to_the_leaves and len(key) < _LONGEST_KEY)):
+            yield from _flattened(value, f"{key}.", to_the_leaves)
+        else:
+            yield Written(key, value, lines.get(name, 0))
+
+
+@contextmanager
+def naming_origins(layers: Sequence[Layer]) -> Iterator[None]:
+    """Says where a name was written that turns out to be wrong only once its class or model is known."""
+    try:
+        yield
+    except UnknownNameError as error:
+        if origin := origin_of(layers, error.key, error.name):
+            raise InputError(f"{origin}: {error}") from None
+        raise
+
+
+def origin_of(layers: Sequence[Layer], key: str, name: str) -> str | None:
+    for layer in reversed(layers):
+        for given, value, origin, _ in reversed(layer):
+            if f"{given.rstrip('+')}.".startswith(f"{key}."):
+                found = [origin] if name in given.removeprefix(key).split(".") else _origins_in(value, name, origin)
+                if first := next(iter(found), None):
+                    return first
+    return None
+
+
+def _origins_in(value: Any, name: str, origin: str) -> Iterator[str]:
+    """The outermost first."""
+    if isinstance(value, dict) and name in value:
+        yield f"{value.file}:{value.lines[name]}" if isinstance(value, Located) and value.file else origin
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _origins_in(each, name, origin)

@@ -31,10 +31,11 @@ class Amount:
     bytes: int = 0
     values: int = 0
 
-    def add(self, more: "Amount") -> None:
-        """A ValueError names the limit that this passes."""
-        self.bytes += more.bytes
-        self.values += more.values
-        if self.bytes > MOST_BYTES or self.values > MOST_VALUES:
-            limit = f"{MOST_BYTES >> 20} MiB" if self.bytes > MOST_BYTES else f"{MOST_VALUES:,} values"
-            raise ValueError(f"this makes it more than {limit}, with all aliases and parents spelt out. Write less")
+    def add(self, size: int, values: int) -> str | None:
+        """Gives the problem, if this passes a limit."""
+        self.bytes += size
+        self.values += values
+        if self.bytes <= MOST_BYTES and self.values <= MOST_VALUES:
+            return None
+        limit = f"{MOST_BYTES >> 20} MiB" if self.bytes > MOST_BYTES else f"{MOST_VALUES:,} values"
+        return f"this makes it more than {limit}, with all aliases and parents spelt out. Write less"

@@ -1,7 +1,8 @@
 """The settings under `model`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pretrain.settings.ranges import BelowOne, NonNegative, Positive, Range, Share, Whole
 
@@ -10,8 +11,8 @@ ClassOrder = Literal["timm", "torchvision"]
 
 @dataclass(frozen=True)
 class ModelSettings:
-    arch: str | None = None
-    """Any timm model. With init_from it defaults to the model of those weights."""
+    arch: str | dict | None = None
+    """Any timm model, or any nn.Module by class_path and init_args. By default the timm model of init_from."""
     arch_kwargs: dict = field(default_factory=dict)
     """Keyword arguments of that model. The image size and the class count come from the data."""
     init_from: str | None = None
@@ -32,30 +33,42 @@ class ModelSettings:
     """Train the head alone. The rest computes as in evaluation, so without drop_path."""
     frozen: list[str] = field(default_factory=list)
     """Names or patterns of modules and parameters that stay as they are, such as patch_embed or blocks.[0-5]."""
-    optimizer: Literal["adamw", "sgd", "lamb"] = "adamw"
-    """Biases, norms and position embeddings get no weight decay."""
+    optimizer: Literal["adamw", "sgd", "lamb"] | str | dict = "adamw"
+    """One of these, any other of timm's names such as muon or lion, or the class_path and init_args of an Optimizer."""
+    optimizer_kwargs: dict = field(default_factory=dict)
+    """More keyword arguments of a named optimizer."""
+    schedule: Literal["cosine", "cosine_after_warmup", "linear", "steps", "cooldown"] | dict = "cosine"
+    """The learning rate after the warm-up; or the class_path and init_args of a Schedule. cosine is timm's."""
     lr: Positive = 1e-3
     """The peak learning rate. It is never rescaled."""
     min_lr: NonNegative | None = None
-    """Where the cosine ends; by default a hundredth of lr."""
+    """Where the schedule ends; by default a hundredth of lr."""
     warmup_lr: NonNegative | None = None
     """Where the warm-up starts; by default a thousandth of lr."""
     warmup_epochs: Annotated[float, Range(least=0, most=10**9)] = 5.0
     """Length of the linear warm-up."""
     warmup_steps: Whole | None = None
     """Replaces warmup_epochs when set."""
+    cooldown_share: Share = 0.2
+    """With the schedule cooldown: the last share of the run, in which the rate falls linearly."""
+    decay_epochs: list[Annotated[float, Range(above=0, most=10**9)]] = field(default_factory=list)
+    """With the schedule steps: after which epochs the rate drops; by default at 50 and 75 percent of the run."""
+    decay_steps: list[Whole] = field(default_factory=list)
+    """Replaces decay_epochs when set."""
+    decay_rate: Share = 0.1
+    """With the schedule steps: what each drop multiplies the rate by."""
     layer_decay: Share | None = None
     """The head learns at lr, and each layer before it at this share of the next one's rate. 0.75 is usual."""
     normalise_layer_gradients: bool = False
     """Scale the gradient of each parameter tensor to norm 1, before any clipping."""
     weight_decay: NonNegative = 0.05
-    """Decoupled with AdamW and LAMB, added to the gradient with SGD."""
+    """Decoupled with AdamW and LAMB, added to the gradient with SGD. Biases, norms and positions get none."""
     betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
-    """Of AdamW and LAMB."""
+    """Of AdamW and LAMB. Another optimizer keeps its own unless this is changed, as with eps and nesterov."""
     eps: Positive = 1e-8
     """Of AdamW and LAMB. timm's default for LAMB is 1e-6."""
     momentum: BelowOne = 0.9
-    """Of SGD."""
+    """Of SGD, and of each of timm's optimizers that has one."""
     nesterov: bool = True
     """Of SGD."""
     loss: Literal["cross_entropy", "bce"] = "cross_entropy"
@@ -82,3 +95,13 @@ class ModelSettings:
     """Your own subclass of pretrain.training.modules.Pretraining or finetuning.Finetuning."""
     init_args: dict = field(default_factory=dict)
     """The arguments that this subclass adds."""
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that differ from their defaults."""
+        defaults = ModelSettings()
+        return [name for name in names if getattr(self, name) != getattr(defaults, name)]
+
+
+def choice_name(choice: Any) -> str:
+    """Of a value of model.arch, model.optimizer or model.schedule: the name, or the class_path."""
+    return str((choice.get("class_path") if isinstance(choice, dict) else choice) or "")

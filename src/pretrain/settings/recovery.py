@@ -14,6 +14,8 @@ class CheckpointSettings:
     """Save when the last checkpoint is this old."""
     keep: Count = 2
     """How many of the newest checkpoints stay. So do the best, and up to three for the guard to roll back to."""
+    monitor: str | None = None
+    """The score that picks the best checkpoint, such as val_loss; by default the objective's first, such as top1."""
     milestone_steps: list[Count] = field(default_factory=list)
     """Save at these steps, and keep those checkpoints for good."""
     milestone_epochs: list[Count] = field(default_factory=list)

@@ -1,20 +1,28 @@
 """Merges layers of assignments into checked settings, and reports all their problems together."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from pretrain.errors import InputError, printable, suggest
 from pretrain.settings.conflicts import conflicts_in
 from pretrain.settings.durations import EXAMPLES, seconds_in
-from pretrain.settings.keys import KEYS, build, nested
-from pretrain.settings.layers import Assignment, Layer
+from pretrain.settings.keys import KEYS, flat_values, nested, replaced, setting_of, why_unknown
+from pretrain.settings.layers import Assignment, Layer, origin_of
 from pretrain.settings.limits import DEEPEST_NESTING, LARGEST_COUNT, MOST_PROBLEMS
-from pretrain.settings.origins import origin_of
 from pretrain.settings.schema import Settings
-from pretrain.settings.tables import has_table_options, like_training, table_in, with_options
-from pretrain.settings.unknown_keys import SOURCES, strays_in, why_unknown
+from pretrain.settings.tables import (
+    SOURCES,
+    TABLE_OPTIONS,
+    has_table_options,
+    like_training,
+    problems_of,
+    table_in,
+    with_options,
+)
 from pretrain.settings.values import choices_of, converted, describe, words_of
 from pretrain.settings.weight_names import anchored_weights
 
@@ -24,9 +32,35 @@ _DURATIONS = ("time_limit", "restart.hang_after", "job.join_within")
 OUTDATES = {"trainer.max_epochs": "trainer.max_steps", "model.warmup_epochs": "model.warmup_steps"}
 
 
-class Resolved(NamedTuple):
+@dataclass(frozen=True)
+class Resolved:
     settings: Settings
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
+    layers: Sequence[Layer] = ()
+    """What the user wrote, and where."""
+
+    def chosen(self, in_configs: bool = True) -> set[str]:
+        """The settings that the user gave a value, and each entry of their mappings."""
+        given = [each for layer in self.layers for each in layer if in_configs or not each.is_of_a_config]
+        keys = {setting_of(each.key) for each in given if each.value is not None}
+        return keys | {f"model.arch_kwargs.{name}" for name in self.settings.model.arch_kwargs}
+
+    def overridden(self, layer: Layer) -> "Resolved":
+        return resolve([*self.layers, layer])
+
+    def inheriting(self, values: dict[str, Any], origin: str) -> Settings:
+        """With `values` beneath what the user wrote: they replace defaults, and fill the gaps in mappings."""
+        own, chosen, taken = flat_values(self.settings), self.chosen(), {}
+        cleared = {each.key for layer in self.layers for each in layer if each.value is None} - {"model.arch"}
+        for key in values.keys() - cleared:
+            value = _deep_merged(values[key], own[key]) if key in chosen and own[key] is not None else values[key]
+            try:
+                taken[key] = _checked(key, value)
+            except ValueError:
+                raise InputError(printable(f"{origin}: {_wrong_value(key, value)}")) from None
+        settings = replaced(self.settings, nested(taken))
+        _refuse(conflicts_in(settings))
+        return settings
 
 
 def resolve(layers: Sequence[Layer]) -> Resolved:
@@ -37,14 +71,13 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
     def problems() -> Iterator[str]:
         for layer in layers:
             notes.extend(_withdraw_outdated(merged, layer))
-            # A table comes before its options, wherever its flag stands.
-            for assignment in sorted(layer, key=lambda each: each.key.rpartition(".")[0] in SOURCES):
+            for assignment in _in_order(layer):
                 if problem := _merge(merged, assignment):
                     yield f"{assignment.origin}: {problem}"
-        for key, value, origin in merged.values():
+        for key, value, origin, _ in merged.values():
             if key in SOURCES[1:] and SOURCES[0] in merged:
                 value = like_training(value, merged[SOURCES[0]].value)
-            for name, problem in strays_in(key, value):
+            for name, problem in _strays_in(key, value):
                 yield f"{origin_of(layers, key, name) or origin}: {problem}"
             try:
                 values[key] = _checked(key, value)
@@ -52,9 +85,9 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
                 yield f"{origin}: {_wrong_value(key, value)}"
 
     _refuse(problems())
-    settings = build(Settings, nested(values))
+    settings = replaced(Settings(), nested(values))
     _refuse(conflicts_in(settings))
-    return Resolved(settings, notes)
+    return Resolved(settings, notes, layers)
 
 
 def _refuse(problems: Iterator[str]) -> None:
@@ -63,28 +96,41 @@ def _refuse(problems: Iterator[str]) -> None:
 
 
 def _withdraw_outdated(merged: dict[str, Assignment], layer: Layer) -> Iterator[str]:
-    for key, value, origin in layer:
+    for key, value, origin, _ in layer:
         outdated = OUTDATES.get(key)
-        if key == "model.arch" and key in merged and merged[key].value != value:
-            outdated = "model.arch_kwargs"
+        if key in ("model.arch", "model.arch.class_path") and "model.arch" in merged:
+            outdated = "model.arch_kwargs" if merged["model.arch"].value != value else None
         if outdated in merged and value is not None:
             earlier = merged.pop(outdated)
             if earlier.value:
                 yield f"{key} from {origin} sets aside {outdated} from {earlier.origin}"
 
 
+def _in_order(layer: Layer) -> Layer:
+    """A table comes before its options, and a class before its arguments, unless a second flag replaces the class."""
+    times = Counter(each.key for each in layer)
+
+    def is_late(each: Assignment) -> bool:
+        owner, is_argument, _ = each.key.partition(".init_args")
+        if is_argument:
+            return each.is_of_a_config or (times[owner], times[f"{owner}.class_path"]) == (0, 1)
+        source, _, option = each.key.rpartition(".")
+        return source in SOURCES and option != "class_path"
+
+    return sorted(layer, key=is_late)
+
+
 def _merge(merged: dict[str, Assignment], assignment: Assignment) -> str | None:
-    key, value, origin = assignment
+    key, value, origin, _ = assignment
     if key == "trainer.callbacks+":
         key = "trainer.callbacks"
         value = _as_list(merged[key].value if key in merged else None) + _as_list(value)
     if key.count(".") > DEEPEST_NESTING:
         return f"{key:.60}... is nested more than {DEEPEST_NESTING} deep."
-    while key not in KEYS:
-        key, _, inner = key.rpartition(".")
-        value = {inner: value}
-        if not key or (key in KEYS and dict not in choices_of(KEYS[key].hint)):
-            return why_unknown(assignment.key, assignment.value)
+    path, key = key, setting_of(key)
+    if not key or (key != path and dict not in choices_of(KEYS[key].hint)):
+        return why_unknown(assignment.key, assignment.value)
+    value = nested({f"value{path.removeprefix(key)}": value})["value"]
     old = merged[key].value if key in merged else None
     if key in SOURCES and has_table_options(value):
         value = value if "table" in value and not has_table_options(old) else with_options(old, value)
@@ -104,6 +150,32 @@ def _deep_merged(old: Any, new: Any) -> Any:
     if new.get("class_path", old.get("class_path")) != old.get("class_path"):
         return new
     return {**old, **{name: _deep_merged(old.get(name), value) for name, value in new.items()}}
+
+
+def _strays_in(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    """For a setting that takes a class_path or a table: each key that cannot stand there, and the problem."""
+    if key in SOURCES and has_table_options(value):
+        yield from ((name, f"{key}.{name} {problem}") for name, problem in problems_of(value))
+        if not value.get("table"):
+            yield next(iter(value)), f"{key}.{next(iter(value))} is for a table. Name one as {key}."
+        return
+    known = ["class_path", "init_args", *["dict_kwargs"] * (key not in SOURCES)]
+    for where, spec in _specs_in(key, value):
+        for name in (strays := [name for name in spec if name not in known]):
+            fix = suggest(name, known) or " A class's arguments belong under init_args."
+            if key in SOURCES and "class_path" not in spec:
+                fix += f" A table takes {', '.join(TABLE_OPTIONS)}."
+            yield name, f"{where} takes a class_path and init_args, not {name}.{fix}"
+        if "init_args" in spec and "class_path" not in spec and not strays:
+            yield "init_args", f"{where}.init_args is for a class. Name one in {where}.class_path."
+
+
+def _specs_in(key: str, value: Any) -> list[tuple[str, dict]]:
+    """The mappings that describe a class, each with its dotted key."""
+    if key == "metrics" and isinstance(value, dict):
+        return [(f"{key}.{name}", spec) for name, spec in value.items() if isinstance(spec, dict)]
+    takes_one = dict in choices_of(hint := KEYS[key].hint) and hint is not dict  # a bare dict holds arguments
+    return [(key, spec) for spec in _as_list(value) if takes_one and isinstance(spec, dict)]
 
 
 def _checked(key: str, value: Any) -> Any:

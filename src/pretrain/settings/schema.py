@@ -1,20 +1,82 @@
-"""Every setting, with its type, its default and, below it, its help."""
+"""Every setting, with its type, its default and, below it, its help. The long groups have files of their own."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pretrain.settings.data import DataSettings
-from pretrain.settings.job import JobSettings
+from pretrain.settings.data import DataSettings, SourceSetting
+from pretrain.settings.limits import MOST_PROCESSES
 from pretrain.settings.model import ModelSettings
-from pretrain.settings.predict import PredictSettings
-from pretrain.settings.ranges import Positive, Range
+from pretrain.settings.ranges import Count, Positive, Range, Whole
 from pretrain.settings.recovery import CheckpointSettings, GuardSettings, RestartSettings
-from pretrain.settings.speed import SpeedSettings
 from pretrain.settings.trainer import TrainerSettings
 
 ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
 FOR_TRAINING = (*ARCHITECTURE, "data.image_size", "data.mean", "data.std")
 """What a run takes from its first weights. Never a class_path or a source: a checkpoint must not name code to run."""
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    name: Literal["classify"] = "classify"
+    """What the run learns."""
+    class_path: str | None = None
+    """Your own subclass of pretrain.objectives.Objective. It replaces name."""
+    init_args: dict = field(default_factory=dict)
+    """The arguments that this subclass adds."""
+
+
+@dataclass(frozen=True)
+class SpeedSettings:
+    """They decide how fast a run is computed, and not what it learns."""
+
+    threads: Annotated[int, Range(least=1, most=MOST_PROCESSES)] | None = None
+    """Of each rank's training process; by default chosen from its cores, and at most OMP_NUM_THREADS."""
+    prefetch: Annotated[int, Range(least=1, most=1024)] = 2
+    """Micro-batches that each loader worker keeps ready."""
+    binding: Literal["none", "rank", "split"] = "none"
+    """rank gives each rank its own cores, near its GPU. split also keeps its workers off its threads' cores."""
+    memory_format: Literal["auto", "contiguous", "channels_last"] = "auto"
+    """Of the images, which convolutions follow. auto is channels_last on a GPU in half precision."""
+    tf32: bool = True
+    """Let a GPU round the inputs of fp32 products to 10 bits, which is several times as fast."""
+    bucket_mb: Annotated[int, Range(least=1, most=100_000)] = 25
+    """Ranks exchange their gradients in pieces of this size, while the backward pass goes on."""
+    gradient_compression: Literal["bf16"] | None = None
+    """Exchange gradients in bf16: half the traffic, and sums that are rounded to 8 bits."""
+
+
+@dataclass(frozen=True)
+class PredictSettings:
+    images: SourceSetting | None = None
+    """What `predict` reads: a source, a folder of unlabelled images or one image; by default data.test or data.val."""
+    output: str = "predictions.csv"
+    """The file that `predict` writes: a .csv table, or a .npy array with the names of its rows beside it."""
+    overwrite: bool = False
+    """Replace that file if it exists."""
+    top_k: Count = 5
+    """How many classes a .csv lists for each image. A .npy has them all."""
+    features: bool = False
+    """Write what the model's head takes in, instead of classes."""
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """Of a job that `launch/` runs on a cluster."""
+
+    max_jobs: Count = 50
+    """The most jobs that one submission may run as, when it outlives its walltime. 1 never continues."""
+    max_without_progress: Count = 2
+    """It ends after this many jobs in a row that reach no new checkpoint."""
+    spare_nodes: Whole = 0
+    """How many of the job's nodes wait, to stand in for those that fail."""
+    min_nodes: Count = 1
+    """With fewer healthy nodes the job asks for others instead of training."""
+    check_nodes: bool = True
+    """Have each node prove itself before training, and after a crash."""
+    join_within: str | Positive = "2m"
+    """A node that has not reported by then, or is silent for that long, is left out."""
+    stage_data: bool = False
+    """Copy data.train and data.val to each node's scratch disk first."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +97,9 @@ class Settings:
     """Go on in the background, with the output in run_dir/job.log."""
     ckpt_path: str | None = None
     """The checkpoint that `fit` forks into a new run_dir, or that `validate`, `test` and `predict` use."""
+    metrics: dict = field(default_factory=dict)
+    """More scores for each validation, by name: {f1: {class_path: torchmetrics.classification.MulticlassF1Score}}."""
+    objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
     speed: SpeedSettings = field(default_factory=SpeedSettings)

@@ -5,6 +5,7 @@ from typing import Any
 
 from pretrain.errors import suggest
 
+SOURCES = ("data.train", "data.val", "data.test", "predict.images")
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
 TABLE_CLASS = "pretrain.data.table.TableSource"
 TABLE_OPTIONS = {

@@ -1,10 +1,15 @@
-"""Checks one value against the type of its setting, and says in words what a type allows."""
+"""Checks one value against the type of its setting, and says in words what a type allows.
+
+jsonargparse checks the arguments of a class_path, but not the settings. It ignores a Range, and its own ranges read
+`limit_val_batches: 1.0` as one batch and let infinity pass. Taught ours, it needs as much code as this and makes a
+run's check take 10 ms instead of 0.7 ms, so that a campaign of 1,000 runs would wait 10 s for each pass over them.
+"""
 
 import json
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pretrain.settings.yaml_words import Numeral
+from pretrain.settings.yaml_text import Numeral
 
 _PLAIN = {
     bool: "true or false",

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from pretrain.data.drawn import DrawnSource
 from pretrain.data.inventory import Inventory, differences, inventory_of, rewritten
 from pretrain.data.source import Source
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.survey import survey
 from pretrain.errors import InputError, printable, some_of
 from pretrain.recovery.history import Recipe

@@ -6,13 +6,12 @@ import lightning.pytorch as pl
 import numpy as np
 import torch
 
-from pretrain.accelerator import send
 from pretrain.augment.device import DeviceAugment
-from pretrain.data.batches import Images, TrainingImages
+from pretrain.data.batch import Batch
+from pretrain.data.batches import NO_LABEL, Images, TrainingImages
 from pretrain.data.loader import Loader
+from pretrain.host.accelerator import send
 from pretrain.settings.data import DataSettings
-from pretrain.training.modules import TrainingBatch
-from pretrain.training.starvation import DeviceClock
 
 
 class ImageData(pl.LightningDataModule):
@@ -29,11 +28,10 @@ class ImageData(pl.LightningDataModule):
         self.training, self.evaluation = training, evaluation
         self.unreadable: dict[str, dict[int, str]] = {"train": {}, "val": {}}
         """What this rank has met, and nobody has reported yet."""
-        self.clock: DeviceClock | None = None
         self._augment: DeviceAugment | None = None
 
     def train_dataloader(self) -> Any:
-        return self.clock.timed(self.training) if self.clock else self.training
+        return self.training
 
     def val_dataloader(self) -> Loader | list:
         return self.evaluation or []
@@ -45,15 +43,22 @@ class ImageData(pl.LightningDataModule):
         self._augment = self._augment or DeviceAugment(self.settings, device, self.channels_last)
         return self._augment
 
-    def transfer_batch_to_device(self, batch: Images, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(self, batch: Images, device: torch.device, dataloader_idx: int) -> Batch:
         augment = self.augment_on(device)
         if batch.unreadable:
             self.unreadable["train" if isinstance(batch, TrainingImages) else "val"] |= batch.unreadable
+        views = {name: augment.view(view) for name, view in batch.views.items()}
         if not isinstance(batch, TrainingImages):
-            return augment.normalise(batch.pixels), send(batch.labels, torch.int64, device)
-        return TrainingBatch(
+            labels, counts = send(batch.labels.clip(0), torch.int64, device), batch.labels[0] != NO_LABEL
+            images = augment.normalise(batch.pixels)
+            return Batch(images, labels, labels, views, float(counts), unreadable=len(batch.unreadable))
+        count = len(batch.partners)
+        pairs = send(np.stack([batch.labels[:count], batch.labels[batch.partners]], axis=1), torch.int64, device)
+        return Batch(
             augment.finish(batch.pixels, batch.erasures, batch.partners, batch.mixes),
-            augment.targets(batch.labels, batch.partners, batch.mixes, self.classes),
+            pairs[:, 0],
+            augment.targets(pairs, batch.mixes, self.classes) if self.classes else pairs[:, 0],
+            views,
             batch.loss_weight,
-            np.stack([batch.indices[: len(batch.partners)], batch.indices[batch.partners]], axis=1),
+            np.stack([batch.indices[:count], batch.indices[batch.partners]], axis=1),
         )

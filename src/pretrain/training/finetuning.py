@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pretrain.models.heads import choose_head
-from pretrain.models.opening import FirstWeights
-from pretrain.models.weights import load_weights
+from pretrain.models.weights.heads import choose_head
+from pretrain.models.weights.loading import load_extras, load_weights
+from pretrain.models.weights.opening import FirstWeights
 from pretrain.training.modules import Pretraining
 
 
@@ -13,8 +13,14 @@ class Finetuning(Pretraining):
 
     def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str, are_folders: bool) -> str:
         weights = first.take()
-        head = choose_head(weights, classes, fingerprint, self.settings.model.keep_head, are_folders)
-        adaptations = load_weights(self.network, weights, head.rows)
+        if self.head_size:
+            head = choose_head(weights, classes, fingerprint, self.settings.model.keep_head, are_folders)
+            rows, origin, notes = head.rows, f"{weights.origin}, with {head.reason}", list(head.notes)
+        else:
+            rows, origin, notes = None, f"{weights.origin}, without a head", []
+        adaptations = load_weights(self.network, weights, rows)
+        self.objective.after_loading(self.network)
+        adaptations += load_extras(self, weights)[0]
         if self.ema:
             self.ema.load_state_dict(self.network.state_dict())
-        return "; ".join([f"{weights.origin}, with {head.reason}", *adaptations, *head.notes])
+        return "; ".join([origin, *adaptations, *notes])

@@ -6,29 +6,31 @@ import shlex
 
 import torch
 
-from pretrain.accelerator import release_cached_memory
 from pretrain.cluster.job import Job
 from pretrain.errors import EXIT_FINISHED, EXIT_STOPPED, counted
-from pretrain.health.heartbeat import Heartbeat
+from pretrain.host.accelerator import release_cached_memory
+from pretrain.host.collectives import decided_by_first, from_all
 from pretrain.models.build import unseen_margin
+from pretrain.recovery.checkpoint_store import name_newest
 from pretrain.recovery.history import History
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.remedies import Remedies
-from pretrain.recovery.shelf import name_newest
-from pretrain.recovery.signals import StopSignals
 from pretrain.runs.folder import RunWriter
+from pretrain.supervisor.heartbeat import Heartbeat
+from pretrain.supervisor.signals import StopSignals
 from pretrain.training.attempt import Parts, run_attempt
-from pretrain.training.connecting import connect
+from pretrain.training.checkpoints.resume import decide_attempt
 from pretrain.training.data_record import surveyed
-from pretrain.training.hardware import device_of, like_the_weakest, require_usable
-from pretrain.training.journal import Journal
-from pretrain.training.peers import decided_by_first, from_all
-from pretrain.training.plan import print_plan, remedy_lines, run_line, training_plan
-from pretrain.training.resume import decide_attempt
-from pretrain.training.roll_call import RollCall
+from pretrain.training.device.hardware import device_of, like_the_weakest, require_usable
+from pretrain.training.distributed.rendezvous import connect
+from pretrain.training.distributed.roll_call import RollCall
+from pretrain.training.logging.attempt_log import AttemptLog
+from pretrain.training.logging.plan import print_plan, remedy_lines, run_line, training_plan
+from pretrain.training.preflight import check
 from pretrain.training.run import Run
-from pretrain.training.scores import describe_scores
+
+_SAID_WHEN_FINISHED = ("data.", "checkpoint.monitor")
 
 
 def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
@@ -36,6 +38,8 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     run, device = Run.open(job), device_of(job)
     settings, is_first = run.settings, job.rank.index == 0
     parts = Parts.of(run)
+    run.notes.extend(check(parts.module))
+    run = run.with_choices_of(parts.module)
     run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
     hardware = run.fitted_to(device, parts.cost, Remedies())
     has_checkpoint = settings.ckpt_path or (run.folder and run.folder.checkpoints_newest_first())
@@ -66,7 +70,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
         attempt = decided_by_first(decide)
     if attempt.finished:
         roll_call.end()
-        _say_finished(Journal(run, attempt, log))
+        _say_finished(AttemptLog(run, attempt, log))
         return EXIT_FINISHED
     outcome = None
     with signals.deferred():
@@ -78,8 +82,10 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
             if is_first:
                 plan = training_plan(run, attempt, hardware, parts.cost, weights)
                 print_plan([plan[0], *remedy_lines(attempt)] if outcome else plan)
-            journal = Journal(run, attempt, log)
-            if (outcome := run_attempt(journal, parts, hardware, signals, roll_call)) != "healed":
+            journal = AttemptLog(run, attempt, log)
+            with parts.assembly.loggers.closing(journal):
+                outcome = run_attempt(journal, parts, hardware, signals, roll_call)
+            if outcome != "healed":
                 break
             del parts
             _free_memory(device.torch_device)
@@ -97,22 +103,21 @@ def _free_memory(device: torch.device) -> None:
     release_cached_memory(device)
 
 
-def _say_finished(journal: Journal) -> None:
+def _say_finished(journal: AttemptLog) -> None:
     run, step, writer = journal.run, journal.attempt.first_step, journal.writer
     if writer and writer.read_result().get("status") != "finished":  # killed just after its last save
         name_newest(writer, step, journal.scores.get("best_step"), step in run.milestones)
         journal.end("finished", step)
     if run.job.rank.index == 0:
-        changes = [("changed", change) for change in journal.attempt.changes if change.startswith("data.")]
+        changes = [("changed", each) for each in journal.attempt.changes if each.startswith(_SAID_WHEN_FINISHED)]
         print_plan([("run", run_line(run, journal.attempt)), *changes, *(("warning", each) for each in run.warnings)])
         _print_outcome(journal)
 
 
-def _print_outcome(journal: Journal) -> None:
+def _print_outcome(journal: AttemptLog) -> None:
     scores, folder, lines = journal.scores, journal.writer, []
     if scores:
-        best = "; best top-1 {best_top1:.2f}% at step {best_step:,}".format(**scores) if "best_step" in scores else ""
-        lines.append(("result", describe_scores(scores) + best))
+        lines.append(("result", journal.monitored.describe(scores)))
     if journal.log and (count := len(journal.log.history.interventions)):
         where = shlex.quote(str(journal.log.writer.path))
         lines.append(("healed", f"{counted(count, 'intervention')}: pretrain status {where}"))

@@ -1,70 +1,91 @@
-"""The LightningModule that pre-trains from random weights."""
+"""The LightningModule: a network, its objective, and the moving average of its weights."""
 
 import copy
+import inspect
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any, NamedTuple, Self
+from contextlib import nullcontext, suppress
+from functools import reduce
+from typing import Any, Self
 
 import lightning.pytorch as pl
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pretrain.accelerator import generator_of
-from pretrain.draws import seed_for
-from pretrain.models.build import build_network
-from pretrain.models.fp32 import attention_modules, matching_modules, promote
-from pretrain.models.opening import FirstWeights
-from pretrain.optim.ema import MovingAverage
+from pretrain.augment.views import Views
+from pretrain.data.batch import Batch
+from pretrain.data.batches import blank_images_of
+from pretrain.host.accelerator import seed_generators
+from pretrain.metrics.scorer import check_metrics, chosen_metrics, monitored_among
+from pretrain.models.cost import evaluating
+from pretrain.models.formats.stored import OwnCode
+from pretrain.models.fp32 import attention_modules, matching_modules, path_of, promote
+from pretrain.models.network import network_for
+from pretrain.models.own_network import complete
+from pretrain.models.weights.opening import FirstWeights
+from pretrain.objectives.choice import build_objective, objective_class, views_for
+from pretrain.objectives.classify import Classify
+from pretrain.objectives.objective import terms_of
 from pretrain.optim.freezing import Frozen
-from pretrain.optim.optimizers import build_optimizer, set_rate
+from pretrain.optim.optimizers import build_optimizer, groups_beside, parameter_groups
 from pretrain.optim.recomputation import recompute_activations, require_recomputation, statistics_kept
-from pretrain.optim.schedule import WarmupCosine
+from pretrain.optim.schedule import Schedule
 from pretrain.recovery.remedies import Remedies
 from pretrain.settings.schema import Settings
-from pretrain.training.compilation import CUDA_GRAPHS, compile_options
-from pretrain.training.precision import SkippingPrecision, precision_of
-from pretrain.training.scores import Tally
-
-
-class TrainingBatch(NamedTuple):
-    images: Tensor
-    targets: Tensor
-    """Class probabilities, mixed but not yet smoothed."""
-    loss_weight: float
-    samples: np.ndarray
-    """For each image, its index in the source and that of its mix partner."""
-
-    def rows(self, rows: slice) -> "TrainingBatch":
-        return self._replace(images=self.images[rows], targets=self.targets[rows], samples=self.samples[rows])
-
-    def to(self, device: torch.device) -> "TrainingBatch":
-        return self._replace(images=self.images.to(device), targets=self.targets.to(device))
+from pretrain.training.datamodule import ImageData
+from pretrain.training.device.compilation import CUDA_GRAPHS, compile_options
+from pretrain.training.module_hooks import ModuleHooks
 
 
 class Pretraining(pl.LightningModule):
-    """Classifies with any timm model. For another objective, subclass it and override `summed_loss`."""
+    """Trains from random weights. A subclass may add modules, and fill Lightning's hooks without calling ours."""
 
-    def __init__(self, settings: Settings, classes: int, learning_rate: WarmupCosine | None = None) -> None:
+    def __init__(self, settings: Settings, classes: int, learning_rate: Schedule | None = None) -> None:
         super().__init__()
-        self.settings = settings
-        self.learning_rate = learning_rate
-        model, data = settings.model, settings.data
-        self.network = build_network(
-            str(model.arch), model.arch_kwargs, classes, data.image_size, data.channels, model.drop_path, model.qk_norm
-        )
-        promote(self.network, matching_modules(self.network, model.fp32_modules))
+        self.settings, self.learning_rate, model = settings, learning_rate, settings.model
+        self.head_size = classes if objective_class(settings).classifies else 0
+        self.views = views_for(settings)
+        self.network = network_for(settings, self.head_size)
+        self.objective = build_objective(settings, self.network, classes)
+        if self.overrides("summed_loss"):
+            self.objective.summed_loss = self.summed_loss  # type: ignore[assignment]
+        self.ema: nn.Module | None = None
+        self.frozen = Frozen((), ())
+        self._built_type = type(self.network)
+        self._forward_gives_logits: bool | None = None
+        if not model.class_path:  # a subclass may yet add modules, or replace the network
+            self.finish_building()
+        own = self.objective.metrics()
+        self.metrics_by_name = own | chosen_metrics(settings, classes)
+        check_metrics(self.metrics_by_name)
+        monitor = settings.checkpoint.monitor or next(iter(own), "val_loss")
+        self.monitored = monitored_among(self.metrics_by_name, monitor, bool(model.ema_decay))
+        self.scores: dict[str, float] = {}
+        self.loss_terms: dict[str, Tensor] = {}
+        """Of the last micro-batch, if there are several."""
+        self.lr_factor, self.is_optimizer_unchecked = 1.0, False
+        self.compile_mode: bool | str = False
+
+    def finish_building(self) -> None:
+        """Applies the settings that name parts of the network, and copies it for the moving average."""
+        model, kind = self.settings.model, type(self.network)
+        if kind is not self._built_type or not hasattr(self.network, "get_classifier"):
+            complete(self.network, self.settings, self.head_size)
+            self.network.built_from = {"class_path": f"{kind.__module__}.{kind.__name__}"}  # type: ignore[assignment]
+        promote(self, map(path_of, matching_modules(self, model.fp32_modules)))
         promote(self.network, attention_modules(self.network) if model.fp32_attention else ())
         self.frozen = Frozen.of(self.network, model)
         if model.activation_checkpointing:
             require_recomputation(self.network, str(model.arch))
-        self.ema: nn.Module | None = None
         if model.ema_decay:
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
-        self.scores: dict[str, float] = {}
-        self.lr_factor = 1.0
-        self.compile_mode: bool | str = False
+
+    @property
+    def own_code(self) -> OwnCode:
+        has_central = type(self.views).central is not Views.central
+        return OwnCode(getattr(self.network, "built_from", None), self.scored_model() is self, has_central)
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Pretraining, method)
 
     def initialise(self, first: FirstWeights, classes: Sequence[str], fingerprint: str, are_folders: bool) -> str:
         """Set the weights of a run that starts on this training data. Returns where they come from."""
@@ -72,39 +93,84 @@ class Pretraining(pl.LightningModule):
 
     def apply_remedies(self, remedies: Remedies) -> None:
         self.lr_factor = remedies.lr_factor
-        for network in filter(None, (self.network, self.ema)):
-            promote(network, remedies.fp32_modules)
+        paths = [path_of(name) for name in remedies.fp32_modules]
+        averaged = [path.replace("network", "ema", 1) for path in paths if self.ema and path.startswith("network.")]
+        promote(self, paths + averaged)
 
-    def seed_dropout(self, seed: int) -> None:
-        self.dropout_seed = seed
-        generator_of(self.device).manual_seed(seed)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(images)
-
-    def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        smoothing, classes = self.settings.model.label_smoothing, logits.shape[-1]
-        if self.settings.model.loss == "bce":
-            smoothed = targets * (1 - smoothing) + smoothing / classes
-            return F.binary_cross_entropy_with_logits(logits, smoothed, reduction="sum") / classes
-        return F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="sum")
-
-    def blank_images(self, count: int) -> Tensor:
-        data = self.settings.data
-        return torch.zeros(count, data.channels, data.image_size, data.image_size, device=self.device)
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return build_optimizer(self.network, self.settings.model)
-
-    def configure_model(self) -> None:
-        # Only now, since the memory estimate counts what a pass keeps, and these two would hide most of what it needs.
+    def prepare(self) -> None:
+        """Only after the memory estimate, which counts what a pass keeps: the first two would hide most of that."""
         self.frozen.stop_gradients(self.network)
         if self.settings.model.activation_checkpointing:
             recompute_activations(self.network)
         if self.compile_mode:
             options = compile_options(self.compile_mode, is_optional=self.settings.model.compile == "auto")
-            self.network.compile(**options)  # in place, so that the weights keep their names
-            self._whole_loss = torch.compile(self._whole_loss, **options)  # type: ignore[method-assign]
+            for module in (self.network, self.objective):
+                module.compile(**options)  # in place, so that the weights keep their names
+
+    def seed_dropout(self, seed: int) -> None:
+        self.dropout_seed = seed
+        seed_generators(self.device, seed)
+
+    def blank_batch(self, count: int) -> Batch:
+        data = ImageData(self.settings.data, self.head_size, None, None)
+        return data.transfer_batch_to_device(blank_images_of(self.views, count), self.device, 0)
+
+    def blank_images(self, count: int) -> Tensor:
+        data = self.settings.data
+        return torch.zeros(count, data.channels, data.image_size, data.image_size, device=self.device)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Override it for another classification loss."""
+        assert isinstance(self.objective, Classify)
+        return type(self.objective).summed_loss(self.objective, logits, targets)
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        loss = self.objective(self if self.overrides("forward") else self.network, batch)
+        terms = {name: term.sum() for name, term in terms_of(loss).items()}
+        self.loss_terms = {name: term.detach() * batch.loss_weight for name, term in terms.items() if len(terms) > 1}
+        return reduce(torch.add, terms.values()) * batch.loss_weight
+
+    def loss_of(self, batch: Batch) -> Tensor:
+        """For calling `training_step` outside the loop, in whichever of Lightning's forms a subclass wrote it."""
+        takes_index = len(inspect.signature(self.training_step).parameters) > 1
+        loss: Any = self.training_step(batch, 0) if takes_index else self.training_step(batch)
+        return loss["loss"] if isinstance(loss, dict) else loss
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> dict[str, Tensor]:
+        return self.evaluate(batch)
+
+    test_step = validation_step
+
+    def evaluate(self, batch: Batch) -> dict[str, Tensor]:
+        # A run's validations are too short to win back two more compilations, for the full batches and the last.
+        is_fitting = self._trainer is not None and self.trainer.state.fn == "fit"
+        with torch.compiler.set_stance("force_eager" if is_fitting else "default"):
+            outputs, loss = self.objective.evaluate(self.scored_model(), batch)
+        total = reduce(torch.add, (term.sum(dtype=torch.float64) for term in terms_of(loss).values()))
+        return {"outputs": outputs, "labels": batch.labels, "loss": total / len(batch.labels), "summed_loss": total}
+
+    def scored_model(self) -> nn.Module:
+        """What validation and prediction run: the network, or a subclass's `forward` if that gives the logits."""
+        if self._forward_gives_logits is None and self.overrides("forward"):
+            # It stays open while `forward` lacks a Trainer, or what `setup` or `configure_model` will make.
+            unready = (TypeError, AttributeError, *([] if self._trainer else [RuntimeError]))
+            with suppress(*unready), torch.no_grad(), evaluating(self):
+                self._forward_gives_logits = self(self.blank_images(1)).shape == (1, self.head_size)
+        return self if self._forward_gives_logits else self.network
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        """For a Trainer that is not ours. Lightning would put it last, and ours has it first."""
+        callbacks = getattr(self._trainer, "callbacks", [])
+        return [] if any(isinstance(each, ModuleHooks) for each in callbacks) else [ModuleHooks()]
+
+    def configure_optimizers(self) -> Any:
+        """A subclass that overrides this gives its own modules to the optimizer itself."""
+        model, whole = self.settings.model, self.objective if self.overrides("configure_optimizers") else self
+        groups = parameter_groups(self.network, model.weight_decay, model.layer_decay)
+        return build_optimizer(groups + groups_beside(self.network, whole, model.weight_decay), model)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The moving average can be turned on or off between attempts."""
@@ -120,32 +186,6 @@ class Pretraining(pl.LightningModule):
         self.frozen.hold_still(self.network)
         return self
 
-    def on_train_start(self) -> None:
-        self.frozen.hold_still(self.network)
-        if self.settings.model.normalise_layer_gradients:
-            precision_of(self.trainer).normalises_layers = True
-        decay = self.settings.model.ema_decay
-        self._average = MovingAverage(self.ema, self.network, decay) if self.ema and decay else None
-
-    def on_train_batch_start(self, batch: TrainingBatch, batch_idx: int) -> None:
-        # Dropout is drawn from the place in the run, so no generator has a state to save.
-        place = (self.global_step, self.global_rank, batch_idx % self.trainer.accumulate_grad_batches)
-        if self.compile_mode == CUDA_GRAPHS:
-            torch.compiler.cudagraph_mark_step_begin()
-        self.seed_dropout(seed_for("dropout", self.settings.seed_everything, *place))
-        assert self.learning_rate is not None
-        set_rate(self.trainer.optimizers[0], self.learning_rate(self.global_step) * self.lr_factor)
-
-    def training_step(self, batch: TrainingBatch) -> Tensor:
-        return self._whole_loss(self(batch.images), batch.targets) * batch.loss_weight
-
-    def _whole_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        logits = logits.float()
-        loss = self.summed_loss(logits, targets)
-        if weight := self.settings.model.z_loss:
-            loss = loss + weight * logits.logsumexp(-1).square().sum()
-        return loss
-
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         # A graph's next replay overwrites the gradients that it gave, so those that are to be added to need a copy.
         accumulates_replays = self.compile_mode == CUDA_GRAPHS and self.trainer.accumulate_grad_batches > 1
@@ -154,32 +194,3 @@ class Pretraining(pl.LightningModule):
             super().backward(loss, *args, **kwargs)
         for weight in fresh:
             weight.grad = None if weight.grad is None else weight.grad.clone()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        precision = self.trainer.precision_plugin
-        if self._average:
-            update = precision.last_update if isinstance(precision, SkippingPrecision) else None
-            self._average.update(update.skipped if update else torch.zeros((), device=self.device))
-
-    def on_validation_epoch_start(self) -> None:
-        networks = {"": self.network, "ema_": self.ema}
-        self._tallies = {prefix: (net, Tally(self.device)) for prefix, net in networks.items() if net is not None}
-
-    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        images, labels = batch
-        # A run's validations are too short to win back two more compilations, for the full batches and the last.
-        with torch.compiler.set_stance("force_eager" if self.trainer.state.fn == "fit" else "default"):
-            for network, tally in self._tallies.values():
-                tally.add(network(images), labels)
-
-    def on_validation_epoch_end(self) -> None:
-        self.scores = {}
-        for prefix, (_, tally) in self._tallies.items():
-            self.scores |= tally.scores(prefix)
-        # For callbacks that monitor a metric. All ranks hold the same values.
-        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
-
-    on_test_epoch_start = on_validation_epoch_start
-    test_step = validation_step
-    on_test_epoch_end = on_validation_epoch_end

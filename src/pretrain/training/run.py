@@ -8,35 +8,28 @@ from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.classes import map_labels, training_classes
-from pretrain.data.drawn import DrawnSource
 from pretrain.data.loader import Loader, check_shared_memory
 from pretrain.data.opening import open_source
-from pretrain.data.order import SampleOrder
-from pretrain.data.shares import Shares
+from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.source import Source
-from pretrain.data.splits import (
-    ScoredSplit,
-    hold_out,
-    mixing_notes,
-    name_of,
-    trained_part,
-    training_source,
-    validation_split,
-)
+from pretrain.data.sources.formula import DrawnSource
+from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, training_parts, validation_split
 from pretrain.errors import InputError
-from pretrain.models.checkpoint import Checkpoint
 from pretrain.models.cost import Cost
-from pretrain.models.opening import FirstWeights
+from pretrain.models.formats.checkpoint import Checkpoint
+from pretrain.models.weights.opening import FirstWeights
+from pretrain.objectives.choice import objective_class, views_for
 from pretrain.optim.steps import Steps, count_steps
 from pretrain.recovery.history import History, Recipe
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
-from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
-from pretrain.training.hardware import Device, Hardware, fit_to_device
+from pretrain.training.device.hardware import Device, Hardware, fit_to_device
 from pretrain.training.inheritance import with_inherited
+from pretrain.training.modules import Pretraining
+from pretrain.training.optimization import rehearse
 
 
 @dataclass(frozen=True)
@@ -54,22 +47,22 @@ class Run:
     milestones: frozenset[int]
     notes: list[str]
     warnings: list[str]
-    """About its data. A finished run repeats them beside its score."""
+    """About its data and its optimizer. A finished run repeats them beside its score."""
     first_weights: FirstWeights
 
     @classmethod
     def open(cls, job: Job) -> "Run":
-        given = resolve(job.layers).settings
+        given = job.given.settings
         folder = RunFolder(given.run_dir) if given.run_dir and not given.trainer.fast_dev_run else None
         first_weights = FirstWeights(given.model)
-        settings, notes = with_inherited(job, given, folder, first_weights)
+        settings, notes = with_inherited(job.given, folder, first_weights)
         data, trainer = settings.data, settings.trainer
-        views = Views(data)
+        views = views_for(settings)
         assert data.train is not None
-        whole = training_source(data, partial(_stored_fingerprint, folder, settings.ckpt_path, "data.train"))
+        begun_with = partial(_stored_fingerprint, folder, settings.ckpt_path, "data.train")
+        whole, train, held_out = training_parts(data, begun_with)
         classes = training_classes(whole, data.num_classes)
-        train, held_out = hold_out(data, whole)
-        train, limit = trained_part(data, train), int(trainer.fast_dev_run) or trainer.limit_val_batches
+        limit = int(trainer.fast_dev_run) or trainer.limit_val_batches
         val = validation_split(data, held_out, classes, limit, partial(_stored_fingerprint, folder, None, "data.val"))
         warnings = list(filter(None, dict.fromkeys([whole.as_begun, val.source.as_begun if val else ""])))
         if data.test and settings.dry_run:
@@ -92,12 +85,24 @@ class Run:
             job, settings, folder, views, train, classes, val, steps, recipe, milestones, notes, warnings, first_weights
         )
 
+    @property
+    def head_classes(self) -> list[str]:
+        """Those of the network's head: none, unless the objective classifies."""
+        return self.classes if objective_class(self.settings).classifies else []
+
+    def with_choices_of(self, module: Pretraining) -> "Run":
+        """The optimizer and the monitored score, which its own code may choose."""
+        begun_with = partial(_stored_recipe, self.folder, self.settings.ckpt_path)
+        in_effect, warnings = rehearse(module, self.steps, begun_with)
+        recipe = replace(self.recipe, in_effect=in_effect, **module.monitored.as_record())
+        return replace(self, recipe=recipe, warnings=self.warnings + warnings)
+
     def fitted_to(self, device: Device, cost: Cost, remedies: Remedies) -> Hardware:
         return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
 
     def require_shared_memory(self, hardware: Hardware) -> None:
         images = len(self.shares(hardware).positions(0, 0)) * self.job.rank.local_size
-        batch_bytes = images * 3 * self.settings.data.image_size**2
+        batch_bytes = images * self.views.bytes_per_image
         check_shared_memory(batch_bytes, hardware.workers, self.settings.speed.prefetch)
 
     def shares(self, hardware: Hardware) -> Shares:
@@ -123,14 +128,19 @@ class Run:
             at_once = min(self.val.batch_size, remedies.micro_batch_limit or self.val.batch_size)
             scored = replace(self.val, batch_size=at_once).batches(self.views, rank.index, rank.world_size)
             evaluation = Loader(scored, range(len(scored)), *loading)
-        return ImageData(self.settings.data, len(self.classes), training, evaluation, hardware.channels_last)
+        return ImageData(self.settings.data, len(self.head_classes), training, evaluation, hardware.channels_last)
 
 
 def _stored_fingerprint(folder: RunFolder | None, ckpt_path: str | None, key: str) -> str | None:
+    recipe = _stored_recipe(folder, ckpt_path)
+    return recipe.fingerprint_of(key) if recipe else None
+
+
+def _stored_recipe(folder: RunFolder | None, ckpt_path: str | None) -> Recipe | None:
     """Of the run that this command continues."""
     past = History.of(folder.read_events() if folder else []).attempts
     if any(each.first_step or each.saved_steps or each.outcome == "finished" for each in past):
-        return past[-1].recipe.fingerprint_of(key)
+        return past[-1].recipe
     if path := next(iter(folder.checkpoints_newest_first() if folder else ()), ckpt_path):
-        return Recipe.stored_in(Checkpoint.find(str(path), "ckpt_path", verify=False).record).fingerprint_of(key)
+        return Recipe.stored_in(Checkpoint.find(str(path), "ckpt_path", verify=False).record)
     return None

@@ -1,27 +1,23 @@
-"""Ends an attempt early, with a checkpoint: on request, on a signal, or in time for the time limit."""
+"""Decides when an attempt ends early: on request, on a signal, or in time for the time limit."""
 
 import signal
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Collection
 
-import lightning.pytorch as pl
 import torch
 
-from pretrain.accelerator import send
-from pretrain.lifetime import STOP_SIGNALS
-from pretrain.recovery.signals import StopSignals, who_stops_with
-from pretrain.training.checkpoints import Checkpoints
-from pretrain.training.loop import StepCallback, is_last_step
-from pretrain.training.peers import summed
-from pretrain.training.pulse import Pulse, StepReport
+from pretrain.host.accelerator import send
+from pretrain.host.collectives import summed
+from pretrain.host.process import STOP_SIGNALS
+from pretrain.supervisor.heartbeat import Heartbeat
+from pretrain.supervisor.signals import StopSignals, who_stops_with
 
 _EXIT_SECONDS = 1.0
+_SIGNALS = {signal.Signals(number).name: number for number in STOP_SIGNALS}
 _STOPPED_BY = {
     "pretrain stop": "user",
-    **{signal.Signals(number).name: who_stops_with(number) for number in STOP_SIGNALS},
+    **{name: who_stops_with(number) for name, number in _SIGNALS.items()},
     "time_limit": "time_limit",
 }
 
@@ -33,45 +29,36 @@ class Stopped(Exception):
         self.reason, self.by = reason, _STOPPED_BY[reason]
 
 
-class Stopper(StepCallback):
-    def __init__(self, pulse: Pulse, checkpoints: Checkpoints, signals: StopSignals, deadline: float | None) -> None:
-        self.pulse, self.checkpoints, self.deadline = pulse, checkpoints, deadline
-        self._reason: str | None = None
+class Stopper:
+    def __init__(self, signals: StopSignals, heart: Heartbeat, deadline: float | None) -> None:
+        self.signals, self.heart, self.deadline = signals, heart, deadline
+        self.reason: str | None = None
+        """The first that any rank gave. All ranks learn it at the same step."""
         self._asked_at = time.monotonic()
         self._paces: deque[float] = deque(maxlen=2)
-        self._wishes: dict[str, Callable[[], bool]] = {
-            "pretrain stop": lambda: checkpoints.heart.is_asked_to_stop,
-            **{signal.Signals(each).name: partial(lambda n: signals.received == n, each) for each in STOP_SIGNALS},
-            "time_limit": self._is_late,
+
+    def requests(self, lag_steps: int, seconds_to_save: float) -> dict[str, bool]:
+        """This rank's, by reason."""
+        return {
+            "pretrain stop": self.heart.is_asked_to_stop,
+            **{name: self.signals.received == number for name, number in _SIGNALS.items()},
+            "time_limit": self._is_late(lag_steps, seconds_to_save),
         }
-        pulse.wishes |= self._wishes
-        pulse.listeners.append(self._note)
 
-    def on_step_end(self, trainer: pl.Trainer) -> None:
-        if self._reason and not is_last_step(trainer):
-            self._stop(trainer, self._reason)
+    def note(self, requests: Collection[str]) -> None:
+        self.reason = self.reason or next((name for name in _STOPPED_BY if name in requests), None)
 
-    def on_validation_batch_start(self, trainer: pl.Trainer, pl_module: Any, *_: Any) -> None:
-        """A validation may outlast any grace period. The next attempt does it again."""
-        if trainer.sanity_checking:
-            return
-        votes = summed(send([float(wish()) for wish in self._wishes.values()], torch.float32, pl_module.device))
-        for reason, vote in zip(self._wishes, votes.tolist(), strict=True):
-            if vote:
-                self._stop(trainer, self._reason or reason)
+    def vote(self, requests: dict[str, bool], device: torch.device) -> str | None:
+        """Asks all ranks at once, and waits for the device."""
+        votes = summed(send(list(requests.values()), torch.float32, device)).tolist()
+        self.note(made := [name for name, vote in zip(requests, votes, strict=True) if vote])
+        return self.reason if made else None
 
-    def _stop(self, trainer: pl.Trainer, reason: str) -> None:
-        self.checkpoints.save(trainer, wait=True)
-        raise Stopped(reason)
-
-    def _is_late(self) -> bool:
+    def _is_late(self, lag_steps: int, seconds_to_save: float) -> bool:
         now = time.monotonic()
         self._paces.append(now - self._asked_at)
         self._asked_at = now
         # One long gap, such as that of start-up or compilation, says nothing about the next.
         pace = min(self._paces) if len(self._paces) > 1 else 0.0
-        needed = (self.pulse.lag_steps + 1) * pace + 1.5 * self.checkpoints.seconds_to_stop + _EXIT_SECONDS
+        needed = (lag_steps + 1) * pace + 1.5 * seconds_to_save + _EXIT_SECONDS
         return self.deadline is not None and time.time() + needed >= self.deadline
-
-    def _note(self, report: StepReport) -> None:
-        self._reason = self._reason or next((name for name in self._wishes if name in report.wishes), None)

@@ -1,45 +1,37 @@
 """Names and counts the images that the loaders could not read, and stops a run that meets too many."""
 
-from typing import Any
-
-import lightning.pytorch as pl
-
-from pretrain.data.absence import absent_among
 from pretrain.data.source import Source, most_unreadable
+from pretrain.data.sources.image_files import absent_among
 from pretrain.errors import InputError, printable
-from pretrain.training.checkpoints import Checkpoints
+from pretrain.host.collectives import decided_by_first, from_all
+from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.training.datamodule import ImageData
-from pretrain.training.journal import Journal
-from pretrain.training.loop import StepCallback, is_last_step
-from pretrain.training.peers import decided_by_first, from_all
-from pretrain.training.progress import Display
-from pretrain.training.pulse import Pulse, StepReport
+from pretrain.training.logging.attempt_log import AttemptLog
+from pretrain.training.logging.progress import Display
 
 _MOST_LINES = 20
-_WISH = "unreadable"
 _FILES_WORTH_A_LINE = 100_000
 
 
-class UnreadableImages(StepCallback):
-    def __init__(
-        self, journal: Journal, pulse: Pulse, data: ImageData, display: Display, checkpoints: Checkpoints
-    ) -> None:
-        self.journal, self.pulse, self.data, self.display, self.checkpoints = journal, pulse, data, display, checkpoints
+class UnreadableImages:
+    def __init__(self, log: AttemptLog, data: ImageData, display: Display, heart: Heartbeat) -> None:
+        self.log, self.data, self.display, self.heart = log, data, display, heart
         # Of this attempt only, so that a run goes on after its files were mended.
         self._met: dict[str, set[int]] = {"train": set(), "val": set()}
-        pulse.wishes[_WISH] = lambda: not data.unreadable["train"].keys() <= self._met["train"]
-        pulse.listeners.append(self._note)
 
-    def on_fit_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        """Before the workers are forked."""
-        run = self.journal.run
+    @property
+    def has_news(self) -> bool:
+        return not self.data.unreadable["train"].keys() <= self._met["train"]
+
+    def look_for_absent(self) -> None:
+        run = self.log.run
         if run.folder is None:  # a trial, whose weights nobody gets
             return
-        with self.checkpoints.heart.excused():
+        with self.heart.excused():
             absent = self._note_absent("train", run.train, run.recipe.train_fingerprint)
             if run.val:
                 self._note_absent("val", run.val.source, str(run.recipe.val_fingerprint))
-        to_come = (run.steps.total - self.journal.attempt.first_step) * run.settings.data.global_batch_size
+        to_come = (run.steps.total - self.log.attempt.first_step) * run.settings.data.global_batch_size
         to_meet = len(absent) * min(1, to_come / run.views.augment.repeats / len(run.train))
         if to_meet > most_unreadable(run.settings.data.max_unreadable, len(run.train)):  # so it would stop half-way
             raise InputError(
@@ -52,50 +44,40 @@ class UnreadableImages(StepCallback):
         """Only those that every attempt found absent. A restart while a disk is away must not add to them."""
         if not source.has_image_files:
             return frozenset()
-        rank, earlier = self.journal.run.job.rank, decided_by_first(lambda: self._absent_so_far(split, fingerprint))
+        rank, earlier = self.log.run.job.rank, decided_by_first(lambda: self._absent_so_far(split, fingerprint))
         suspects = range(len(source)) if earlier is None else earlier
         if len(suspects) > _FILES_WORTH_A_LINE:
             self.display.say(f"looking for the {len(suspects):,} files of data.{split}, once")
         own = absent_among(source, suspects[rank.index :: rank.world_size])
         source.absent = frozenset[int]().union(*from_all(own))
         if (indices := sorted(source.absent)) != earlier:
-            step = self.journal.attempt.first_step
-            self.journal.event("absent", step, split=split, fingerprint=fingerprint, indices=indices)
+            step = self.log.attempt.first_step
+            self.log.event("absent", step, split=split, fingerprint=fingerprint, indices=indices)
         return source.absent
 
     def _absent_so_far(self, split: str, fingerprint: str) -> list[int] | None:
-        events = self.journal.writer.read_events() if self.journal.writer else []
+        events = self.log.writer.read_events() if self.log.writer else []
         own = (each for each in reversed(events) if each["event"] == "absent" and each["split"] == split)
         return next((each["indices"] for each in own if each["fingerprint"] == fingerprint), None)
 
-    def on_step_end(self, trainer: pl.Trainer) -> None:
-        if at_end := is_last_step(trainer):
-            self.pulse.catch_up()
-        run, count = self.journal.run, len(self._met["train"])
-        if count > most_unreadable(run.settings.data.max_unreadable, len(run.train)):
-            if not at_end:  # that checkpoint would pass for a finished run's
-                self.checkpoints.save(trainer, wait=True)
-            raise InputError(
-                f"{count:,} of the {len(run.train):,} images of data.train are unreadable, which is more than "
-                f"data.max_unreadable allows ({run.settings.data.max_unreadable:g}). `pretrain data check` names "
-                "them all. Put good copies in their places, or raise that share; the same command then continues."
-            )
+    def refusal(self) -> InputError | None:
+        run, count = self.log.run, len(self._met["train"])
+        if count <= most_unreadable(run.settings.data.max_unreadable, len(run.train)):
+            return None
+        return InputError(
+            f"{count:,} of the {len(run.train):,} images of data.train are unreadable, which is more than "
+            f"data.max_unreadable allows ({run.settings.data.max_unreadable:g}). `pretrain data check` names "
+            "them all. Put good copies in their places, or raise that share; the same command then continues."
+        )
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        if "val_unreadable" in pl_module.scores:
-            self._report(trainer.global_step, "val")
-
-    def _note(self, report: StepReport) -> None:
-        if _WISH in report.wishes:
-            self._report(report.step, "train")
-
-    def _report(self, step: int, split: str) -> None:
+    def report(self, step: int, split: str) -> None:
+        """Call it on all ranks."""
         met = self._met[split]
         new = {index: why for index, why in gathered(self.data, split).items() if index not in met}
         for line in lines_about(new, split, said=len(met)):
             self.display.say(f"warning: {line}")
         met.update(new)
-        self.journal.unreadable(step, split, new)
+        self.log.unreadable(step, split, new)
 
 
 def gathered(data: ImageData, split: str) -> dict[int, str]:

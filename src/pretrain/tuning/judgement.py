@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import median, median_low
 from typing import NamedTuple
 
-from pretrain.tuning.records import Trial, Values
-from pretrain.tuning.space import graph_of
+from pretrain.tuning.search import graph_of
+from pretrain.tuning.study import Trial, Values
 
 _LEAST_NOISE = 0.03
 _LIMITING_SHARE = 0.2

@@ -9,25 +9,25 @@ from pretrain.errors import InputError, some_of
 from pretrain.runs.files import safe_write
 from pretrain.settings.configs import EXTENDS, configs_behind
 from pretrain.settings.keys import KEYS, flat_values, nested
-from pretrain.settings.layers import Assignment, config_words, layers_from
-from pretrain.settings.resolve import resolve
+from pretrain.settings.layers import Assignment
+from pretrain.settings.resolve import Resolved, resolve
 from pretrain.settings.yaml_text import dump_yaml
 
 _MARK = "# Written by pretrain tune."
 
 
 class Output:
-    def __init__(self, path: Path, arguments: Sequence[str]) -> None:
+    def __init__(self, path: Path, configs: Sequence[str], given: Resolved) -> None:
         """Refuses at once what it could not write at the end."""
         self.path = path
-        chains = [configs_behind(word) for word in config_words(arguments)]
+        chains = [configs_behind(word) for word in configs]
         if any(os.path.realpath(config.path) == os.path.realpath(path) for chain in chains for config in chain):
             raise InputError(f"{path} is one of the configs to tune. Choose another --output.")
         if path.exists() and not (path.is_file() and path.read_bytes().startswith(_MARK.encode())):
             raise InputError(f"{path} exists, and `tune` did not write it. Choose another --output.")
         self._parents = [os.path.abspath(chain[-1].path) for chain in chains]
-        layers = layers_from(arguments)
-        values, named = flat_values(resolve(layers).settings), [f"{each.key.rstrip('+')}." for each in layers[-1]]
+        layers = given.layers
+        values, named = flat_values(given.settings), [f"{each.key.rstrip('+')}." for each in layers[-1]]
         flagged = (key for key in KEYS if any(name.startswith(f"{key}.") for name in named))
         # An empty mapping would be merged with the configs', and null clears it.
         self._flags = {key: None if values[key] == {} else values[key] for key in flagged}

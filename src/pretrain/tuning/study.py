@@ -1,24 +1,80 @@
-"""Keeps the trials in a folder beside the output, so that the same command goes on. Only the first tuner opens it."""
+"""What a trial is asked and what it finds, and the study that keeps the trials."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, counted
 from pretrain.runs.files import remove_partials, safe_write
-from pretrain.runs.lease import Lease, look_at_lease
-from pretrain.tuning.records import Trial
+from pretrain.runs.lease import Lease, newest_lease
 
 STUDY_FORMAT = 1
+Values = dict[str, Any]
+"""A value for each knob."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The run and its hardware, as a trial sees them before its first step."""
+
+    identity: str
+    """Trials with the same can be compared."""
+    device: str
+    on_gpu: bool
+    can_compile: bool
+    cores: int
+    """Of the rank that has the fewest."""
+    ranks: int
+    local_ranks: int
+    global_batch_size: int
+    has_batch_norm: bool
+    given: Values
+    automatic: Values
+    """What `fit` would choose if no knob were set."""
+
+    @property
+    def hardware(self) -> str:
+        return f"{counted(self.ranks, 'rank')} with {counted(self.cores, 'core')} each; {self.device}"
+
+
+@dataclass(frozen=True)
+class Order:
+    values: Values
+    seconds: float
+    """How long to time the steps."""
+    limit_seconds: float
+    """For the whole trial."""
+    hang_seconds: float
+    hopeless_pace: float | None = None
+    """A pace is the seconds of a step. A trial that is slower than this ends early."""
+    diagnoses: bool = False
+    """Whether to time it without its loader too, and then without exchanging gradients."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    values: Values
+    seconds: float
+    figures: dict[str, float] = field(default_factory=dict)
+    """The stopwatch's."""
+    problem: str = ""
+    """Why it was pruned."""
+
+    @property
+    def steps_per_second(self) -> float:
+        return 0.0 if self.problem else 1 / self.figures["pace"]
 
 
 class Study:
+    """A folder beside the output, so that the same command goes on. Only the first tuner opens it."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "trials.json"
         try:
             self._lease = Lease(folder / "lease")
         except InputError:
-            seen = look_at_lease(folder / "lease")
+            seen = newest_lease(folder / "lease")
             who = f"process {seen.holder.pid} on {seen.holder.host}" if seen else "another tuner"
             raise InputError(f"{folder} is in use by {who}. Wait for it, or choose another --output.") from None
         except OSError as error:

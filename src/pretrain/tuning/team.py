@@ -5,27 +5,24 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
 import torch.distributed as dist
 
 from pretrain.cluster.job import Job
 from pretrain.cluster.ranks import Rank, free_port
-from pretrain.errors import EXIT_STOPPED, RunError
-from pretrain.health.heartbeat import Heartbeat
-from pretrain.recovery.processes import RankGroup
-from pretrain.recovery.signals import StopSignals
+from pretrain.errors import EXIT_STOPPED
 from pretrain.recovery.verdicts import Verdict, root_cause
 from pretrain.settings.durations import clock_text
-from pretrain.training.trial import run_trial
-from pretrain.tuning.records import Order
+from pretrain.supervisor.processes import RankGroup
+from pretrain.supervisor.signals import StopSignals
+from pretrain.tuning.study import Order
+from pretrain.tuning.trial import run_trial
 
 _ARRIVAL = timedelta(minutes=5)
 _POLL_SECONDS = 0.25
@@ -34,8 +31,8 @@ _ANOTHER_FAILED = Verdict("death", summary="another tuner's ranks failed", lead=
 
 
 class Team:
-    def __init__(self, job: Job, ranks: list[Rank], start_method: str, is_asked_to_stop: Callable[[], bool]) -> None:
-        self._job, self._ranks, self._start_method, self._is_asked_to_stop = job, ranks, start_method, is_asked_to_stop
+    def __init__(self, job: Job, ranks: list[Rank], start_method: str, signals: StopSignals) -> None:
+        self._job, self._ranks, self._start_method, self.signals = job, ranks, start_method, signals
         first = ranks[0]
         self._index, self._size = first.index // len(ranks), first.world_size // len(ranks)
         self._number = 0
@@ -87,7 +84,7 @@ class Team:
             self._beat()
             if beats != (beats := self._store.add(f"beats/{index}", 0)):
                 since = time.monotonic()
-            patience = _SILENCE_ONCE_STOPPED_SECONDS if self._is_asked_to_stop() else _SILENCE_SECONDS
+            patience = _SILENCE_ONCE_STOPPED_SECONDS if self.signals.received else _SILENCE_SECONDS
             if time.monotonic() - since > patience:
                 self._lost = index
                 raise dist.DistError(f"tuner {index} has been silent for {patience} s")
@@ -100,12 +97,12 @@ class Team:
     def _run_own_ranks(self, order: Order, port: int) -> tuple[Verdict, dict[str, Any]]:
         heard, said = multiprocessing.Pipe(duplex=False)
         ranks = [replace(rank, port=port) for rank in self._ranks]
-        group = RankGroup(partial(_trial_rank, self._job, order, said), ranks, self._start_method, order.hang_seconds)
+        group = RankGroup(partial(run_trial, self._job, order, said), ranks, self._start_method, order.hang_seconds)
         began = polled = time.monotonic()
 
         def news() -> list[Verdict]:
             nonlocal polled
-            if self._is_asked_to_stop():
+            if self.signals.received:
                 group.kill()
                 return [Verdict("stopped", EXIT_STOPPED)]
             if time.monotonic() - began > order.limit_seconds:
@@ -140,21 +137,3 @@ def _meet(index: int, size: int) -> dist.Store:
     (thread := threading.Thread(target=meet, daemon=True)).start()
     thread.join()
     return met.result()
-
-
-def _trial_rank(job: Job, order: Order, said: Connection, rank: Rank, signals: StopSignals, heart: Heartbeat) -> int:
-    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # a trial's ranks meet at a port of their own
-    for stream in (1, 2):  # a failure comes back as a verdict
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-
-    def report(name: str, value: Any) -> None:
-        if rank.index == 0:
-            said.send((name, value))
-
-    timing = {"seconds": order.seconds, "hopeless_pace": order.hopeless_pace, "diagnoses": order.diagnoses}
-    return run_trial(replace(job, rank=rank), order.values, timing, report, signals, heart)
-
-
-def lost_contact(error: Exception) -> RunError:
-    cause = (str(error).splitlines() or ["no answer"])[0]
-    return RunError(f"the tuners have lost contact: {cause}. The same command continues the study.")

@@ -3,19 +3,22 @@
 import json
 import shlex
 import time
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
-from pretrain.errors import EXIT_STOPPED, InputError, RunError, counted
+from torch.distributed import DistError
+
+from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, InputError, RunError, StoppedError, counted
 from pretrain.recovery.verdicts import Verdict
 from pretrain.settings.durations import clock_text
 from pretrain.settings.tuning import MICRO_BATCH, TuneOptions
 from pretrain.tuning.judgement import expected_seconds, gain_of, limit_of
 from pretrain.tuning.output import Output
-from pretrain.tuning.records import Facts, Order, Trial, Values
-from pretrain.tuning.search import Search
-from pretrain.tuning.space import graph_of, space_for
-from pretrain.tuning.study import Study
+from pretrain.tuning.search import Search, graph_of, space_for
+from pretrain.tuning.study import Facts, Order, Study, Trial, Values
 from pretrain.tuning.team import Team
 
 _FINAL_ROUNDS = 2
@@ -23,8 +26,27 @@ _HOPELESS = 1.5  # times the best pace
 _LEAST_HANG_SECONDS = 5.0
 
 
-class TuningStopped(RunError):
-    exit_status = EXIT_STOPPED
+def tune(options: TuneOptions, deadline: float, join: Callable[[], Team], output: Output) -> Verdict:
+    """Joins the other tuners of the launch, then leads or follows."""
+    try:
+        team = join()
+        with team.signals.deferred():
+            if not team.leads:
+                return Verdict("finished", team.follow())
+            status = EXIT_FAILED
+            try:
+                with closing(Study(options.study)) as study:
+                    result = Tuner(options, deadline, team, study, output).tune()
+                status = EXIT_FINISHED
+            except RunError as error:
+                status = error.exit_status
+                raise
+            finally:
+                team.dismiss(status)
+    except DistError as error:
+        cause = (str(error).splitlines() or ["no answer"])[0]
+        raise RunError(f"the tuners have lost contact: {cause}. The same command continues the study.") from None
+    return Verdict("finished", status, result=result)
 
 
 class Tuner:
@@ -34,7 +56,8 @@ class Tuner:
         self._trials: list[Trial] = []
         """Of this start."""
 
-    def tune(self) -> None:
+    def tune(self) -> dict[str, Any]:
+        """Gives what `pretrain.tune` returns."""
         defaults = self._measure_defaults()
         search = Search(self.facts, space_for(self.facts, self.options.knobs))
         search.add(defaults)
@@ -54,7 +77,7 @@ class Tuner:
             raise RunError(f"no trial ran to its end. The last one: {self._trials[-1].problem}.")
         if search.next_values(lambda _: True):
             _say("note", f"the budget allowed {counted(len(self._trials) - 1, 'trial')}. The same command tries more.")
-        self._conclude(defaults, search.best, has_rivals=len(search.trials) > 1)
+        return self._conclude(defaults, search.best, has_rivals=len(search.trials) > 1)
 
     def _measure_defaults(self) -> Trial:
         order = Order({}, self._timed_seconds, self._left(), self.options.budget_seconds / 4, diagnoses=True)
@@ -82,7 +105,7 @@ class Tuner:
         hopeless_pace = _HOPELESS / best.steps_per_second if best else None
         return self._run(Order(values, self._timed_seconds, limit, hang, hopeless_pace))[0]
 
-    def _conclude(self, defaults: Trial, best: Trial, has_rivals: bool) -> None:
+    def _conclude(self, defaults: Trial, best: Trial, has_rivals: bool) -> dict[str, Any]:
         again, winner = self._measure_again(defaults, best)
         speeds = [each.steps_per_second for each in (defaults, *again) if not each.problem]
         won = [each.steps_per_second for each in winner if not each.problem]
@@ -109,6 +132,9 @@ class Tuner:
         lines |= {"settings": self._changes(best.values)} if wins else {}
         for topic, text in (lines | {"next": f"pretrain fit --config {shlex.quote(str(self.output.path))}"}).items():
             _say(topic, text)
+        chosen = won if wins else speeds
+        speed = median(chosen) * self.facts.global_batch_size if chosen else None
+        return {"config": str(self.output.path), "settings": searched, "images_per_second": speed, "summary": result}
 
     def _measure_again(self, defaults: Trial, best: Trial) -> tuple[list[Trial], list[Trial]]:
         """In turns, while there is time. The first of the winner's also finds its limit."""
@@ -130,10 +156,10 @@ class Tuner:
         began = time.monotonic()
         verdict, reports = self.team.run(order)
         if verdict.kind == "stopped":
-            raise TuningStopped("stopped by a signal. The same command continues the study.")
+            raise StoppedError("stopped by a signal. The same command continues the study.")
         facts, problem = reports.pop("facts", None), "" if verdict.kind == "finished" else verdict.summary
         self._trials.append(Trial(order.values, time.monotonic() - began, reports, problem))
-        return self._trials[-1], verdict, Facts(**facts) if facts else None
+        return self._trials[-1], verdict, facts
 
     def _is_affordable(self, values: Values, defaults: Trial, best: Trial | None) -> bool:
         """Slow defaults say little about the others, so the first trial gets its chance."""

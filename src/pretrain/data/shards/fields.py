@@ -8,10 +8,10 @@ from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
-from pretrain.data.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, extension_of
-from pretrain.data.imagenet import SYNSET, VALIDATION_IMAGE
+from pretrain.data.files.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, extension_of
+from pretrain.data.files.tar import Member
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LABEL_BYTES
-from pretrain.data.tar import Member
+from pretrain.data.sources.imagenet import SYNSET, VALIDATION_IMAGE
 
 # Whatever is installed, since an index is shared. webdataset writes a JPEG for img and image.
 IMAGE_ENDINGS = IMAGE_EXTENSIONS | HEIC_EXTENSIONS | {"img", "image"}

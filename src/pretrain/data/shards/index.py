@@ -1,5 +1,10 @@
-"""The cached offset index of one shard: a header, one record for each sample, the rest as JSON, and a seal."""
+"""The cached offset indexes of shards.
 
+That of one shard has a header, a record for each sample, the rest as JSON, and a seal. That of a set joins them, so
+that a rank opens one file instead of thousands: each shard's summary after its length, then the records of all.
+"""
+
+import io
 import json
 import os
 import struct
@@ -13,13 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pretrain.cache import cache_folders, name_for
+from pretrain.data.files.outputs import remove_partials_of
+from pretrain.data.files.tar import BLOCK
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
 from pretrain.data.shards.fields import Fields, UnusableShardError
 from pretrain.data.shards.scan import SAMPLE, USUAL, Scan, scan_shard
 from pretrain.data.source import are_class_names
-from pretrain.data.tar import BLOCK
 from pretrain.errors import InputError
+from pretrain.host.paths import cache_folders, name_for
 from pretrain.runs.once import Product, obtain
 
 INDEX_FORMAT = 1
@@ -29,6 +35,7 @@ _HEADER = struct.Struct("<8sIQqqQIQiII")
 _SEAL_BYTES = 4
 _END_BYTES = 64 << 10
 _IN_JSON = ("names", "distinct_labels", "label_changes", "problem", "left_out", "image_field", "label_field")
+_LENGTH_BYTES = 4
 
 
 class _Header(NamedTuple):
@@ -190,3 +197,44 @@ def _ends_crc(shard: Path) -> int:
         start = file.read(_END_BYTES)
         file.seek(-len(start), os.SEEK_END)
         return zlib.crc32(start + file.read(_END_BYTES))
+
+
+def set_index(shards: Sequence[Path], fields: Fields = USUAL) -> list[ShardIndex]:
+    """Unless a shard has a problem, they all have the same `path`."""
+    if len(shards) == 1:
+        return indexes_of(shards, fields=fields)
+    folders = {folder: folder.resolve() for folder in {shard.parent for shard in shards}}
+    name = f"set-{name_for(*(f'{folders[shard.parent]}/{shard.name}' for shard in shards))}{index_ending(fields)}"
+    indexes: list[ShardIndex] = []
+    places = [folder / name for folder in index_folders(shards[0].parent)]
+    product = Product(places, partial(_read_set, shards), partial(_join, indexes, places))
+    if found := product.find():
+        return found
+    indexes += indexes_of(shards, fields=fields)
+    return indexes if any(index.problem for index in indexes) else obtain([product], "joining the shards' indexes")[0]
+
+
+def _read_set(shards: Sequence[Path], path: Path) -> list[ShardIndex] | None:
+    indexes = []
+    with path.open("rb", buffering=1 << 20) as file:
+        for shard in shards:
+            length = min(int.from_bytes(file.read(_LENGTH_BYTES)), 2 * MOST_LIST_BYTES)
+            if not (index := index_from(shard, path, file.read(length))) or index.problem:
+                return None
+            indexes.append(index)
+        at, size = file.tell(), os.fstat(file.fileno()).st_size
+    for number, index in enumerate(indexes):
+        indexes[number], at = index._replace(records_at=at), at + index.samples * SAMPLE.itemsize
+    return indexes if at == size else None
+
+
+def _join(indexes: Sequence[ShardIndex], places: Sequence[Path]) -> bytes:
+    for place in places:
+        remove_partials_of(place)
+    content = io.BytesIO()  # unlike bytes.join, it never holds them twice
+    for index in indexes:
+        content.write(len(summary := index.summary()).to_bytes(_LENGTH_BYTES) + summary)
+    for index in indexes:
+        with index.path.open("rb", buffering=0) as file:
+            content.write(index.records(file.fileno()).data)
+    return content.getvalue()

@@ -7,15 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from pretrain.data.braces import expand_braces
-from pretrain.data.decode import is_image_name
+from pretrain.data.files.braces import expand_braces
+from pretrain.data.files.decode import is_image_name
+from pretrain.data.files.outputs import is_output
+from pretrain.data.files.split_names import Split, names_of, split_in
 from pretrain.data.limits import MOST_SHARDS
-from pretrain.data.outputs import is_output
-from pretrain.data.shards.manifest import MANIFEST, read_info, read_manifest
-from pretrain.data.split_names import Split, names_of, split_in
+from pretrain.data.shards.manifest import MANIFEST, plain_name, read_info, read_manifest
 from pretrain.errors import InputError, some_of
-from pretrain.paths import glob_matches, natural_order
-from pretrain.scratch import original_of
+from pretrain.host.paths import glob_matches, natural_order, original_of
 
 SHARD_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _NUMBERED = re.compile(r"(.*?)(\d{1,7})((?:-of-(\d{1,7}))?\.(?:tgz|tar(?:\.gz|\.bz2|\.xz)?))")
@@ -23,11 +22,6 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,7})((?:-of-(\d{1,7}))?\.(?:tgz|tar(?:\.gz|\.
 
 def is_shard_name(name: str) -> bool:
     return name.lower().endswith(SHARD_ENDINGS)
-
-
-def plain_name(name: str) -> str:
-    """As it was before it was compressed."""
-    return re.sub(r"\.(tgz|tar\.\w+)$", ".tar", name)
 
 
 def pattern_of(name: str) -> str:

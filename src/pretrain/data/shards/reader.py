@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import tarfile
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from pretrain.data.open_files import Descriptor, OpenFiles
+from pretrain.data.files.open_files import Descriptor, OpenFiles
+from pretrain.data.files.tar import BLOCK, name_at
 from pretrain.data.shards.index import ShardIndex
 from pretrain.data.shards.scan import RECORD
-from pretrain.data.tar import BLOCK, name_at, size_in
 from pretrain.errors import InputError
 
 BLOCK_BYTES = 4 << 20
+_SIZE_FIELD = slice(124, 136)  # of a tar header
 _LONGEST_READ = 16 * BLOCK_BYTES  # files of any size may lie between the images
 _REMEMBERED_BLOCKS = 4096  # 16 GB: what a page cache can be trusted to keep
 
@@ -45,24 +47,21 @@ class ShardReader:
         shard = bisect_right(self._starts, sample := int(sample)) - 1
         return shard, sample - self._starts[shard]
 
-    def label(self, shard: int, row: int) -> int:
-        return self._record(shard, row)[2]
-
     def records(self, shard: int) -> np.ndarray:
         return self.indexes[shard].records(self._index_file.number)
 
     def content(self, shard: int, row: int) -> bytes:
-        (offset, size, _), file = self._record(shard, row), self._opened(shard)
+        (offset, size, _), file = self.record(shard, row), self._opened(shard)
         stretch = os.pread(file.number, BLOCK + size, offset - BLOCK)
-        with suppress(ValueError):  # the member's header shows whether the index still holds
-            if len(stretch) == BLOCK + size and size_in(stretch) == size:
+        with suppress(tarfile.HeaderError):  # the member's header shows whether the index still holds
+            if len(stretch) == BLOCK + size and tarfile.nti(stretch[_SIZE_FIELD]) == size:  # type: ignore[attr-defined]
                 return stretch[BLOCK:]
         index = self.indexes[shard]
         raise index.discarded(f"{index.shard} was cut or changed since it was indexed. Copy it again if need be.")
 
     def member_name(self, shard: int, row: int) -> str:
         file = self._opened(shard)
-        return name_at(file.number, self._record(shard, row)[0])
+        return name_at(file.number, self.record(shard, row)[0])
 
     def read_ahead(self, samples: np.ndarray) -> None:
         """Fetch each new block in one large read. The node's page cache then serves its samples."""
@@ -80,12 +79,12 @@ class ShardReader:
         while sample < end:
             shard, row = self.locate(sample)
             count = min(end, self._starts[shard + 1]) - sample
-            first, file = self._record(shard, row)[0] - BLOCK, self._opened(shard)
-            last, size, _ = self._record(shard, row + count - 1)
+            first, file = self.record(shard, row)[0] - BLOCK, self._opened(shard)
+            last, size, _ = self.record(shard, row + count - 1)
             os.pread(file.number, min(last + size - first, _LONGEST_READ), first)
             sample += count
 
-    def _record(self, shard: int, row: int) -> tuple[int, int, int]:
+    def record(self, shard: int, row: int) -> tuple[int, int, int]:
         """The image's offset, size and label."""
         index = self.indexes[shard]
         if not self._is_checked[shard]:

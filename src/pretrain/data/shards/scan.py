@@ -13,12 +13,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from pretrain.data.decode import FIRST_EXTENSIONS, extension_of, is_image_name
-from pretrain.data.imagenet import SYNSET
+from pretrain.data.files.decode import FIRST_EXTENSIONS, extension_of, is_image_name
+from pretrain.data.files.tar import DamagedTarError, Member, members_of
+from pretrain.data.files.tree import is_litter
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
 from pretrain.data.shards.fields import JSON_ENDINGS, NUMBER_ENDINGS, Fields, Sample, UnusableShardError
-from pretrain.data.tar import DamagedTarError, Member, members_of
-from pretrain.data.tree import is_litter
+from pretrain.data.sources.imagenet import SYNSET
 
 SAMPLE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
 RECORD = struct.Struct("<QIi")

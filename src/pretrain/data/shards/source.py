@@ -11,21 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from pretrain.augment.views import Picture
-from pretrain.data.contents import compression_of
-from pretrain.data.decode import decode
-from pretrain.data.imagenet import VALIDATION_IMAGE, validation_classes
+from pretrain.data.files.contents import compression_of
+from pretrain.data.files.decode import decode
+from pretrain.data.files.outputs import refuse_unfinished
 from pretrain.data.shards.fields import Fields, how_to_name
-from pretrain.data.shards.index import ShardIndex
-from pretrain.data.shards.manifest import MANIFEST
+from pretrain.data.shards.index import ShardIndex, set_index
+from pretrain.data.shards.manifest import MANIFEST, set_info
 from pretrain.data.shards.naming import pattern_of, shards_matching
 from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shards.scan import passed_over
-from pretrain.data.shards.set_index import set_index
-from pretrain.data.shards.statement import statement_on
 from pretrain.data.source import Source, checksum, numbered_classes
-from pretrain.data.unfinished import refuse_unfinished
+from pretrain.data.sources.imagenet import VALIDATION_IMAGE, validation_classes
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
-from pretrain.paths import natural_order, user_path
+from pretrain.host.paths import natural_order, user_path
 
 _CHEAP_TO_COUNT = 2_000_000
 _LISTED_PROBLEMS = 5
@@ -56,7 +54,7 @@ class ShardSource(Source):
         for folder, split in {(path.parent, path.name.rpartition("-")[0]) for path in paths}:
             refuse_unfinished(folder, split)
         _refuse(paths, {path: f"{path} {why}" for path in paths if (why := _why_not_there(path))}, (image, label))
-        stated = statement_on(paths, label)
+        stated = set_info(paths, label)
         self.fields = Fields(image or "", stated.label)
         indexes = set_index(paths, self.fields)
         problems = {each.shard: why for each in indexes if (why := _problem(each, stated.lengths.get(each.shard)))}
@@ -89,7 +87,7 @@ class ShardSource(Source):
 
     def label(self, index: int) -> int:
         shard, row = self._reader.locate(index)
-        label = self._reader.label(shard, row)
+        _, _, label = self._reader.record(shard, row)
         return int(self._to_class[shard][label]) if self._to_class else label
 
     def labels(self) -> np.ndarray:

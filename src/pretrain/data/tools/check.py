@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from pretrain.data.classes import training_classes
-from pretrain.data.drawn import DrawnSource
-from pretrain.data.flaws import flaw_warnings, flaws_of
-from pretrain.data.folders import FolderSource
+from pretrain.data.files.flaws import flaw_warnings, flaws_of
+from pretrain.data.files.tree import BrokenLinksError
+from pretrain.data.parallel import Advance, in_parallel, stretches
 from pretrain.data.shards import BadShardsError, ShardSource
 from pretrain.data.source import Source
+from pretrain.data.sources.folders import FolderSource
+from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.splits import describe_source, mixing_notes
-from pretrain.data.tools.parallel import Advance, in_parallel, stretches
-from pretrain.data.tree import BrokenLinksError
 from pretrain.errors import InputError, UnreadableImageError, some_of
 
 Line = tuple[str, str]

@@ -1,17 +1,25 @@
-"""The folder that `shard` and `render` write into: marked as unfinished until all of it is there."""
+"""What `shard` and `render` share: a folder marked as unfinished, and image files that every reader shows alike."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pretrain.cores import usable_cores
+from PIL import Image
+
+from pretrain.augment.resize import resize
+from pretrain.data.files.decode import decode, plain_extension
 from pretrain.data.source import Source, checksum, most_unreadable
-from pretrain.errors import InputError, some_of
+from pretrain.data.sources.image_files import when_present
+from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.host.process import usable_cores
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.settings.data import DataSettings
 
 MARKER_FORMAT = 1
+_JPEG_QUALITY = 95
+_LONGEST_JPEG_SIDE = 65_500
 
 
 @dataclass(frozen=True)
@@ -53,3 +61,24 @@ class Output:
                 f"{len(left_out):,} of the {images:,} images are unreadable, such as {some_of(left_out)}. "
                 "Put good copies in their places, or raise --max_unreadable; the same command then continues."
             )
+
+
+def file_of(source: Source, index: int, short_side: int | None = None) -> tuple[str, bytes]:
+    """The extension and the content. An ordinary file that is small enough is kept byte for byte."""
+    stored = when_present(source, source.stored, index)
+    try:
+        pixels = source.picture(index).whole() if stored is None else decode(stored, "")
+    except UnreadableImageError:
+        pixels = when_present(source, source.picture, index).whole()  # fails with the image's name
+    if short_side and short_side < (side := min(pixels.shape[:2])):
+        height, width = (round(length * short_side / side) for length in pixels.shape[:2])
+        pixels = resize(pixels, height, width, cubic=True)
+    elif stored and (extension := plain_extension(stored)):
+        return extension, stored
+    file = io.BytesIO()
+    is_photo = stored and (stored.startswith(b"\xff\xd8") or stored.startswith(b"ftyp", 4))  # or AVIF, or HEIC
+    if is_photo and max(pixels.shape) <= _LONGEST_JPEG_SIDE:
+        Image.fromarray(pixels).save(file, "JPEG", quality=_JPEG_QUALITY)
+        return "jpg", file.getvalue()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=3)
+    return "png", file.getvalue()

@@ -9,10 +9,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from pretrain.augment.device import DeviceAugment
-from pretrain.augment.views import Views
+from pretrain.augment.views import build_views
 from pretrain.data.batches import TrainingBatches
-from pretrain.data.order import SampleOrder, shuffled
-from pretrain.data.shares import Shares
+from pretrain.data.order import SampleOrder, Shares, shuffled
 from pretrain.data.source import Source
 from pretrain.errors import UnreadableImageError
 from pretrain.settings.data import DataSettings
@@ -38,7 +37,7 @@ def plain_tiles(source: Source, count: int, seed: int) -> Iterator[Tile]:
 
 def augmented_tiles(source: Source, count: int, seed: int, settings: DataSettings) -> Iterator[Tile]:
     """Made by the code that trains, from the crop to erasing and mixing."""
-    views, device, size = Views(settings), DeviceAugment(settings, torch.device("cpu")), min(count, len(source))
+    views, device, size = build_views(settings), DeviceAugment(settings, torch.device("cpu")), min(count, len(source))
     order = SampleOrder(len(source), size, len(source) // size, seed, views.augment.repeats)
     batches = TrainingBatches(source, views, order, Shares(size, 1, size), rank=0)
     for first in range(0, count, size):

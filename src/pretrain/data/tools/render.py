@@ -3,12 +3,11 @@
 import os
 from functools import partial
 
-from pretrain.data.absence import absent_among
+from pretrain.data.files.outputs import marker_of
+from pretrain.data.parallel import Advance, in_parallel, stretches
 from pretrain.data.source import Source, refuse_too_many_to_list
-from pretrain.data.tools.encoding import file_of
-from pretrain.data.tools.output import Output
-from pretrain.data.tools.parallel import Advance, in_parallel, stretches
-from pretrain.data.unfinished import marker_of
+from pretrain.data.sources.image_files import absent_among
+from pretrain.data.tools.output import Output, file_of
 from pretrain.errors import InputError, UnreadableImageError, some_of
 from pretrain.runs.files import make_folder, remove_partials, safe_write
 

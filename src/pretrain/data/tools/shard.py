@@ -1,9 +1,7 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
-import io
 import os
 import re
-import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,27 +10,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import webdataset
 
-from pretrain.data.absence import absent_among
 from pretrain.data.classes import LabelMap, map_labels
+from pretrain.data.files.outputs import marker_of, refuse_unfinished, unfinished_splits
 from pretrain.data.limits import MOST_CLASSES, MOST_SHARDS
-from pretrain.data.order import shuffled
-from pretrain.data.shards.index import indexes_of
+from pretrain.data.order import even_part, shuffled
+from pretrain.data.parallel import Advance, in_parallel
+from pretrain.data.shards.index import indexes_of, set_index
 from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
 from pretrain.data.shards.reader import ShardReader
-from pretrain.data.shards.set_index import set_index
-from pretrain.data.shares import even_part
 from pretrain.data.source import Source, refuse_too_many_to_list
-from pretrain.data.tools.encoding import file_of
-from pretrain.data.tools.output import Output
-from pretrain.data.tools.parallel import Advance, in_parallel
-from pretrain.data.unfinished import marker_of, refuse_unfinished, unfinished_splits
+from pretrain.data.sources.image_files import absent_among
+from pretrain.data.tools.output import Output, file_of
 from pretrain.errors import InputError, UnreadableImageError, some_of
 from pretrain.runs.files import remove_partials, safe_write
 
 _SHARD_BYTES = 256 << 20
 _MOST_SAMPLES = 5000
 _MEASURED_SAMPLES = 16
+_FIXED_HEADERS = {"mtime": 0, "user": "", "group": "", "mode": 0o644}  # so that a command always gives the same bytes
 _OF_A_SET = re.compile(rf"\w+-\d{{6,}}\.tar|UNFINISHED-\w+\.txt|{re.escape(MANIFEST)}")
 
 
@@ -113,15 +110,15 @@ class _Packer:
             return len(part), []
         indices, left_out = self.order[part.start : part.stop].tolist(), []
         _refuse_to_replace(path, indices)
-        with safe_write(path) as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        with safe_write(path) as file, webdataset.TarWriter(file, encoder=False, **_FIXED_HEADERS) as writer:
             for index in indices:
                 try:
                     extension, content = file_of(self.source, index, self.output.short_side)
                 except UnreadableImageError as error:
                     left_out.append(str(error))
                 else:
-                    _add(tar, f"{index:09}.cls", b"%d" % self.to_label[self.source.label(index)])
-                    _add(tar, f"{index:09}.{extension}", content)
+                    label = b"%d" % self.to_label[self.source.label(index)]
+                    writer.write({"__key__": f"{index:09}", "cls": label, extension: content})
                 advance(1)
         if len(left_out) == len(part):
             path.unlink()
@@ -136,12 +133,6 @@ def _refuse_to_replace(path: Path, indices: list[int]) -> None:
             first = file.read(100).partition(b"\0")[0]
         if first and first not in {b"%09d.cls" % index for index in indices}:
             raise InputError(f"{path} was not written by this command. Move it away, or choose a new folder.")
-
-
-def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
-    member = tarfile.TarInfo(name)
-    member.size = len(content)
-    tar.addfile(member, io.BytesIO(content))
 
 
 def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str] | None, LabelMap]:

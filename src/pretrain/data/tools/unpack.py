@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pretrain.cache import name_for
-from pretrain.data.contents import DECOMPRESSORS, chunks_of, compression_of
+from pretrain.data.files.contents import DECOMPRESSORS, chunks_of, compression_of
+from pretrain.data.files.outputs import marker_of
 from pretrain.data.shards import BadShardsError, ShardSource
 from pretrain.data.shards.index import INDEX_FOLDER
-from pretrain.data.shards.manifest import MANIFEST, read_manifest
-from pretrain.data.shards.naming import is_shard_name, plain_name
-from pretrain.data.unfinished import marker_of
+from pretrain.data.shards.manifest import MANIFEST, plain_name, set_info
+from pretrain.data.shards.naming import is_shard_name
 from pretrain.errors import InputError
+from pretrain.host.paths import name_for
 from pretrain.runs.files import make_folder, remove_partials, safe_write
 
 
@@ -23,15 +23,10 @@ def unpacked(refusal: BadShardsError, scratch: Path) -> ShardSource:
     print(f"unpacking {len(refusal.problems):,} compressed shards into {scratch}", flush=True)
     shards = [_plain_copy(each, scratch) if each in refusal.problems else each for each in refusal.shards]
     source = ShardSource(shards, *refusal.fields)
-    for entry in read_manifest(refusal.shards[0].parent).values():
-        if (
-            entry.classes
-            and not source.fields.label
-            and plain_name(refusal.shards[0].name) in map(plain_name, entry.lengths)
-        ):
-            if len(source.classes) > len(entry.classes):
-                raise InputError(f"the shards have labels past the class list in {MANIFEST}. Correct or remove it.")
-            source.classes, source.numbered = entry.classes, False
+    if classes := set_info(refusal.shards, source.fields.label).classes:  # the copies have no manifest beside them
+        if len(source.classes) > len(classes):
+            raise InputError(f"the shards have labels past the class list in {MANIFEST}. Correct or remove it.")
+        source.classes, source.numbered = classes, False
     return source
 
 

@@ -1,0 +1,1 @@
+"""Reading a user's files: finding, opening, unpacking and decoding them."""

@@ -1,0 +1,1 @@
+"""One file for each kind of source. Tables and shards have packages of their own."""

@@ -1,0 +1,1 @@
+"""Stored weights at work: `validate`, `test` and `predict`."""

@@ -1,0 +1,1 @@
+"""Reads weights, ours and other people's, into one form: `stored.py`."""

@@ -1,0 +1,1 @@
+"""From `model.init_from` to a network that holds those weights."""

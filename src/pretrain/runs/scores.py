@@ -1,0 +1,112 @@
+"""The scores of a run, as its folder holds them: how they read, and which is the best."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+_COUNTS = ("val_samples", "val_unreadable", "val_step", "best_step")
+"""What is stored among the scores, and is none."""
+_OTHER_FIELDS = (
+    *("format", "status", "step", "total_steps", "reason", "stopped_by", "monitor", "higher_is_better"),
+    *("skipped_steps", "unreadable_images", "interventions"),
+    *("event", "time"),
+    *("loss", "samples", "unreadable"),
+)
+"""What stands beside the scores: in result.json, in a validation's event, and under val/ in the loggers."""
+_TITLES = {"top1": "top-1", "top5": "top-5"}
+_LOSSES = ("val_loss", "ema_val_loss")
+
+
+class Monitored(NamedTuple):
+    """The score that picks a run's best checkpoint."""
+
+    name: str = "top1"
+    higher_is_better: bool = True
+
+    @classmethod
+    def stored_in(cls, record: Mapping[str, Any]) -> "Monitored":
+        """From a result, an attempt's first event or a checkpoint's record. One that names none means top-1."""
+        return cls(str(record.get("monitor") or "top1"), bool(record.get("higher_is_better", True)))
+
+    def as_record(self) -> dict[str, Any]:
+        return {"monitor": self.name, "higher_is_better": self.higher_is_better}
+
+    @property
+    def best_key(self) -> str:
+        return f"best_{self.name}"
+
+    @property
+    def best_label(self) -> str:
+        """For its best checkpoint in a report, where those chosen by different scores must stay apart."""
+        return "best" if self.name == "top1" else f"best {self.name}"
+
+    def is_better(self, score: float | None, than: float | None) -> bool:
+        """A score that is missing or not finite is never the better one, and of two equal ones neither is."""
+        if score is None or not math.isfinite(score):
+            return False
+        return than is None or not math.isfinite(than) or (score > than if self.higher_is_better else score < than)
+
+    def with_best(self, scores: Mapping[str, float], step: int, before: Mapping[str, float]) -> dict[str, Any]:
+        """What a run stores after the validation at `step`, given what it stored `before`."""
+        best = {key: before[key] for key in (self.best_key, "best_step") if self.best_key in before}
+        if self.is_better(scores.get(self.name), best.get(self.best_key)):
+            best = {self.best_key: scores[self.name], "best_step": step}
+        return {**scores, "val_step": step, **best}
+
+    def without_best(self, stored: Mapping[str, float]) -> dict[str, float]:
+        return {key: value for key, value in stored.items() if key not in (self.best_key, "best_step")}
+
+    def describe(self, stored: Mapping[str, float]) -> str:
+        """The last validation, and the best."""
+        if self.best_key not in stored:
+            return describe_scores(stored)
+        best = describe_score(self.name, stored[self.best_key])
+        return f"{describe_scores(stored)}; best {best} at step {stored['best_step']:,}"
+
+
+def score_names(scores: Mapping[str, Any]) -> list[str]:
+    """Without the counts and the best, and with the moving average's scores last."""
+    names = [name for name in scores if name not in _COUNTS and not (name.startswith("best_") and name[5:] in scores)]
+    return sorted(names, key=lambda name: (name.startswith("ema_"), name in _LOSSES))
+
+
+def is_reserved(name: str) -> bool:
+    """A score of that name would overwrite something else, or pass for it."""
+    return name in _OTHER_FIELDS or name.startswith(("best_", "ema_", "val_"))
+
+
+def metric_named(score: str, settings: Mapping[str, Any]) -> Any:
+    """The entry of the setting `metrics` that computes it. None for a score of the objective's own."""
+    metric = (settings.get("metrics") or {}).get(score.removeprefix("ema_"))
+    return {"class_path": metric} if isinstance(metric, str) else metric
+
+
+def is_routine(name: str) -> bool:
+    """Nobody asked for it, so a table leaves it out unless it is monitored."""
+    return name in ("top5", "val_loss") or name.startswith("ema_")
+
+
+def title_of(name: str) -> str:
+    return f"EMA {title_of(name[4:])}" if name.startswith("ema_") else _TITLES.get(name, name)
+
+
+def is_percent(name: str) -> bool:
+    return name.endswith(("top1", "top5"))
+
+
+def format_score(name: str, value: float) -> str:
+    if is_percent(name):
+        return f"{value:.2f}%"
+    return f"{value:.4f}" if name in _LOSSES else f"{value:.5g}"
+
+
+def describe_score(name: str, value: float) -> str:
+    return f"{title_of(name)} {format_score(name, value)}"
+
+
+def describe_scores(scores: Mapping[str, float]) -> str:
+    unsaid = ("ema_top5", "ema_val_loss") if "ema_top1" in scores else ()
+    said = {name: describe_score(name, scores[name]) for name in score_names(scores) if name not in unsaid}
+    text = "  ".join(each.replace("val_", "") if name in _LOSSES else each for name, each in said.items())
+    lacking = f", without {scores['val_unreadable']:,} unreadable" if "val_unreadable" in scores else ""
+    return f"{text}  on {scores['val_samples']:,} images{lacking}"

@@ -1,0 +1,1 @@
+"""When checkpoints are written, how, and which one a run resumes from."""

@@ -1,0 +1,76 @@
+"""Reads a run's checkpoints and history, and asks the policy for the next attempt."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pretrain.errors import InputError
+from pretrain.models.formats.checkpoint import Checkpoint
+from pretrain.models.formats.tensor_files import DamagedCheckpointError
+from pretrain.recovery.history import History, Recipe, Saved
+from pretrain.recovery.policy import Attempt, ChangeRefusedError, forked_attempt, next_attempt
+from pretrain.recovery.remedies import Remedies
+from pretrain.runs.folder import RunFolder, RunWriter
+from pretrain.training.data_record import DataRecord
+from pretrain.training.run import Run
+
+
+def decide_attempt(run: Run, history: History, writer: RunWriter | None = None) -> Attempt:
+    """Given a writer, it also records the data that the attempt will have."""
+    saved, damage = _newest_saved(run.folder) if run.folder else (None, {})
+    origin = _saved(Checkpoint.find(path, "ckpt_path")) if saved is None and (path := _origin(run, history)) else None
+    record = DataRecord(run)
+    try:
+        if origin:
+            attempt = forked_attempt(run.recipe, history, origin, damage)
+        else:
+            attempt = next_attempt(run.recipe, history, saved, damage)
+    except ChangeRefusedError as refusal:
+        changes, _, fix = str(refusal).rpartition("\n")
+        details = record.changes_since(start.recipe if (start := origin or saved) else history.attempts[-1].recipe)
+        raise InputError("\n  ".join([changes, *details]) + f"\n{fix}") from None
+    if attempt.start:
+        attempt = replace(attempt, changes=[*attempt.changes, *record.changes_since(attempt.start.recipe)])
+    if writer and not attempt.finished:
+        record.save(writer)
+    return attempt
+
+
+def _origin(run: Run, history: History) -> str | None:
+    """A fork keeps the checkpoint that it began from, since the other run may remove or replace it."""
+    given, earlier = run.settings.ckpt_path, [each.recipe.settings.get("ckpt_path") for each in history.attempts]
+    return str(run.folder.origin) if run.folder and run.folder.origin.exists() and given in (None, *earlier) else given
+
+
+def _newest_saved(folder: RunFolder) -> tuple[Saved | None, dict[Path, str]]:
+    damage: dict[Path, str] = {}
+    for path in folder.checkpoints_newest_first():
+        try:
+            saved = _saved(Checkpoint(path, verify=True))
+        except DamagedCheckpointError as error:
+            damage[path] = str(error)
+            continue
+        if "best_step" in saved.scores and not _has_best(folder, saved.scores["best_step"]):
+            saved = replace(saved, scores=saved.recipe.monitored.without_best(saved.scores))
+        return saved, damage
+    return None, damage
+
+
+def _has_best(folder: RunFolder, step: int) -> bool:
+    """It may have made way for a better one that was then lost."""
+    with suppress(DamagedCheckpointError, FileNotFoundError):
+        return folder.checkpoint_at(step).exists() or Checkpoint(folder.best).step == step
+    return False
+
+
+def _saved(checkpoint: Checkpoint) -> Saved:
+    record = checkpoint.record
+    return Saved(
+        str(checkpoint.path),
+        checkpoint.step,
+        Recipe.stored_in(record),
+        record["scores"],
+        Remedies.stored_in(record),
+        record["vitals"],
+        record["owes_validation"],
+    )

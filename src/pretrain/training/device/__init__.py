@@ -1,0 +1,1 @@
+"""Fits training to its device: precision, memory, compilation and DDP."""

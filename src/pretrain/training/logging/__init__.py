@@ -1,0 +1,1 @@
+"""What a run tells: on the screen, in its folder and to loggers."""

@@ -1,0 +1,116 @@
+"""What an attempt knows of its run, kept up to date in the events and the result. Only the first rank writes."""
+
+import copy
+import math
+import socket
+import time
+from typing import Any
+
+from pretrain.host.provenance import provenance
+from pretrain.recovery.divergence import LossHistory
+from pretrain.recovery.history import History, Intervention, Outcome
+from pretrain.recovery.log import RunLog
+from pretrain.recovery.policy import Attempt
+from pretrain.runs.files import patiently
+from pretrain.runs.folder import RUN_FORMAT, RunWriter, when_saved
+from pretrain.settings.keys import nested
+from pretrain.settings.yaml_text import dump_yaml
+from pretrain.training.inheritance import of_the_weights_alone
+from pretrain.training.run import Run
+
+_RESULT_SECONDS = 10
+_OF_THIS_START_ONLY = {"detach": False, "trainer.num_nodes": None}
+
+
+class AttemptLog:
+    def __init__(self, run: Run, attempt: Attempt, log: RunLog | None) -> None:
+        self.run, self.attempt, self.log = run, attempt, log
+        self.writer: RunWriter | None = log.writer if log else None
+        self.history = log.history if log else History()
+        start = copy.deepcopy(attempt.start)
+        self.scores = start.scores if start else {}
+        self.monitored = (start.recipe if start and attempt.finished else run.recipe).monitored
+        self.loss_history = LossHistory(**{**(start.loss_history if start else {}), "step": attempt.first_step})
+        self.remedies = attempt.remedies
+        self.is_validating = False
+        self.outcome: Outcome | None = None
+        self._written = -math.inf
+
+    def event(self, event: str, step: int, **details: Any) -> None:
+        if self.log:
+            self.log.event(event, step, **details)
+
+    def start(self, micro_batch: int, workers: int, on_gpu: bool) -> None:
+        run, attempt = self.run, self.attempt
+        self.event(
+            "attempt_start",
+            attempt.first_step,
+            format=RUN_FORMAT,
+            attempt=attempt.number,
+            host=socket.gethostname(),
+            ranks=run.job.rank.world_size,
+            on_gpu=on_gpu,
+            command_started=run.job.started,
+            micro_batch=micro_batch,
+            workers=workers,
+            changes=attempt.changes,
+            **(provenance() if self.log else {}),
+            **attempt.remedies.as_record(),
+            **run.recipe.as_record(),
+            **self._first_weights(),
+            **self._inherited(),
+        )
+        if log := self.log:
+            log.catch_up()  # the supervisor must know of this attempt
+            config = dump_yaml(nested(run.recipe.settings | _OF_THIS_START_ONLY))
+            patiently(lambda: log.writer.write_text(log.writer.config, config))
+        self._write_result("running", attempt.first_step)
+
+    def metrics(self, step: int, metrics: dict[str, Any]) -> None:
+        self.event("metrics", step, **metrics)
+        if time.monotonic() - self._written > _RESULT_SECONDS:
+            self._write_result("running", step)
+
+    def validated(self, step: int, scores: dict[str, float]) -> None:
+        self.scores = self.monitored.with_best(scores, step, self.scores)
+        self.event("validation", step, **scores)
+        self._write_result("running", step)
+
+    def intervention(self, done: Intervention) -> None:
+        if self.log:
+            self.log.intervention(done)
+        self._write_result("running", done.step)
+
+    def unreadable(self, step: int, split: str, images: dict[int, str]) -> None:
+        if self.log and split == "train":
+            images = {index: why for index, why in images.items() if index not in self.log.history.unreadable}
+        if images:
+            self.event("unreadable", step, split=split, indices=list(images), images=list(images.values()))
+
+    def end(self, outcome: Outcome, step: int, **details: str) -> None:
+        self.outcome = outcome
+        if outcome != "healed":  # the result first: once the event says "finished", nothing repairs it
+            self._write_result(outcome, step, **details)
+        if self.log:
+            self.log.end_attempt(outcome, step, **details)
+
+    def _first_weights(self) -> dict[str, Any]:
+        """Their run may be lengthened, replaced or deleted later, and the report must still know what they saw."""
+        weights = self.run.first_weights.taken
+        if self.attempt.checkpoint or not (self.log and weights and (file := weights.checkpoint)):
+            return {}
+        recipe = {name: weights.record.get(name) for name in ("settings", "train_fingerprint", "val_fingerprint")}
+        return {"first_weights": {"step": file.step, "saved": when_saved(file.path, file.step), **recipe}}
+
+    def _inherited(self) -> dict[str, Any]:
+        """What the run would have had from its weights alone, so that a campaign can tell a setting's removal."""
+        if self.attempt.checkpoint or not (weights := self.run.first_weights.taken):
+            return {}
+        return {"inherited": of_the_weights_alone(weights, self.run.job.given, self.run.settings)}
+
+    def _write_result(self, status: str, step: int, **details: Any) -> None:
+        self._written = time.monotonic()
+        if self.log:
+            progress = {"status": status, "step": step, "total_steps": self.run.steps.total}
+            scores = self.monitored.as_record() | self.scores
+            self.log.result({**progress, **details, **scores, "skipped_steps": self.loss_history.skipped_steps})

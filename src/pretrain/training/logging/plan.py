@@ -1,0 +1,84 @@
+"""The first lines of a run: what it will do, and on what."""
+
+from collections.abc import Iterable
+
+from pretrain.cluster.job import Job
+from pretrain.data.splits import describe_source, name_of
+from pretrain.errors import counted
+from pretrain.models.build import window_for
+from pretrain.models.cost import Cost
+from pretrain.recovery.policy import Attempt
+from pretrain.settings.model import choice_name
+from pretrain.settings.schema import Settings
+from pretrain.training.device.hardware import Hardware
+from pretrain.training.device.needs import host_memory, starvation_warning
+from pretrain.training.optimization import describe_optimization
+from pretrain.training.run import Run
+
+Line = tuple[str, str]
+
+
+def print_plan(lines: Iterable[Line]) -> None:
+    print("\n".join(f"{topic:11}{text}" for topic, text in lines))
+
+
+def machine_lines(job: Job, settings: Settings, hardware: Hardware, cost: Cost) -> list[Line]:
+    rank, device, planned = job.rank, hardware.device, job.layout.planned
+    ranks = f"{counted(rank.world_size, 'rank')} on {counted(job.layout.nodes, 'node')}"
+    if rank.world_size > 1:
+        ranks += f", {'NCCL' if device.is_gpu else 'gloo'}, started by {rank.launcher}"
+    helpers = f"{counted(hardware.threads, 'thread')} and {counted(hardware.workers, 'loader worker')} a rank"
+    precision = hardware.precision + " with loss scaling" * (hardware.precision == "fp16")
+    if settings.trainer.precision == "auto":
+        precision = f"{precision} (auto)" if device.memory_bytes else "auto: bf16 if the GPU has it, else fp16 or fp32"
+    size = f"{cost.parameters / 1e6:.2f}M parameters, {settings.data.image_size} px"
+    if window := window_for(str(settings.model.arch), settings.model.arch_kwargs, settings.data.image_size):
+        size += f", window {window}"
+    return [
+        (
+            "hardware",
+            f"{ranks}; {device.name}" + f"; {helpers}" * bool(planned.cores if planned else device.memory_bytes),
+        ),
+        ("precision", precision),
+        ("model", f"{choice_name(settings.model.arch)}: {size}{', compiled' * bool(hardware.compile)}"),
+    ]
+
+
+def training_plan(run: Run, attempt: Attempt, hardware: Hardware, cost: Cost, weights: str) -> list[Line]:
+    settings, steps = run.settings, run.steps
+    assert settings.data.train is not None
+    batch = str(run.shares(hardware))
+    if not (hardware.device.memory_bytes or settings.data.micro_batch_size):
+        batch += ", if they fit; else more micro-batches"
+    if run.views.augment.repeats > 1:
+        batch += f"; each image {run.views.augment.repeats} times"
+    length = f"{steps.total:,} = {steps.total / steps.per_epoch:,.5g} epochs x {steps.per_epoch:,}"
+    every = f"every {steps.validate_every:,} steps" if steps.validate_every else "at the end"
+    return [
+        ("run", run_line(run, attempt)),
+        *machine_lines(run.job, settings, hardware, cost),
+        ("weights", attempt.checkpoint or weights),
+        ("train", describe_source(name_of(settings.data.train), run.train)),
+        ("val", f"{run.val}; {every}" if run.val else "none"),
+        ("batch", batch),
+        ("steps", length),
+        ("optimizer", describe_optimization(settings.model, steps, run.recipe.in_effect or {})),
+        ("memory", host_memory(run, hardware, cost)),
+        *remedy_lines(attempt),
+        *(("changed", change) for change in attempt.changes),
+        *(("note", note) for note in run.notes),
+        *(("warning", text) for text in [*run.warnings, starvation_warning(run, hardware, cost)] if text),
+    ]
+
+
+def remedy_lines(attempt: Attempt) -> list[Line]:
+    return [("remedy", line) for line in attempt.remedies.described()]
+
+
+def run_line(run: Run, attempt: Attempt) -> str:
+    if run.folder is None:
+        return "nothing is written"
+    if attempt.finished:
+        return f"{run.folder.path}: finished at step {attempt.first_step:,}"
+    state = f"continues from step {attempt.first_step:,}" if attempt.checkpoint else "starts"
+    return f"{run.folder.path}: {state}" + f" (attempt {attempt.number})" * (attempt.number > 1)

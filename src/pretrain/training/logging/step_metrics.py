@@ -1,0 +1,125 @@
+"""Measures a run, and hands the figures to the run's events, the loggers and the screen."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import lightning.pytorch as pl
+from torchvision.utils import make_grid
+
+from pretrain.runs.scores import describe_scores
+from pretrain.training.datamodule import ImageData
+from pretrain.training.device.hardware import Hardware
+from pretrain.training.distributed.step_reports import StepReport
+from pretrain.training.logging.attempt_log import AttemptLog
+from pretrain.training.logging.data_wait import IDLE, DataWaitAdvisor, DeviceClock
+from pretrain.training.logging.progress import Display
+from pretrain.training.logging.tensorboard import add_mark
+
+_SHEET_IMAGES = 32
+_TAGS = {
+    "loss": "train/loss",
+    "lr": "train/lr",
+    "grad_norm": "train/grad_norm",
+    "loss_scale": "train/loss_scale",
+    "skipped_steps": "train/skipped_steps",
+    "images_per_second": "speed/images_per_second",
+    "mfu": "speed/mfu",
+    "data_wait": "speed/data_wait",
+}
+
+
+class StepMetrics:
+    def __init__(self, log: AttemptLog, data: ImageData, display: Display, hardware: Hardware, peak: float) -> None:
+        """`peak` is how many images a second all devices would train on at their peak FLOP/s."""
+        self.log, self.data, self.display, self.peak = log, data, display, peak
+        self.clock = DeviceClock(hardware.device.torch_device, log.run.job.rank.index)
+        self._advisor = DataWaitAdvisor(hardware)
+        self._reports: list[StepReport] = []
+        self._marked, self._has_shown_images = 0, False
+
+    def start(self, trainer: pl.Trainer) -> None:
+        self.clock.start()
+        self._trainer, self._since = trainer, time.perf_counter()
+        self.display.start()
+        self.mark_interventions()
+
+    def mark_interventions(self) -> None:
+        """At the start also those of earlier attempts, which a rollback hid or which no logger saw."""
+        done = self.log.history.interventions
+        for number, each in list(enumerate(done))[self._marked :]:
+            _on_boards(self._trainer, partial(add_mark, number=number, text=str(each), step=each.step))
+        self._marked = len(done)
+
+    def show_first_images(self, batch: Any) -> None:
+        trainer, step = self._trainer, self.log.attempt.first_step + 1
+        if not self._has_shown_images and trainer.is_global_zero and trainer.loggers:
+            pixels = self.data.augment_on(self.clock.device).to_pixels(batch.images[:_SHEET_IMAGES])
+            _on_boards(trainer, lambda board: board.add_image("augmented", make_grid(pixels.cpu()), step))
+        self._has_shown_images = True
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """This time does not count against the speed."""
+        began = time.perf_counter()
+        yield
+        self._since += time.perf_counter() - began
+
+    def log_validation(self, trainer: pl.Trainer, module: Any) -> None:
+        step, scores = trainer.global_step, module.scores
+        self.log.validated(step, scores)
+        _log(trainer, {f"val/{name.replace('val_', '')}": value for name, value in scores.items()})
+        self.display.say(f"step {step:,}: {describe_scores(scores)}")
+
+    def note(self, report: StepReport) -> None:
+        self._reports.append(report)
+        self.clock.add_up(report.step)
+        if report.skipped:
+            self.log.event("skip", report.step, message=report.why_skipped)
+            self.display.say(line := report.skip_line())
+            _on_boards(self._trainer, lambda board: board.add_text("skipped", f"    {line}", report.step))
+
+    def log_training(self, trainer: Any) -> None:
+        """Each figure is the mean over the steps since the last time."""
+        run, times, now = self.log.run, self.clock.read(), time.perf_counter()
+        taken = [report for report in self._reports if not report.skipped]
+        speed = len(self._reports) * run.settings.data.global_batch_size / (now - self._since)
+        metrics = {
+            "loss": fmean(report.loss for report in taken) if taken else math.nan,
+            "lr": trainer.lightning_module.rates.used,
+            "grad_norm": fmean(report.gradient_norm for report in taken) if taken else math.nan,
+            "loss_scale": self._reports[-1].loss_scale,
+            "skipped_steps": len(self._reports) - len(taken),
+            "images_per_second": speed,
+            "mfu": speed / self.peak,
+            "data_wait": float(times[:, IDLE].max()) / (now - self._since),
+        }
+        is_first = trainer.global_step == self.log.attempt.first_step + 1
+        if not is_first and (advice := self._advisor.note(now - self._since, times, self.clock.hosts)):
+            self.display.say(advice)
+        self._reports.clear()
+        self._since = now
+        names = sorted({name for report in taken for name in report.terms})
+        terms = {name: fmean(report.terms.get(name, 0.0) for report in taken) for name in names}
+        tagged = {f"train/{name}{'_term' * (name in _TAGS)}": value for name, value in terms.items()}
+        _log(trainer, {_TAGS[name]: value for name, value in metrics.items()} | tagged)
+        metrics["seconds_left"] = (run.steps.total - trainer.global_step) * run.settings.data.global_batch_size / speed
+        self.log.metrics(trainer.global_step, metrics | ({"loss_terms": terms} if terms else {}))
+        self.display.show(trainer.global_step, metrics)
+
+
+def _on_boards(trainer: pl.Trainer, write: Callable[[Any], None]) -> None:
+    for logger in trainer.loggers if trainer.is_global_zero else []:
+        if isinstance(logger, pl.loggers.TensorBoardLogger):
+            with suppress(OSError):  # of a user's own, which warns when it next logs
+                write(logger.experiment)
+
+
+def _log(trainer: pl.Trainer, metrics: dict[str, float]) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics(metrics, trainer.global_step)
+    _on_boards(trainer, lambda board: board.flush())

@@ -1,0 +1,187 @@
+"""What happens at the end of a step, in order. Each part decides its own matter, and only this file joins them."""
+
+from typing import Any
+
+import lightning.pytorch as pl
+import torch
+
+from pretrain.errors import DivergedError
+from pretrain.host.collectives import decided_by_first
+from pretrain.recovery.escalation import Incident
+from pretrain.supervisor.heartbeat import Heartbeat
+from pretrain.supervisor.signals import StopSignals
+from pretrain.training.checkpoints.checkpointer import Checkpointer
+from pretrain.training.datamodule import ImageData
+from pretrain.training.device.hardware import Hardware
+from pretrain.training.distributed.step_reports import StepReport, StepReporter
+from pretrain.training.guard.diagnosis import broken_weights, ranks_with_broken_weights
+from pretrain.training.guard.guard import Guard, Healed
+from pretrain.training.logging.attempt_log import AttemptLog
+from pretrain.training.logging.step_metrics import StepMetrics
+from pretrain.training.loop import StepLoop
+from pretrain.training.stopping import Stopped, Stopper
+from pretrain.training.unreadable import UnreadableImages
+
+
+class StepEnd(pl.Callback):
+    """All ranks pass through it alike: what one rank wants reaches all of them in a step's report."""
+
+    def __init__(
+        self,
+        log: AttemptLog,
+        metrics: StepMetrics,
+        data: ImageData,
+        hardware: Hardware,
+        signals: StopSignals,
+        heart: Heartbeat,
+    ) -> None:
+        run = log.run
+        self.attempt_log, self.metrics = log, metrics
+        self.reporter = StepReporter(self._take_report)
+        self.guard = Guard(log, hardware, heart) if run.settings.guard.enabled and run.folder else None
+        self.unreadable = UnreadableImages(log, data, metrics.display, heart)
+        self.checkpointer = Checkpointer(log, heart, hardware.device.torch_device)
+        self.stopper = Stopper(signals, heart, run.job.deadline)
+        self._logged: dict[str, float] = {}
+
+    def end_step(self, loop: StepLoop) -> None:
+        """After the optimizer's step, the updates in `ModuleHooks`, and every callback's `on_train_batch_end`."""
+        trainer, step = loop.trainer, loop.step
+
+        # 1. Share the loss and each rank's requests. The report comes back two steps later, to `_take_report`.
+        if step > loop.first_step:
+            requests = {"save": self.checkpointer.is_overdue, "unreadable": self.unreadable.has_news}
+            self.reporter.share(trainer, requests | self._stop_requests())
+
+        # 2. Log. Of an ordinary step's work, only this waits for the device.
+        self.metrics.display.advance(step)
+        if step > loop.first_step and loop.logs_at(step):
+            self.reporter.catch_up()
+            self.metrics.log_training(trainer)
+
+        # 3. Validate, and end the epoch if this was its last step.
+        if validates := loop.steps.validates_after(step) or step == loop.first_step or loop.is_over:
+            self._validate(loop)
+        loop.end_epoch_if_due()
+        if (is_last := loop.is_over) and not validates:  # a callback ended the run at the epoch's end
+            self._validate(loop)
+
+        # 4. Look for trouble, before a checkpoint could keep it.
+        if is_last or (self.guard and self.guard.catcher.is_set):
+            self.reporter.catch_up()
+        for incident in self.guard.incidents(trainer, is_last) if self.guard else ():
+            self._heal(loop, incident)
+        if refusal := self.unreadable.refusal():
+            if not is_last:  # that checkpoint would pass for a finished run's
+                self._save(loop, wait=True)
+            raise refusal
+
+        # 5. Save.
+        if self.checkpointer.is_due(trainer) or is_last:
+            self._save(loop, wait=is_last)
+
+        # 6. Stop, if a user, a scheduler or the time limit asks for it.
+        if self.stopper.reason and not is_last:
+            self._save(loop, wait=True)
+            raise Stopped(self.stopper.reason)
+
+    def _take_report(self, report: StepReport) -> None:
+        self.attempt_log.loss_history.record(report.step, report.loss, report.skipped, report.is_for_loss_scale)
+        self.metrics.note(report)
+        if "unreadable" in report.requests:
+            self.unreadable.report(report.step, "train")
+        if "save" in report.requests:
+            self.checkpointer.is_requested = True
+        self.stopper.note(report.requests)
+
+    def _stop_requests(self) -> dict[str, bool]:
+        return self.stopper.requests(self.reporter.lag_steps, self.checkpointer.seconds_to_stop)
+
+    def _validate(self, loop: StepLoop) -> None:
+        if not loop.trainer.enable_validation:
+            return
+        self.reporter.catch_up()
+        with self.metrics.paused():
+            self.attempt_log.is_validating = True
+            # The first may meet a bad shard, or not fit. That must not cost the training.
+            if not self.attempt_log.scores:
+                self._save(loop, wait=True)
+            loop.validate()
+
+    def _save(self, loop: StepLoop, wait: bool) -> None:
+        self.reporter.catch_up()
+        if ranks := ranks_with_broken_weights(loop.trainer.lightning_module):
+            if not self.guard:
+                raise DivergedError(f"the weights at step {loop.step:,} are not finite. Lower model.lr.")
+            self._heal(loop, broken_weights(loop.trainer, ranks))
+        self.checkpointer.save(loop.trainer, loop.is_over, wait)
+
+    def _heal(self, loop: StepLoop, incident: Incident) -> None:
+        """Returns only if the cure is to go on skipping."""
+        assert self.guard is not None
+        decided_by_first(self.checkpointer.finish_save)  # a rollback chooses among those on disk
+        cure = self.guard.cure(loop.trainer, incident)
+        self.metrics.mark_interventions()
+        if cure.action == "give_up":
+            error = DivergedError(cure.message)
+            error.faulty_ranks = incident.ranks
+            raise error
+        self.metrics.display.say(str(cure))
+        if cure.action == "diagnosis":
+            return
+        if cure.action in ("promotion", "precision") and not loop.is_over:  # the weights are sound, so lose no step
+            self.attempt_log.loss_history.start_afresh()
+            self._save(loop, wait=True)
+        raise Healed
+
+    # Lightning's hooks, for what must happen within a step or a validation.
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        self.unreadable.look_for_absent()  # before the workers are forked
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        self._loop: Any = trainer.fit_loop
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self._logged.items()})
+        self.checkpointer.start(pl_module)
+        self.metrics.start(trainer)
+        self.reporter.start()
+
+    def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self.metrics.show_first_images(batch)
+
+    def on_before_backward(self, trainer: pl.Trainer, pl_module: Any, loss: Any) -> None:
+        self.metrics.clock.note_forward(trainer.global_step + 1)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.reporter.add(trainer, outputs, getattr(pl_module, "loss_terms", {}))
+
+    def on_validation_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        """A validation may outlast any grace period. The next attempt does it again."""
+        swaps_weights = any(isinstance(each, pl.callbacks.WeightAveraging) for each in trainer.callbacks)
+        if trainer.sanity_checking or swaps_weights:
+            return
+        if reason := self.stopper.vote(self._stop_requests(), pl_module.device):
+            self._save(trainer.fit_loop, wait=True)
+            raise Stopped(reason)
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        """Here, so that a user's ModelCheckpoint stores the new scores."""
+        self.attempt_log.is_validating = False
+        if not trainer.sanity_checking:
+            self.metrics.log_validation(trainer, pl_module)
+        if "val_unreadable" in pl_module.scores:
+            self.unreadable.report(trainer.global_step, "val")
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self.checkpointer.add_record(checkpoint)
+
+    def state_dict(self) -> dict[str, float]:
+        """An attempt that makes up for a validation may end an epoch of which it saw no batch."""
+        return self._loop.logged_so_far() if self.attempt_log.is_validating else {}
+
+    def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        self._logged = state_dict
+
+    def close(self) -> None:
+        self.metrics.display.stop()
+        self.checkpointer.close()
