@@ -153,9 +153,9 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._text, self._file, self._amount, self._depth = text, file, amount, 0
 
-    def scan_plain(self) -> yaml.ScalarToken:
+    def scan_plain(self) -> Any:
         """Here, since the parser would stumble over something else, further down."""
-        token = super().scan_plain()
+        token: Any = super().scan_plain()  # the stubs allow a token without marks, which the scanner never makes
         typed = re.sub(r"\r?\n *", "\n", self._text[token.start_mark.index : token.end_mark.index])
         if found := _LOOKALIKE.search(typed):
             at = found.start(found.lastindex or 0)
