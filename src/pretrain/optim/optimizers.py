@@ -96,6 +96,11 @@ def build_optimizer(groups: list[Group], settings: ModelSettings) -> Optimizer:
     return Lookahead(optimizer) if isinstance(name, str) and name.lower().startswith(_LOOKAHEAD) else optimizer
 
 
+def is_plain_choice(settings: ModelSettings) -> bool:
+    """One of the fused optimizers without further arguments, so the settings say all about it."""
+    return settings.optimizer in FUSED and not settings.optimizer_kwargs
+
+
 def follows_settings(optimizer: Optimizer) -> bool:
     """False for one that a subclass's `configure_optimizers` made by itself."""
     return unwrapped(optimizer) in _BUILT_HERE
@@ -211,6 +216,11 @@ def _keep_own_options(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, 
         kept = ("params",) if "initial_lr" in own else _FROM_SETTINGS  # a scheduler's state is in the groups too
         own |= {name: value for name, value in stored.items() if name not in kept}
     return {**saved, "param_groups": groups}
+
+
+def skips_on_device(optimizer: Optimizer) -> bool:
+    """As the fused ones do, without asking the host."""
+    return getattr(optimizer, "_step_supports_amp_scaling", False)
 
 
 def prepare_for_skips(optimizer: Optimizer) -> None:

@@ -16,6 +16,11 @@ class Steps:
     validate_every: int | None
     learning_rate: Schedule
 
+    @property
+    def epochs(self) -> int:
+        """The last may be short."""
+        return -(-self.total // self.per_epoch)
+
     def validates_after(self, step: int) -> bool:
         return step == self.total or bool(self.validate_every and step % self.validate_every == 0)
 

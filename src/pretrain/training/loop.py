@@ -33,7 +33,7 @@ class StepLoop(_FitLoop):
         end_step: Callable[["StepLoop"], None],
         on_fetch: Callable[[], None],
     ) -> None:
-        super().__init__(trainer, min_epochs=0, max_epochs=-(-steps.total // steps.per_epoch))
+        super().__init__(trainer, min_epochs=0, max_epochs=steps.epochs)
         first_step, owes_validation = attempt.first_step, attempt.owes_validation
         self.steps, self.first_step, self.owes_validation, self.end_step = steps, first_step, owes_validation, end_step
         self.epoch_loop = _MicroBatches(trainer, steps, on_fetch)

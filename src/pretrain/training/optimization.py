@@ -18,11 +18,12 @@ from pretrain.draws import seed_for
 from pretrain.errors import InputError, gist_of, some_of
 from pretrain.host.accelerator import seed_generators
 from pretrain.optim.optimizers import (
-    FUSED,
     SHARED_OPTIONS,
     follows_settings,
+    is_plain_choice,
     require_plain_steps,
     set_rate,
+    skips_on_device,
     try_optimizer,
     unwrapped,
 )
@@ -72,7 +73,7 @@ class Rates:
             for group in groups:
                 group["lr"] = group["lr"] * module.lr_factor * (1.0 if is_scaled else group.get("lr_scale", 1.0))
         self.used = float(groups[0]["lr"]) / (groups[0].get("lr_scale") or 1.0)
-        if not getattr(self.optimizer, "_step_supports_amp_scaling", False):
+        if not skips_on_device(self.optimizer):
             # One that draws, such as Kron, must draw the same on all ranks.
             seed_generators(module.device, seed_for("optimizer", module.settings.seed_everything, module.global_step))
         yield
@@ -102,7 +103,7 @@ def rehearse(module: Any, steps: Steps, begun: Callable[[], Recipe | None]) -> O
             return Optimization(unknown, [f"{_OWN} can be checked only when training starts: {gist_of(error)}"])
         _require_honoured(module, optimizers, schedulers)
         (optimizer,) = optimizers
-        if follows_settings(optimizer) and (settings.optimizer not in FUSED or settings.optimizer_kwargs):
+        if follows_settings(optimizer) and not is_plain_choice(settings):
             try_optimizer(settings)
     warnings = list(_left_out(module, optimizer))
     if schedulers and (recipe := begun()) and "model.schedule" not in (recipe.in_effect or {}):
@@ -131,7 +132,7 @@ def describe_optimization(settings: ModelSettings, steps: Steps, in_effect: dict
 def _configured(module: Any, steps: Steps) -> tuple[list[Optimizer], list[LRSchedulerConfig]]:
     """As Lightning reads what the module returns, with a stand-in that knows the run's length."""
     module.trainer = SimpleNamespace(
-        max_steps=steps.total, estimated_stepping_batches=steps.total, max_epochs=-(-steps.total // steps.per_epoch)
+        max_steps=steps.total, estimated_stepping_batches=steps.total, max_epochs=steps.epochs
     )
     try:
         module.configure_model()
@@ -189,7 +190,7 @@ def _in_effect(settings: ModelSettings, optimizer: Optimizer, schedulers: list[L
     options = {name: optimizer.defaults.get(name) for name in SHARED_OPTIONS}
     if schedulers or not follows_settings(optimizer):
         values = options | {"weight_decay": max(group.get("weight_decay", 0) for group in optimizer.param_groups)}
-    elif settings.optimizer not in FUSED or settings.optimizer_kwargs:
+    elif not is_plain_choice(settings):
         values = options
     if not follows_settings(optimizer):
         values["optimizer"] = f"{type(unwrapped(optimizer)).__name__} from {_OWN}"

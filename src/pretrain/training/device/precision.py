@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pretrain.errors import InputError
 from pretrain.optim.gradients import gradients_of, normalise_layers, tensor_norms
-from pretrain.optim.optimizers import prepare_for_skips
+from pretrain.optim.optimizers import prepare_for_skips, skips_on_device
 from pretrain.optim.statistics import RunningStatistics
 from pretrain.training.device.hardware import DTYPES, precision_name
 
@@ -85,7 +85,7 @@ class SkippingPrecision(Precision):
         self._statistics.restore_if(skipped)
         self._after_closure(model, optimizer)
         with self.around_step():
-            if getattr(optimizer, "_step_supports_amp_scaling", False):  # the fused ones
+            if skips_on_device(optimizer):
                 optimizer.grad_scale, optimizer.found_inf = None, skipped
                 optimizer.step(**kwargs)
             elif not (self.skips and skipped):  # for any other, the host waits to learn it
