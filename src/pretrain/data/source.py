@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -32,6 +33,8 @@ class Source(ABC):
 
     classes: Sequence[str]
     """The name of each label. Empty if it has no labels."""
+    is_multi_label = False
+    """Whether an image has any number of classes. `label` then gives its rarest one, for holding out and balancing."""
     numbered = False
     """Whether the data holds only numbers for its labels, so that the names are made up."""
     samples_per_block = 1
@@ -62,6 +65,10 @@ class Source(ABC):
         """The place of its class in `classes`. A source without labels leaves both out."""
         return 0
 
+    def label_set(self, index: int) -> Sequence[int]:
+        """All the classes of an image, in rising order. Define it, and set `is_multi_label`, if it can have several."""
+        return (self.label(index),)
+
     @abstractmethod
     def picture(self, index: int) -> Picture:
         """`Picture.of(pixels)` wraps a uint8 array, (height, width) or (height, width, 3)."""
@@ -69,6 +76,12 @@ class Source(ABC):
     def labels(self) -> np.ndarray:
         """All of them. Override it where that can be quicker."""
         return np.fromiter(map(self.label, range(len(self))), np.int64, len(self))
+
+    def class_counts(self) -> np.ndarray:
+        """How many images have each class. Override it where that can be quicker."""
+        sets = map(self.label_set, range(len(self)))
+        labels = np.fromiter(chain.from_iterable(sets), np.int64) if self.is_multi_label else self.labels()
+        return np.bincount(labels, minlength=len(self.classes))
 
     def stored(self, index: int) -> bytes | None:
         """The image's file, if it has one. Packing then needs no new encoding."""
@@ -159,8 +172,8 @@ def _label(source: Source, read: Callable[[int], Any], index: int) -> int:
 
 
 def class_of(source: Source, index: int) -> str:
-    """Empty if it has no labels."""
-    return source.classes[source.label(index)] if source.classes else ""
+    """Empty if it has no labels. Several are joined."""
+    return "; ".join(source.classes[label] for label in source.label_set(index)) if source.classes else ""
 
 
 def most_unreadable(share: float, images: int) -> int:

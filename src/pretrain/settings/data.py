@@ -84,6 +84,8 @@ class DataSettings:
     """Train on only this many images of each class."""
     images_per_class_seed: Whole | None = None
     """Chooses them at random; null takes the first ones."""
+    balance: Literal["none", "sample", "weight"] = "none"
+    """For classes of unequal size: sample draws each class equally often, and weight makes rare ones count more."""
     max_unreadable: Probability = 0.05
     """The share of the training images that may be unreadable, and be replaced, before the run stops."""
     num_classes: Annotated[int, Range(least=1, most=10**6)] | None = None
