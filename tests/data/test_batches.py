@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pretrain.augment.views import Picture, Views
 from pretrain.data import loader
-from pretrain.data.batches import NO_LABEL, EvaluationBatches, TrainingBatches
+from pretrain.data.batches import EvaluationBatches, TrainingBatches
 from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.source import Source
 from pretrain.errors import InputError
@@ -86,8 +86,9 @@ def test_evaluation_has_each_image_once_and_as_many_batches_on_each_rank(samples
     dealt = [
         EvaluationBatches(Noise(), Views(SETTINGS), batch_size, samples, r, ranks, np.arange(100)) for r in range(ranks)
     ]
-    labels = [label for own in dealt for number in range(len(dealt[0])) for label in own[number].labels]
-    assert sorted(label for label in labels if label != NO_LABEL) == list(range(samples))
+    made = [own[number] for own in dealt for number in range(len(dealt[0]))]
+    pairs = [pair for batch in made for pair in zip(batch.places, batch.labels, strict=False)]
+    assert sorted(pairs) == [(place, place) for place in range(samples)]
 
 
 def test_workers_make_the_same_batches_in_the_same_order():

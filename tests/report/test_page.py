@@ -49,7 +49,11 @@ def test_the_page_of_a_run_that_crashed_and_of_hostile_names(browser):
     browser.get(Path("report.html").absolute().as_uri())
 
     assert browser.title == "runs: pretrain report"
-    assert (len(find("script")), find("[src], [href]"), browser.get_log("browser")) == (1, [], [])
+    assert (len(find("script")), find('[src]:not([src^="data:image/"]), [href]'), browser.get_log("browser")) == (
+        1,
+        [],
+        [],
+    )
     assert [each.text for each in find("#results .name, #results .set")] == [hostile, hostile, "real"]
     scores = "{top1:.2f} ({best_top1:.2f})".format(**result("runs/real"))
     assert [each.text for each in find("#results .score")] == ["50.00 (51.00)", "", scores, "81.50 (82.50)"]

@@ -111,9 +111,11 @@ def stop(run_dir: PathLike, *, wait: bool = True) -> Result:
     return asdict(runs.stop(run_dir, wait))
 
 
-def results(path: PathLike, *more_paths: PathLike, output: PathLike | None = None) -> list[Result]:
+def results(
+    path: PathLike, *more_paths: PathLike, output: PathLike | None = None, scores: Sequence[str] = ()
+) -> list[Result]:
     """The rows of `pretrain report --format csv`. `output` also gets the report, as .md, .csv or .html."""
-    found, _ = runs.report([path, *more_paths], output, None)
+    found, _ = runs.report([path, *more_paths], output, None, scores)
     runs.print_notes(found)
     headings, *rows = figure_table(found)
     return [{str(name): None if cell == "" else cell for name, cell in zip(headings, row, strict=True)} for row in rows]

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pretrain.errors import EXIT_FINISHED, InputError, RunError, printable, some_of
@@ -64,7 +65,13 @@ def _await_end(folder: RunFolder) -> None:
     print(status_table([status_of(folder)]))
 
 
-def report(paths: Sequence[PathLike], output: PathLike | None, asked_format: str | None) -> tuple[Results, bytes]:
+def report(
+    paths: Sequence[PathLike],
+    output: PathLike | None,
+    asked_format: str | None,
+    scores: Sequence[str] = (),
+    shows_pictures: bool = True,
+) -> tuple[Results, bytes]:
     """Also gives the report in its format. That is written to `output`, if there is one."""
     file = None if output is None else user_path(output)
     if file and os.path.exists(file) and not os.path.isfile(file):
@@ -73,7 +80,7 @@ def report(paths: Sequence[PathLike], output: PathLike | None, asked_format: str
     runs, root = read_runs([user_path(path) for path in paths])
     if all(run.state == "unreadable" for run in runs):
         raise InputError(f"there is nothing to report. {printable(some_of(run.notes[0] for run in runs))}")
-    results = Results.of(runs, root)
+    results = replace(Results.of(runs, root, scores), shows_pictures=shows_pictures)
     content = FORMATS[chosen](results).encode(errors="backslashreplace")
     if file:
         _write(file, codecs.BOM_UTF8 * (chosen == "csv") + content)  # or Excel takes the computer's own code page

@@ -80,6 +80,8 @@ class DeviceAugment:
     def targets(self, pairs: Tensor, mixes: Sequence[Mix], classes: int) -> Tensor:
         """From the labels of each image and its partner to class probabilities, (batch, classes)."""
         shares = send(np.array([(1 - mix.taken, mix.taken) for mix in mixes]), torch.float32, self.device)
+        if pairs.ndim == 3:  # several labels an image
+            return (pairs * shares[..., None]).sum(1)
         return torch.zeros(len(mixes), classes, device=self.device).scatter_add_(1, pairs, shares)
 
     def to_pixels(self, images: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             add("paths", metavar="PATH", nargs="+", type=Path, help="a run_dir, or a folder of them")
             add("--format", choices=runs.FORMATS, help="by default what the output's ending says, or markdown")
             add("--output", metavar="FILE", type=Path, help="write or replace this file instead of printing")
+            add("--scores", metavar="A,B", default="", help="more scores for the table, such as balanced_top1,macro_f1")
+            add("--no_pictures", action="store_true", help="keep the data's images out of the page")
         case "export":
             add("run_dir", metavar="RUN_DIR", help="a run folder, or one of its checkpoints")
             add("out_dir", metavar="OUT_DIR", help="gets model.safetensors, config.json and README.md")
@@ -43,7 +45,10 @@ def main(command: str, arguments: list[str]) -> int:
         case "stop":
             runs.stop(options.run_dir, wait=not options.no_wait)
         case "report":
-            results, content = runs.report(options.paths, options.output, options.format)
+            scores = options.scores.replace(",", " ").split()
+            results, content = runs.report(
+                options.paths, options.output, options.format, scores, not options.no_pictures
+            )
             if not options.output:
                 sys.stdout.buffer.write(content)
                 sys.stdout.flush()

@@ -16,7 +16,7 @@ class Batch:
     images: Tensor
     """Normalised: (images, channels, height, width)."""
     labels: Tensor
-    """Each image's class."""
+    """Each image's class. With several labels an image, a row of 0 and 1 with a column for each class."""
     targets: Tensor
     """In a classifier's training, the class probabilities after mixing. Otherwise the labels."""
     views: dict[str, Tensor] = field(default_factory=dict)
@@ -27,6 +27,8 @@ class Batch:
     """In training: for each image, its index in the source and that of its mix partner."""
     unreadable: int = 0
     """In validation: how many images are left out."""
+    places: np.ndarray | None = None
+    """In validation: each image's index in the source."""
 
     def __getitem__(self, index: int) -> Any:
         """It is also the tuple that release 0.1.0 gave: of two in validation, and of four in training."""

@@ -1,7 +1,7 @@
 """What the workers make: one rank's batches, each a pure function of its number."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -13,14 +13,13 @@ from torch.utils.data import get_worker_info
 
 from pretrain.augment.boxes import Erasure, Mix, draw_erasure, draw_mix
 from pretrain.augment.views import MAIN, Picture, Views, is_image
+from pretrain.data.balance import BalancedOrder
 from pretrain.data.order import SampleOrder, Shares, partner_of
 from pretrain.data.source import Source
 from pretrain.data.sources.image_files import when_present
 from pretrain.draws import draws_for, seed_for
 from pretrain.errors import InputError, UnreadableImageError
 
-NO_LABEL = -1
-"""Marks an image that is only there so that every rank has a batch."""
 _MOST_SUBSTITUTES = 50
 
 Skipped = Sequence[tuple[int, int]]
@@ -43,6 +42,12 @@ class Images:
 
 
 @dataclass(frozen=True)
+class EvaluationImages(Images):
+    places: np.ndarray
+    """In the source. Empty if the one image is only there so that every rank has a batch."""
+
+
+@dataclass(frozen=True)
 class TrainingImages(Images):
     """The rows of the micro-batch, then any mix partners that belong to another micro-batch."""
 
@@ -61,6 +66,9 @@ class TrainingBatches:
     shares: Shares
     rank: int
     skipped: Skipped = ()
+    balanced: BalancedOrder | None = None
+    label_columns: int = 0
+    """With several labels an image, the number of classes."""
 
     def __getitem__(self, number: int) -> TrainingImages:
         step, micro_batch = divmod(number, self.shares.accumulation)
@@ -70,7 +78,7 @@ class TrainingBatches:
         own = list(share) or [0]
         partners = [partner_of(position, self.order.batch_size) for position in own] if augment.mixes else own
         rows = {position: row for row, position in enumerate(dict.fromkeys(own + partners))}
-        indices = self.order.indices(step, np.array(list(rows)))
+        indices = (self.balanced or self.order).indices(step, np.array(list(rows)))
         self.source.read_ahead(indices)
         unreadable: dict[int, str] = {}
         # Repeats alternate between two images.
@@ -86,7 +94,7 @@ class TrainingBatches:
         return TrainingImages(
             pixels=_stacked([each[MAIN] for each in images]),
             views=_other_views(images[: len(own)]),
-            labels=np.array([self.source.label(index) for index in indices.tolist()]),
+            labels=_labels_of(self.source, indices.tolist(), self.label_columns, int),
             indices=indices,
             erasures=erasures,
             partners=[rows[partner] for partner in partners],
@@ -133,19 +141,21 @@ class _BatchesInOrder:
 @dataclass(frozen=True)
 class EvaluationBatches(_BatchesInOrder):
     to_model_label: np.ndarray
+    label_columns: int = 0
 
-    def __getitem__(self, number: int) -> Images:
-        images, labels, unreadable = [], [], {}
+    def __getitem__(self, number: int) -> EvaluationImages:
+        images, places, unreadable = [], [], {}
         for index in self.indices(number):
             draws = draws_for("validation", index) if self.views.validates_randomly else None
             try:
                 images.append(self.views.named(when_present(self.source, self.source.picture, index), draws))
-                labels.append(self.to_model_label[self.source.label(index)])
+                places.append(index)
             except UnreadableImageError as error:
                 unreadable[index] = str(error)
         images = images or [self.views.blank]
         pixels = _stacked([each[MAIN] for each in images])
-        return Images(pixels, np.array(labels or [NO_LABEL]), views=_other_views(images), unreadable=unreadable)
+        labels = _labels_of(self.source, places, self.label_columns, self.to_model_label.item)
+        return EvaluationImages(pixels, labels, np.array(places), views=_other_views(images), unreadable=unreadable)
 
 
 class PredictionBatches(_BatchesInOrder):
@@ -161,19 +171,28 @@ class PredictionBatches(_BatchesInOrder):
         return Images(torch.from_numpy(pixels), np.array(indices, np.int64), unreadable=unreadable)
 
 
-def blank_images_of(views: Views, count: int) -> TrainingImages:
+def blank_images_of(views: Views, count: int, label_columns: int = 0) -> TrainingImages:
     """For trying a model out."""
     images, rows = [views.blank] * count, np.zeros(count, np.int64)
     return TrainingImages(
         pixels=_stacked([views.blank[MAIN]] * count),
         views=_other_views(images),
-        labels=rows,
+        labels=np.zeros((count, label_columns), np.uint8) if label_columns else rows,
         indices=rows,
         erasures=[None] * count,
         partners=list(range(count)),
         mixes=[Mix()] * count,
         loss_weight=1.0,
     )
+
+
+def _labels_of(source: Source, indices: list[int], columns: int, to_model: Callable[[int], int]) -> np.ndarray:
+    if not columns:
+        return np.array([to_model(source.label(index)) for index in indices] or [0])
+    labels = np.zeros((len(indices) or 1, columns), np.uint8)
+    for row, index in enumerate(indices):
+        labels[row, [*map(to_model, source.label_set(index))]] = 1
+    return labels
 
 
 def _other_views(images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import int64
 
 from pretrain.draws import seed_for
-from pretrain.host.jit import array, inlined, kernel, random_bits
+from pretrain.host.jit import array, inlined, kernel, late_kernel, random_bits
 
 LANE_WIDTH = 16
 """Samples that one lane gives to each step."""
@@ -77,14 +77,20 @@ class SampleOrder:
     def indices(self, step: int, positions: np.ndarray) -> np.ndarray:
         """The samples at these positions of that step's global batch."""
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
-        groups, rest = divmod(self.batch_size, 2 * self.repeats)
-        distinct = 2 * groups + min(rest, 2)
-        key = seed_for("order", self.seed, epoch)
-        # Repeats run a b a b a b: partners differ, and a worker decodes once for all repeats.
-        positions = np.asarray(positions, np.int64)
-        indices = positions // (2 * self.repeats) * 2 + positions % 2
-        _fill_slots(indices, step_in_epoch, distinct, self.samples, self.samples_per_block, key)
+        indices, key = self.slots(positions), seed_for("order", self.seed, epoch)
+        _fill_slots(indices, step_in_epoch, self.distinct, self.samples, self.samples_per_block, key)
         return indices
+
+    @property
+    def distinct(self) -> int:
+        """How many samples a step draws."""
+        groups, rest = divmod(self.batch_size, 2 * self.repeats)
+        return 2 * groups + min(rest, 2)
+
+    def slots(self, positions: np.ndarray) -> np.ndarray:
+        """Which of those each position shows. Repeats run a b a b a b: partners differ, and one decode serves all."""
+        positions = np.asarray(positions, np.int64)
+        return positions // (2 * self.repeats) * 2 + positions % 2
 
 
 def shuffled(length: int, seed: int, first: int | None = None) -> np.ndarray:
@@ -92,6 +98,13 @@ def shuffled(length: int, seed: int, first: int | None = None) -> np.ndarray:
     indices = np.arange(min(length, first or length), dtype=np.int64)
     _fill_slots(indices, 0, length, length, 1, seed_for("shuffled", seed))
     return indices
+
+
+def shuffled_elements(places: np.ndarray, lengths: np.ndarray, numbers: np.ndarray, key: int) -> np.ndarray:
+    """One element each of many permutations, which their numbers tell apart."""
+    elements = places.copy()
+    _fill_elements(elements, lengths, numbers, key)
+    return elements
 
 
 def partner_of(position: int, batch_size: int) -> int:
@@ -119,6 +132,12 @@ def _shuffled(index: int, length: int, key: int) -> int:
         index = left << bits | right
         if index < length:
             return index
+
+
+@late_kernel(array(int64, 1, writable=True), array(int64, 1), array(int64, 1), int64)
+def _fill_elements(places: np.ndarray, lengths: np.ndarray, numbers: np.ndarray, key: int) -> None:
+    for i in range(len(places)):
+        places[i] = _shuffled(places[i], lengths[i], _subkey(key, numbers[i]))
 
 
 @kernel(array(int64, 1, writable=True), *[int64] * 5)

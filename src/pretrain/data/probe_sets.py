@@ -35,6 +35,8 @@ class ProbeSets:
             name, val = name_of(probe.val), open_source(probe.val, "probe.val")
         else:
             name, (train, val) = "held out of probe.train", split_off(train, _HELD_OUT_SHARE)
+        if train.is_multi_label or val.is_multi_label:
+            raise InputError("the probe needs one label an image. For several, use `--config finetune/linear-probe`.")
         if len(val) == len(train) and val.fingerprint() == train.fingerprint():
             val.notes = [*val.notes, "warning: probe.val has the same names and labels as probe.train. Is it that set?"]
         train = subset(train, probe.images_per_class) if probe.images_per_class else train

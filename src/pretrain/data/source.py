@@ -1,6 +1,7 @@
 """What every source of images offers. Subclass it to add your own."""
 
 import math
+import operator
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -133,11 +134,15 @@ def checked(source: Source) -> Source:
         if has_labels:
             raise InputError(f"{name} has no classes. Set self.classes to the name of each label.")
         source.classes = ()
+    if source.is_multi_label and type(source).label_set is Source.label_set:
+        raise InputError(f"{name} sets is_multi_label, but has no method label_set. Define it.")
     if len(source.classes) and not has_labels:
         raise InputError(f"{name} has classes, but no method label. Define it, or leave out self.classes.")
     if not (isinstance(source.classes, list | tuple) and all(type(name) is str for name in source.classes)):
         stored = source.fingerprint()  # which spells the classes as they were given, as by np.unique
         vars(source).update(classes=[*map(str, source.classes)], fingerprint=partial(str, stored))
+    if source.is_multi_label:
+        vars(source).update(label_set=partial(_label_set, source, source.label_set))
     vars(source).update(picture=partial(_picture, source, source.picture), label=partial(_label, source, source.label))
     return source
 
@@ -171,9 +176,30 @@ def _label(source: Source, read: Callable[[int], Any], index: int) -> int:
     )
 
 
+def _label_set(source: Source, read: Callable[[int], Any], index: int) -> list[int]:
+    labels, classes = read(index), len(source.classes)
+    with suppress(TypeError):
+        places = sorted(map(operator.index, labels))
+        if len(set(places)) == len(places) and all(0 <= each < classes for each in places):
+            return places
+    raise InputError(
+        f"{type(source).__name__}.label_set({index}) gives {labels!r:.60}. "
+        f"Return the places of its classes in self.classes: different ints from 0 to {classes - 1:,}."
+    )
+
+
 def class_of(source: Source, index: int) -> str:
     """Empty if it has no labels. Several are joined."""
     return "; ".join(source.classes[label] for label in source.label_set(index)) if source.classes else ""
+
+
+def require_labels_alike(source: Source, key: str, is_multi_label: bool) -> None:
+    """Scoring one of an image's labels would pass for a score."""
+    if source.is_multi_label and not is_multi_label:
+        raise InputError(
+            f"{key} has several labels an image, but the model is one that names a single class. "
+            "Give a source with one label an image, or train on one with several."
+        )
 
 
 def most_unreadable(share: float, images: int) -> int:

@@ -28,7 +28,6 @@ from pretrain.host.collectives import from_all
 from pretrain.models.formats.class_names import descriptions_of
 from pretrain.models.network import feature_count, features
 from pretrain.models.weights.heads import NAME_THEM
-from pretrain.settings.schema import Settings
 from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.training.device.hardware import DTYPES
 from pretrain.training.logging.plan import print_plan
@@ -40,29 +39,37 @@ _NOT_FINITE = "the model's output is not finite; try trainer.precision fp32"
 
 
 class Classes:
-    def __init__(self, classes: list[str], top_k: int) -> None:
+    def __init__(self, classes: list[str], top_k: int, is_multi_label: bool) -> None:
+        self.is_multi_label = is_multi_label
         self.classes, self.top_k, self.words = classes, min(top_k, len(classes)), descriptions_of(classes)
         parts = ("class", "description", "probability") if self.words else ("class", "probability")
-        self.columns = [f"{part}_{place + 1}" for place in range(self.top_k) for part in parts]
+        self.columns = ["classes"] * is_multi_label + [
+            f"{part}_{place + 1}" for place in range(self.top_k) for part in parts
+        ]
 
     def cells(self, logits: Tensor) -> Cells:
         cells: Cells = []
-        probabilities, labels = logits.softmax(0).topk(self.top_k)
+        if self.is_multi_label:
+            cells.append("; ".join(self.classes[label] for label in np.flatnonzero(logits > 0)))
+        probabilities, labels = _probabilities(logits, self.is_multi_label).topk(self.top_k)
         for probability, label in zip(probabilities.tolist(), labels.tolist(), strict=True):
             name = self.classes[label]
             cells += [name, *([self.words[name]] if self.words else []), _rounded(probability)]
         return cells
 
     def __str__(self) -> str:
-        return f"the likeliest {self.top_k} of {len(self.classes):,} classes"
+        return (
+            "each class over 50%, and " * self.is_multi_label
+            + f"the likeliest {self.top_k} of {len(self.classes):,} classes"
+        )
 
 
 class Probabilities:
-    def __init__(self, classes: list[str]) -> None:
-        self.columns = classes
+    def __init__(self, classes: list[str], is_multi_label: bool) -> None:
+        self.columns, self.is_multi_label = classes, is_multi_label
 
     def cells(self, logits: Tensor) -> np.ndarray:
-        return logits.softmax(0).numpy()
+        return _probabilities(logits, self.is_multi_label).numpy()
 
     def __str__(self) -> str:
         return f"the probabilities of {len(self.columns):,} classes"
@@ -87,7 +94,7 @@ def predict(job: Job, heart: Heartbeat) -> dict[str, Any]:
     trained = Trained.open(job)
     settings = trained.settings
     files = Destination(settings.predict)
-    name, source = _chosen_images(settings)
+    name, source = _chosen_images(trained)
     if not (trained.weights.classes or settings.predict.features):
         trained = _with_classes_of(source, trained)
     output = _chosen_output(trained, files.is_array)
@@ -141,7 +148,8 @@ def _with_classes_of(source: Source, trained: Trained) -> Trained:
 def _chosen_output(trained: Trained, as_array: bool) -> Output:
     if trained.settings.predict.features:
         return Features(feature_count(trained.module.network, trained.settings), as_array)
-    return Probabilities(trained.classes) if as_array else Classes(trained.classes, trained.settings.predict.top_k)
+    classes, several = trained.classes, trained.weights.is_multi_label
+    return Probabilities(classes, several) if as_array else Classes(classes, trained.settings.predict.top_k, several)
 
 
 def _predicted(trained: Trained, source: Source, output: Output) -> Iterator[list[Row]]:
@@ -169,8 +177,12 @@ def _outputs(module: Pretraining, images: Tensor) -> Tensor:
     """The logits are those that validation scores."""
     if module.settings.predict.features:
         return features(module.network, images)
-    unknown = images.new_zeros(len(images), dtype=torch.int64)
+    unknown = images.new_zeros((len(images), *filter(None, [module.label_columns])), dtype=torch.int64)
     return module.evaluate(Batch(images, unknown, unknown))["outputs"]
+
+
+def _probabilities(logits: Tensor, is_multi_label: bool) -> Tensor:
+    return logits.sigmoid() if is_multi_label else logits.softmax(0)
 
 
 def _rounded(value: float) -> float:
@@ -178,11 +190,13 @@ def _rounded(value: float) -> float:
     return float(f"{value:.7g}")
 
 
-def _chosen_images(settings: Settings) -> tuple[str, Source]:
-    data = settings.data
+def _chosen_images(trained: Trained) -> tuple[str, Source]:
+    settings, data = trained.settings, trained.settings.data
     named = {"predict.images": anchored(settings.predict.images), "data.test": data.test, "data.val": data.val}
     for key, setting in named.items():
         if setting:
             source = open_images(setting, key)
             return name_of(setting), source
+    if held_out := trained.held_out():
+        return "held out of data.train", held_out
     raise InputError("predict has no images. Give a folder, an image or any source as --predict.images.")

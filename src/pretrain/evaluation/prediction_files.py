@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pretrain.data.source import Source
+from pretrain.data.source import Source, class_of
 from pretrain.errors import InputError
 from pretrain.host.paths import OTHER_FORMATS
 from pretrain.runs.files import make_folder, safe_write
@@ -51,7 +51,7 @@ class Destination:
         blank = np.full(len(columns), np.nan)
 
         def line(row: Row) -> Cells:
-            label = [source.classes[source.label(row.place)]] if source.classes else []
+            label = [class_of(source, row.place)] if source.classes else []
             cells = row.values if listed and not row.problem else [""] * len(listed)
             return [source.name_of(row.place), *label, *cells, row.problem]
 

@@ -1,6 +1,7 @@
 """The model that `validate`, `test`, `predict` and `probe` use: stored weights, with their own preprocessing."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from pretrain.cluster.job import Job
 from pretrain.data.classes import LabelMap, has_class_folders
 from pretrain.data.source import Source, numbered_classes
+from pretrain.data.splits import training_parts
 from pretrain.errors import InputError, some_of
 from pretrain.models.cost import Cost
 from pretrain.models.formats.checkpoint import Checkpoint
@@ -69,7 +71,7 @@ class Trained:
             settings = replace(settings, objective=ObjectiveSettings())
         settings = _for_inference(settings, weights, is_predicting, device.is_gpu)
         classes = _classes_for(settings, weights, is_predicting, only_features)
-        module = build_module(settings, len(classes))
+        module = build_module(settings, len(classes), is_multi_label=weights.is_multi_label)
         notes += _unused_classes(module, weights, is_predicting, only_features)
         rows = range(module.head_size) if module.head_size and not only_features else None
         adaptations = load_weights(module.network, weights, rows)
@@ -95,6 +97,13 @@ class Trained:
         timms = in_timms_order.to_model.tolist()
         rows, notes = unnamed_rows(self.weights, len(self.classes), source.classes, timms, has_class_folders(source))
         return LabelMap(np.array(rows), notes)
+
+    def held_out(self) -> Source | None:
+        data = self.settings.data
+        if data.val or not (data.train and (data.held_out_instances or data.held_out_share)):
+            return None
+        begun_with = partial(self.weights.record.get, "train_fingerprint")
+        return training_parts(data, begun_with, objective_class(self.settings).classifies).held_out
 
     def print_plan(self, task: list[Line], notes: list[str]) -> None:
         if self.job.rank.index == 0:

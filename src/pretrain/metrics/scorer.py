@@ -10,13 +10,14 @@ from torchmetrics import Metric
 from pretrain.data.batch import Batch
 from pretrain.errors import InputError, suggest
 from pretrain.host.collectives import summed
-from pretrain.runs.scores import RANK, Monitored, is_reserved
+from pretrain.metrics.per_class import ClassResults, Tally
+from pretrain.runs.scores import MAJORITY, RANK, Monitored, is_reserved
 from pretrain.settings.class_paths import import_class, instantiate, named_by
 from pretrain.settings.schema import Settings
 
 
 def chosen_metrics(settings: Settings, classes: int) -> dict[str, Metric]:
-    """Those of the setting `metrics`. One that takes `num_classes` gets the data's."""
+    """Those of the setting `metrics`. One that takes `num_classes` or `num_labels` gets the data's."""
     metrics = {}
     for name, spec in settings.metrics.items():
         key, spec = f"metrics.{name}", {"class_path": spec} if isinstance(spec, str) else spec
@@ -25,7 +26,8 @@ def chosen_metrics(settings: Settings, classes: int) -> dict[str, Metric]:
         if not (isinstance(spec, dict) and "class_path" in spec):
             raise InputError(f"{key} needs a class_path. Write metrics: {{NAME: {{class_path: module.Class}}}}.")
         kind = import_class(spec["class_path"], (Metric,), key)
-        given = {} if "num_classes" in (spec.get("init_args") or {}) else named_by(kind, num_classes=classes)
+        counts = {each: classes for each in ("num_classes", "num_labels") if each not in (spec.get("init_args") or {})}
+        given = named_by(kind, **counts)
         metrics[name] = instantiate(spec, (Metric,), key, **given)
     return metrics
 
@@ -43,10 +45,10 @@ def check_metrics(metrics: dict[str, Metric]) -> None:
 
 
 def monitored_among(
-    metrics: dict[str, Metric], name: str, has_average: bool, of_features: Sequence[str] = ()
+    metrics: dict[str, Metric], name: str, has_average: bool, built_in: Sequence[str] = ()
 ) -> Monitored:
     directions = {each: metric.higher_is_better for each, metric in metrics.items()} | {"val_loss": False}
-    directions |= dict.fromkeys(of_features, True)
+    directions |= {each: True for each in built_in if each not in metrics}
     if has_average:
         directions |= {f"ema_{each}": direction for each, direction in directions.items() if each != RANK}
     if name not in directions:
@@ -60,7 +62,10 @@ def monitored_among(
 class Scorer:
     """For one validation of one network."""
 
-    def __init__(self, metrics: dict[str, Metric], device: torch.device) -> None:
+    def __init__(self, metrics: dict[str, Metric], device: torch.device, tally: Tally | None = None) -> None:
+        self.tally = tally
+        self.by_class: ClassResults | None = None
+        """Once the scores are known."""
         self.metrics = {name: metric.clone().to(device) for name, metric in metrics.items()}
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
         self._samples = self._unreadable = 0
@@ -70,6 +75,8 @@ class Scorer:
         if batch.loss_weight:
             self._samples += len(batch.labels)
             self._loss = self._loss + loss
+            if self.tally:
+                self.tally.add(batch, outputs.detach().float())
         for metric in self.metrics.values():
             if batch.loss_weight:
                 metric.update(outputs.float(), batch.labels)
@@ -82,8 +89,12 @@ class Scorer:
         loss, samples, unreadable = summed(torch.cat([self._loss[None], counts])).tolist()
         if not samples:
             raise InputError("none of the images to score can be read. `pretrain data check` names them.")
+        scores = {name: _number(name, metric.compute()) for name, metric in self.metrics.items()}
+        if self.tally:
+            self.by_class = self.tally.results()
+            scores |= {name: score for name, score in self.by_class.scores().items() if name not in scores}
         return {
-            **{prefix + name: _number(name, metric.compute()) for name, metric in self.metrics.items()},
+            **{prefix * (name != MAJORITY) + name: score for name, score in scores.items()},
             f"{prefix}val_loss": loss / samples,
             "val_samples": int(samples),
             **({"val_unreadable": int(unreadable)} if unreadable else {}),

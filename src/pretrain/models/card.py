@@ -27,6 +27,7 @@ from PIL import Image
 model = timm.create_model("local-dir:THIS_FOLDER", pretrained=True).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 labels = model.pretrained_cfg.get("label_names")"""
+_ALL_LABELS = "print([name for name, probability in zip(labels, output[0].sigmoid()) if probability > 0.5])"
 _WITH_A_CLASS = """import json
 import safetensors.torch, timm, torch
 from PIL import Image
@@ -54,6 +55,7 @@ def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
     what = f"A backbone without a head, from {size} x {size} px images to features."
     if weights.classes:
         what = f"A classifier of {size} x {size} px images into {len(weights.classes):,} classes, as in `config.json`."
+        what += " An image can have several of them." * weights.is_multi_label
     which = "averaged (EMA)" if ema else "teacher's" if weights.student else "live"
     parts = [
         f"---\n{dump_yaml(header)}---",
@@ -79,7 +81,9 @@ def _usage(weights: StoredWeights) -> Iterator[str]:
     lines = [
         _WITH_A_CLASS.format(build=_lines_that_build(own)) if own else _WITH_TIMM,
         f'output = model(transform(Image.open("image.jpg").convert("{mode}"))[None])',
-        "print(labels[output.argmax()])" if weights.classes else "print(output.shape)",
+        (_ALL_LABELS if weights.is_multi_label else "print(labels[output.argmax()])")
+        if weights.classes
+        else "print(output.shape)",
     ]
     yield _block("\n".join(lines), "python")
     if own:

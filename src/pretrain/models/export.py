@@ -21,7 +21,14 @@ from pretrain.models.build import LAYER_NORM_EPS, build_network
 from pretrain.models.card import model_card
 from pretrain.models.formats.checkpoint import Checkpoint
 from pretrain.models.formats.class_names import descriptions_of
-from pretrain.models.formats.model_folder import BUILT_BY, CONFIG, EXPORT_FORMAT, EXPORT_RECORD, WEIGHT_FILES
+from pretrain.models.formats.model_folder import (
+    BUILT_BY,
+    CONFIG,
+    EXPORT_FORMAT,
+    EXPORT_RECORD,
+    MULTI_LABEL_PROBLEM,
+    WEIGHT_FILES,
+)
 from pretrain.models.formats.stored import StoredWeights, Tensors
 from pretrain.models.weights.loading import load_weights
 from pretrain.models.weights.outline import outline_of
@@ -103,6 +110,7 @@ def export(weights: StoredWeights, card: str, folder: Path, overwrite: bool = Fa
             )
             (draft / CARD).write_text(card, "utf-8", "backslashreplace")
             config = _own_config(weights) if network is None else _timm_config(network, weights, draft / CONFIG)
+            config |= {"problem_type": MULTI_LABEL_PROBLEM} if weights.is_multi_label else {}
             (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
             gap = None if network is None else _gap_to_timm(network, weights, draft)
             lease.check()

@@ -47,6 +47,8 @@ class Objective(nn.Module, ABC):
     """Unless data.views names others."""
     masking: Masking | None = None
     """Adds the view "mask"."""
+    is_multi_label = False
+    """Whether an image has any number of classes. The data decides, once the objective is built."""
 
     def __init__(self, network: nn.Module, settings: Settings) -> None:
         """The network is for sizing heads. Do not keep it: each call brings the one to use."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ from pretrain.report.groups import OWN, Group, Row
 from pretrain.report.recipes import Recipe, definition_of, differences, frozen, labels_of, short_names
 from pretrain.report.recorded import RecordedRun
 from pretrain.runs.evaluations import Evaluation
-from pretrain.runs.scores import is_knn, is_percent, is_routine, score_names, title_of
+from pretrain.runs.scores import BALANCED, is_knn, is_over_classes, is_percent, is_routine, score_names, title_of
+
+_NOTABLE_POINTS = 2
+Titles = dict[tuple[str, Hashable], str]
 
 
 class Estimate(NamedTuple):
@@ -26,7 +29,8 @@ class Estimate(NamedTuple):
     def of(cls, score: str, values: list[float]) -> "Estimate | None":
         if not values:
             return None
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None, ".2f" if is_percent(score) else ".5g")
+        style = ".2f" if is_percent(score) or (is_over_classes(score) and max(values) > 1) else ".5g"
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None, style)
 
     def __str__(self) -> str:
         return " ± ".join(format(each, self.style) for each in (self.mean, self.deviation) if each is not None)
@@ -98,9 +102,23 @@ class Column:
         return self.cells.get(row) or Cell()
 
 
-def columns_of(groups: Sequence[Group]) -> list[Column]:
+def columns_of(groups: Sequence[Group], asked: Sequence[str] = ()) -> list[Column]:
     """Those of validation, then those of the scores that `pretrain test` kept."""
-    return [column for make in (_validation_columns, _test_columns) for group in groups for column in make(group)]
+    makers = (_validation_columns, _test_columns)
+    return [column for make in makers for group in groups for column in make(group, _titles(group, asked))]
+
+
+def baselines_of(group: Group) -> Iterator[str]:
+    for run in (run for runs in group.runs.values() for run in runs):
+        if run.majority is not None and _flatters(run.scores):
+            name = run.name if group.is_own else group.name
+            yield f"{name}: the classes are imbalanced. Always answering the largest scores top-1 {run.majority:.2f}."
+
+
+def _flatters(scores: Mapping[str, Any]) -> bool:
+    """Whether top-1 alone would mislead. With classes of equal size the two are the same."""
+    top1, balanced = scores.get("top1"), scores.get(BALANCED)
+    return top1 is not None and balanced is not None and abs(top1 - balanced) >= _NOTABLE_POINTS
 
 
 def _kind(run: RecordedRun, score: str) -> tuple[str, Hashable]:
@@ -108,12 +126,13 @@ def _kind(run: RecordedRun, score: str) -> tuple[str, Hashable]:
     return score, frozen(definition_of(score, run.settings))
 
 
-def _titles(group: Group) -> dict[tuple[str, Hashable], str]:
+def _titles(group: Group, asked: Sequence[str]) -> Titles:
     """For each kind of score that one of its runs monitors, or was asked for."""
     definitions: dict[str, dict[Hashable, Recipe]] = defaultdict(dict)
     for run in (run for runs in group.runs.values() for run in runs):
+        shown = [run.monitored.name, *asked, *(BALANCED for each in (run, *run.evaluations) if _flatters(each.scores))]
         for score in (*run.scores, *(name for test in run.evaluations for name in score_names(test.scores))):
-            if score == run.monitored.name or not is_routine(score):
+            if score in shown or not is_routine(score):
                 definitions[score][_kind(run, score)[1]] = definition_of(score, run.settings)
     return {
         (score, key): title_of(score) + f" ({label})" * bool(label)
@@ -122,9 +141,9 @@ def _titles(group: Group) -> dict[tuple[str, Hashable], str]:
     }
 
 
-def _validation_columns(group: Group) -> list[Column]:
+def _validation_columns(group: Group, titles: Titles) -> list[Column]:
     columns = []
-    for (score, key), title in _titles(group).items():
+    for (score, key), title in titles.items():
         column = Column(group, score, title)
         for row, runs in group.runs.items():
             if alike := [run for run in runs if score in run.scores and _kind(run, score) == (score, key)]:
@@ -154,11 +173,10 @@ def _why_no_score(run: RecordedRun, score: str, is_alone: bool) -> str:
     return f"{run.state} at {100 * run.step // run.total_steps}%" if is_alone and run.total_steps else run.state
 
 
-def _test_columns(group: Group) -> list[Column]:
+def _test_columns(group: Group, titles: Titles) -> list[Column]:
     """Scores share a column only if their data, their kind of checkpoint and their settings are the same too."""
     found: dict[tuple[Hashable, str, tuple[str, Hashable]], dict[RecordedRun, float]] = defaultdict(dict)
     sets: dict[Hashable, Evaluation] = {}
-    titles = _titles(group)
     for run in (run for runs in group.runs.values() for run in runs):
         for test in sorted(run.evaluations, key=lambda each: each.time):
             sets[data := frozen([test.data, test.fingerprint])] = test

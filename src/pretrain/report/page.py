@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from pretrain.errors import printable
 from pretrain.report.attempts import MOST_POINTS, Curve, Incident, Point
+from pretrain.report.classes import cards_of
 from pretrain.report.goodput import Usage, device_seconds, devices_over_time
 from pretrain.report.recipes import short_names
 from pretrain.report.recorded import RecordedRun
@@ -139,7 +140,10 @@ def as_page(results: Results) -> str:
     environment.filters |= {"cost": cost_text, "clock": _clock, "count": "{:,}".format, "share": _share}
     usage = results.usage
     incidents = [(run, incident) for run in results.runs for incident in run.incidents]
+    cards, card_notes = cards_of(results.runs)
     return environment.get_template("page.html").render(
+        cards=cards,
+        card_notes=card_notes,
         results=results,
         setting_names=short_names(results.settings),
         states=Counter(run.outcome for run in results.runs),

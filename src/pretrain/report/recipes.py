@@ -10,7 +10,7 @@ from typing import Any
 
 from pretrain.recovery.changes import decides_result
 from pretrain.runs.folder import Event
-from pretrain.runs.scores import RANK, is_knn, is_percent, metric_named
+from pretrain.runs.scores import RANK, is_knn, is_over_classes, is_percent, metric_named
 from pretrain.settings.keys import flat_values
 from pretrain.settings.objective import DEFAULTS_OF
 from pretrain.settings.schema import Settings
@@ -49,7 +49,9 @@ def definition_of(score: str, settings: dict[str, Any]) -> Recipe:
     """The settings that say what a score of that name measures. Scores are alike only if these are equal."""
     if metric := metric_named(score, settings):
         return {"metric": metric}
-    if not is_knn(score) and (is_percent(score) or score == RANK):  # these mean the same under any loss
+    if not is_knn(score) and (
+        is_percent(score) or is_over_classes(score) or score == RANK
+    ):  # these mean the same under any loss
         return {}
     section = "probe." if is_knn(score) else "objective."
     return {key: value for key, value in (_DEFAULTS | settings).items() if key.startswith(section)}

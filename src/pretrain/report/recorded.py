@@ -30,7 +30,7 @@ from pretrain.report.recipes import Recipe, differences, recipe_in
 from pretrain.report.status import MALFORMED, RunStatus, find_runs, main_score, status_of
 from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RUN_FORMAT, Event, RunFolder
-from pretrain.runs.scores import Monitored
+from pretrain.runs.scores import MAJORITY, Monitored
 
 
 @dataclass(eq=False)
@@ -49,6 +49,8 @@ class RecordedRun:
     """All that it computes, the monitored one first. They are NaN until it has finished."""
     best: float = math.nan
     """Of the monitored one."""
+    majority: float | None = None
+    """The top-1 of always naming the largest class."""
     collapse: str | None = None
     """What its last validation said about one."""
     on_gpu: bool = False
@@ -173,6 +175,7 @@ def _add_scores(run: RecordedRun, attempts: list[Attempt], result: dict[str, Any
     last = [{}, *(scores for each in attempts for scores in each.validations.values())][-1]
     run.monitored, run.best_step = main_score(attempts[-1].monitored, last), result.get("best_step")
     run.best = number_in(result.get(run.monitored.best_key))
+    run.majority = number_in(result[MAJORITY]) if MAJORITY in result else None
     for name in dict.fromkeys([run.monitored.name, *last]):
         run.scores[name] = number_in(result.get(name))
         run.curves[f"validation {name}"] = Curve.of((each.points_of(name), each.kept_until) for each in attempts)

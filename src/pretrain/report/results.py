@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from pretrain.errors import some_of
-from pretrain.report.columns import Column, columns_of
+from pretrain.errors import InputError, some_of, suggest
+from pretrain.report.columns import Column, baselines_of, columns_of
 from pretrain.report.goodput import Usage, device_seconds
 from pretrain.report.groups import Row, groups_of, rows_of
 from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import Shown, differences
 from pretrain.report.recorded import RecordedRun
-from pretrain.runs.scores import title_of
+from pretrain.runs.scores import score_names, title_of
 from pretrain.settings.durations import clock_text
 
 
@@ -26,21 +26,25 @@ class Results:
     columns: list[Column]
     notes: list[str]
     usage: Usage
+    shows_pictures: bool = True
 
     @classmethod
-    def of(cls, runs: Sequence[RecordedRun], root: Path) -> "Results":
+    def of(cls, runs: Sequence[RecordedRun], root: Path, scores: Sequence[str] = ()) -> "Results":
+        """`scores` are shown beside those that the runs monitor."""
+        _require_known(scores, runs)
         lineage = Lineage(runs, root)
         rows = rows_of(runs, lineage)
         groups = groups_of(rows)
         notes = [note for run in (*runs, *lineage.outside) for note in run.notes]
         notes += [note for group in groups for note in group.notes]
+        notes += dict.fromkeys(note for group in groups for note in baselines_of(group))
         notes += lineage.notes
         if lineage.outside:
             names = some_of(run.name for run in lineage.outside)
             notes.append(f"Read as parents, but not among the paths, nor in the goodput: {names}.")
         settings = differences([row.recipe for row in rows])
         usage = Usage.total(run.usage for run in runs)
-        return cls(root.name, runs, rows, settings, columns_of(groups), notes, usage)
+        return cls(root.name, runs, rows, settings, columns_of(groups, scores), notes, usage)
 
     @property
     def legend(self) -> str:
@@ -59,6 +63,14 @@ class Results:
     def device_time(self) -> str:
         minutes = device_seconds(self.usage.allocated) / 60
         return f"{minutes:.1f} {self.device}-minutes" if minutes < 60 else f"{minutes / 60:,.1f} {self.device}-hours"
+
+
+def _require_known(scores: Sequence[str], runs: Sequence[RecordedRun]) -> None:
+    known = {name for run in runs for each in (run, *run.evaluations) for name in score_names(each.scores)}
+    for name in (name for name in scores if name not in known):
+        raise InputError(
+            f"--scores: no run has a score {name}.{suggest(name, known)} They have: {', '.join(sorted(known))}."
+        )
 
 
 def cost_of(runs: Sequence[RecordedRun]) -> tuple[int, float] | None:

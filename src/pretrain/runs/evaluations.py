@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain.errors import InputError
+from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.runs.folder import RunFolder
 
@@ -32,14 +33,21 @@ class Evaluation:
     scores: dict[str, float | None]
     time: float
 
-    def keep_in(self, folder: RunFolder) -> Path:
-        """It replaces only the same test of the same weights."""
-        record = {"format": EVALUATION_FORMAT, **asdict(self)}
-        test = json.dumps(record | {"scores": self.scores.get("val_unreadable"), "time": None}, sort_keys=True)
-        path = folder.evaluations / f"step-{self.step:08}-{hashlib.sha256(test.encode()).hexdigest()[:12]}.json"
-        make_folder(path.parent)
-        with safe_write(path) as file:
-            file.write(f"{json.dumps(record, indent=2)}\n".encode())
+    @property
+    def name(self) -> str:
+        """Of its file, and of the folder with its results by class. Only the same test of the same weights has it."""
+        test = json.dumps(self._record() | {"scores": self.scores.get("val_unreadable"), "time": None}, sort_keys=True)
+        return f"step-{self.step:08}-{hashlib.sha256(test.encode()).hexdigest()[:12]}"
+
+    def _record(self) -> dict[str, Any]:
+        return {"format": EVALUATION_FORMAT, **asdict(self)}
+
+    def keep_in(self, folder: RunFolder, by_class: Breakdown | None = None) -> Path:
+        make_folder(folder.evaluations)
+        if by_class:
+            by_class.keep_in(folder.evaluations / self.name)
+        with safe_write(path := folder.evaluations / f"{self.name}.json") as file:
+            file.write(f"{json.dumps(self._record(), indent=2)}\n".encode())
         return path
 
     @classmethod

@@ -42,6 +42,8 @@ class RunFolder:
         self.jobs = self.path / "jobs"
         self.log = self.path / "job.log"
         self.evaluations = self.path / "evaluations"
+        self.last_validation = self.path / "validation" / "last"
+        self.best_validation = self.path / "validation" / "best"
         self.tensorboard = self.path / "tensorboard"
         self.loggers = self.path / "loggers.json"
         self.checkpoints = self.path / "checkpoints"

@@ -1,30 +1,38 @@
 """The scores of a run, as its folder holds them: how they read, and which is the best."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 KNN, RANK = "knn_top1", "effective_rank"
+BALANCED, MACRO_F1, MICRO_F1, MAP = "balanced_top1", "macro_f1", "micro_f1", "map"
+MAJORITY = "majority_top1"
+"""What always naming the largest class would score."""
 COLLAPSE = "collapse"
 """The key of what the last validation said about one."""
-_COUNTS = ("val_samples", "val_knn_samples", "val_unreadable", "val_step", "best_step", COLLAPSE)
+_COUNTS = ("val_samples", "val_knn_samples", "val_unreadable", "val_step", "best_step", MAJORITY, COLLAPSE)
 """What is stored among the scores, and is none."""
 _OTHER_FIELDS = (
     *("format", "status", "step", "total_steps", "reason", "stopped_by", "monitor", "higher_is_better"),
     *("skipped_steps", "unreadable_images", "interventions"),
     *("event", "time"),
     *("loss", "samples", "knn_samples", "unreadable"),
-    *(KNN, RANK, COLLAPSE),
+    *(KNN, RANK, MAJORITY, COLLAPSE),
 )
 """What stands beside the scores: in result.json, in a validation's event, and under val/ in the loggers."""
 _TITLES = {
     "top1": "top-1",
     "top5": "top-5",
+    BALANCED: "balanced",
+    MACRO_F1: "macro F1",
+    MICRO_F1: "micro F1",
+    MAP: "mAP",
     KNN: "k-NN",
     "linear_top1": "linear",
     RANK: "effective rank",
 }
 _LOSSES = ("val_loss", "ema_val_loss")
+_UNEVEN_RATIO = 4
 
 
 class Monitored(NamedTuple):
@@ -93,7 +101,13 @@ def metric_named(score: str, settings: Mapping[str, Any]) -> Any:
 
 def is_routine(name: str) -> bool:
     """Nobody asked for it, so a table leaves it out unless it is monitored."""
-    return name in ("top5", "val_loss", RANK) or name.startswith("ema_")
+    return name in ("top5", "val_loss", RANK, BALANCED, MACRO_F1, MICRO_F1) or name.startswith("ema_")
+
+
+def is_uneven(counts: Iterable[int]) -> bool:
+    """Whether classes of these sizes are worth a warning."""
+    present = [count for count in counts if count]
+    return bool(present) and max(present) >= _UNEVEN_RATIO * min(present)
 
 
 def title_of(name: str) -> str:
@@ -108,8 +122,13 @@ def is_percent(name: str) -> bool:
     return name.endswith(("top1", "top5"))
 
 
+def is_over_classes(name: str) -> bool:
+    """In percent, unless a user's own metric, from 0 to 1, has taken the name."""
+    return name.removeprefix("ema_") in (MACRO_F1, MICRO_F1, MAP)
+
+
 def format_score(name: str, value: float) -> str:
-    if is_percent(name):
+    if is_percent(name) or (is_over_classes(name) and not 0 < value <= 1):
         return f"{value:.2f}%"
     if name == RANK:
         return f"{value:.1f}"
@@ -121,7 +140,8 @@ def describe_score(name: str, value: float) -> str:
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
-    unsaid = ("ema_top5", "ema_val_loss") if "ema_top1" in scores else ()
+    unsaid = [f"ema_{name}" for name in ("top5", "val_loss", BALANCED, MACRO_F1, MICRO_F1)]
+    unsaid *= bool(scores.keys() & {"ema_top1", f"ema_{MAP}"})
     said = {name: describe_score(name, scores[name]) for name in score_names(scores) if name not in unsaid}
     groups: dict[str, list[str]] = {}
     for name, text in said.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import lightning.pytorch as pl
 
+from pretrain.data.balance import class_weights
 from pretrain.data.classes import has_class_folders
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
@@ -28,7 +29,7 @@ from pretrain.training.logging.progress import choose_display
 from pretrain.training.logging.step_metrics import StepMetrics
 from pretrain.training.loop import StepLoop
 from pretrain.training.modules import Pretraining
-from pretrain.training.preflight import cost_of
+from pretrain.training.preflight import cost_of, weigh_classes
 from pretrain.training.run import Run
 from pretrain.training.step_end import StepEnd
 from pretrain.training.stopping import Stopped
@@ -46,7 +47,9 @@ class Parts:
     @classmethod
     def of(cls, run: Run) -> "Parts":
         settings = run.settings
-        module = build_module(settings, len(run.classes), run.steps.learning_rate)
+        module = build_module(settings, len(run.classes), run.steps.learning_rate, run.is_multi_label)
+        if settings.data.balance == "weight":
+            weigh_classes(module, class_weights(run.train, len(run.classes)))
         teacher = teacher_of(module.objective)
         if teacher and run.recipe.teacher_fingerprint not in (None, teacher.fingerprint):
             raise InputError(f"objective.teacher has changed while the run went on: {teacher.origin}. Bring it back.")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from pretrain.data.balance import imbalance_warnings
 from pretrain.data.inventory import Inventory, differences, inventory_of, rewritten
 from pretrain.data.source import Source
 from pretrain.data.sources.formula import DrawnSource
@@ -26,6 +27,8 @@ def surveyed(run: Run) -> Run:
         found["data.val"] = survey(run.val.source, "data.val", run.val.samples)
     checksums = {key: each.checksums for key, each in found.items() if each.checksums}
     warnings = [*run.warnings, *(line for each in found.values() for line in each.warnings)]
+    if run.head_classes and not isinstance(run.train, DrawnSource):
+        warnings += imbalance_warnings(run.train, run.settings.data.balance, run.recipe.monitor)
     return replace(run, recipe=replace(run.recipe, image_checksums=checksums), warnings=warnings)
 
 

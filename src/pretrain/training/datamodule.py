@@ -8,7 +8,7 @@ import torch
 
 from pretrain.augment.device import DeviceAugment
 from pretrain.data.batch import Batch
-from pretrain.data.batches import NO_LABEL, Images, TrainingImages
+from pretrain.data.batches import EvaluationImages, Images, TrainingImages
 from pretrain.data.loader import Loader
 from pretrain.host.accelerator import send
 from pretrain.settings.data import DataSettings
@@ -48,10 +48,11 @@ class ImageData(pl.LightningDataModule):
         if batch.unreadable:
             self.unreadable["train" if isinstance(batch, TrainingImages) else "val"] |= batch.unreadable
         views = {name: augment.view(view) for name, view in batch.views.items()}
-        if not isinstance(batch, TrainingImages):
-            labels, counts = send(batch.labels.clip(0), torch.int64, device), batch.labels[0] != NO_LABEL
-            images = augment.normalise(batch.pixels)
-            return Batch(images, labels, labels, views, float(counts), unreadable=len(batch.unreadable))
+        if isinstance(batch, EvaluationImages):
+            images, labels = augment.normalise(batch.pixels), send(batch.labels, torch.int64, device)
+            weight, unreadable = float(len(batch.places) > 0), len(batch.unreadable)
+            return Batch(images, labels, labels, views, weight, unreadable=unreadable, places=batch.places)
+        assert isinstance(batch, TrainingImages)
         count = len(batch.partners)
         pairs = send(np.stack([batch.labels[:count], batch.labels[batch.partners]], axis=1), torch.int64, device)
         return Batch(

@@ -3,6 +3,8 @@
 import gc
 import os
 import shlex
+from contextlib import suppress
+from typing import Any
 
 import torch
 
@@ -16,6 +18,7 @@ from pretrain.recovery.history import History
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.remedies import Remedies
+from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.folder import RunWriter
 from pretrain.runs.scores import COLLAPSE
 from pretrain.supervisor.heartbeat import Heartbeat
@@ -27,7 +30,7 @@ from pretrain.training.device.hardware import device_of, like_the_weakest, requi
 from pretrain.training.distributed.rendezvous import connect
 from pretrain.training.distributed.roll_call import RollCall
 from pretrain.training.logging.attempt_log import AttemptLog
-from pretrain.training.logging.plan import print_plan, remedy_lines, run_line, training_plan
+from pretrain.training.logging.plan import breakdown_lines, print_plan, remedy_lines, run_line, training_plan
 from pretrain.training.preflight import check
 from pretrain.training.run import Run
 
@@ -115,10 +118,18 @@ def _say_finished(journal: AttemptLog) -> None:
         _print_outcome(journal)
 
 
+def _stored_breakdown(folder: RunWriter, step: Any) -> Breakdown | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):  # the result stands without it
+        return Breakdown.read(folder.last_validation, step)
+    return None
+
+
 def _print_outcome(journal: AttemptLog) -> None:
     scores, folder, lines = journal.scores, journal.writer, []
     if scores:
         lines.append(("result", journal.monitored.describe(scores)))
+    if by_class := journal.by_class or (folder and _stored_breakdown(folder, scores.get("val_step"))):
+        lines += breakdown_lines(by_class)
     if collapse := scores.get(COLLAPSE):
         lines.append(("warning", str(collapse)))
     if journal.log and (count := len(journal.log.history.interventions)):

@@ -96,7 +96,9 @@ class ModuleHooks(pl.Callback):
             checkpoint[BACKBONE] = f"objective.{backbone}"
 
     def on_validation_epoch_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        self._live, self._averaged = (Scorer(pl_module.metrics_by_name, pl_module.device) for _ in range(2))
+        self._live, self._averaged = (
+            Scorer(pl_module.metrics_by_name, pl_module.device, pl_module.tally()) for _ in range(2)
+        )
 
     def on_validation_batch_start(
         self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int, *_: Any
@@ -114,6 +116,8 @@ class ModuleHooks(pl.Callback):
     def on_validation_epoch_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         averaged = self._averaged.scores("ema_") if pl_module.ema else {}
         publish(trainer, pl_module.probe_scores | self._live.scores() | averaged)
+        pl_module.by_class = self._live.by_class
+        del self._live, self._averaged  # with several labels an image, they hold all logits
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_start = on_validation_batch_start  # type: ignore[assignment]

@@ -16,6 +16,7 @@ from pretrain.data.batch import Batch
 from pretrain.data.batches import blank_images_of
 from pretrain.errors import InputError
 from pretrain.host.accelerator import seed_generators
+from pretrain.metrics.per_class import ClassResults, OneLabel, SeveralLabels, Tally
 from pretrain.metrics.scorer import check_metrics, chosen_metrics, monitored_among
 from pretrain.models.cost import evaluating
 from pretrain.models.formats.stored import OwnCode
@@ -31,7 +32,7 @@ from pretrain.optim.optimizers import build_optimizer, groups_beside, parameter_
 from pretrain.optim.recomputation import recompute_activations, require_recomputation, statistics_kept
 from pretrain.optim.schedule import Schedule
 from pretrain.recovery.remedies import Remedies
-from pretrain.runs.scores import KNN, RANK, Monitored, is_knn
+from pretrain.runs.scores import KNN, MAP, RANK, Monitored, is_knn
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
 from pretrain.training.device.compilation import CUDA_GRAPHS, compile_options
@@ -59,6 +60,7 @@ class Pretraining(pl.LightningModule):
         self.metrics_by_name = self.objective.metrics() | chosen_metrics(settings, classes)
         check_metrics(self.metrics_by_name)
         self.scores: dict[str, float] = {}
+        self.by_class: ClassResults | None = None
         self.probe_scores: dict[str, float] = {}
         """Measured just before a validation, which adds them to its own."""
         self.tallies: dict[str, Tensor] = {}
@@ -82,19 +84,33 @@ class Pretraining(pl.LightningModule):
         if model.ema_decay:
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
 
+    def take_several_labels(self) -> None:
+        self.objective.is_multi_label = True
+        self.metrics_by_name = self.objective.metrics() | chosen_metrics(self.settings, self.head_size)
+
+    @property
+    def label_columns(self) -> int:
+        """0, unless an image's labels are a row with a column for each class."""
+        return self.head_size * self.objective.is_multi_label
+
+    def tally(self) -> Tally | None:
+        kind = SeveralLabels if self.label_columns else OneLabel
+        return kind(self.head_size, self.device) if self.head_size else None
+
     @property
     def own_code(self) -> OwnCode:
         has_central = type(self.views).central is not Views.central
         return OwnCode(getattr(self.network, "built_from", None), self.scored_model() is self, has_central)
 
     def monitored(self, has_validation_set: bool) -> Monitored:
-        settings, own = self.settings, list(self.objective.metrics())
+        settings, by_class = self.settings, tally.SCORES if (tally := self.tally()) else ()
+        own = [*self.objective.metrics(), *[MAP] * (MAP in by_class)]
         probed = [KNN] * bool(settings.probe.train)
         name = settings.checkpoint.monitor or [*(own if has_validation_set else ()), *probed, *own, "val_loss"][0]
         if is_knn(name) and not probed and name not in self.metrics_by_name:
             raise InputError(f"checkpoint.monitor: {name} needs labelled images. Give them as probe.train.")
         of_features = probed + [RANK] * (not self.objective.classifies)
-        return monitored_among(self.metrics_by_name, name, bool(self.ema), of_features)
+        return monitored_among(self.metrics_by_name, name, bool(self.ema), [*by_class, *of_features])
 
     def overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Pretraining, method)
@@ -129,7 +145,7 @@ class Pretraining(pl.LightningModule):
 
     def blank_batch(self, count: int) -> Batch:
         data = ImageData(self.settings.data, self.head_size, None, None)
-        return data.transfer_batch_to_device(blank_images_of(self.views, count), self.device, 0)
+        return data.transfer_batch_to_device(blank_images_of(self.views, count, self.label_columns), self.device, 0)
 
     def blank_images(self, count: int) -> Tensor:
         data = self.settings.data

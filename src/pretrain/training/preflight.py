@@ -4,6 +4,7 @@ import inspect
 from contextlib import AbstractContextManager
 from functools import partial
 
+import numpy as np
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -56,6 +57,14 @@ def check(module: Pretraining) -> list[str]:
             notes += _check_objective(module)
     check_validation(module)
     return notes
+
+
+def weigh_classes(module: Pretraining, weights: np.ndarray) -> None:
+    objective = module.objective
+    is_built_in = isinstance(objective, Classify) and type(objective).summed_loss is Classify.summed_loss
+    if not is_built_in or module.overrides("summed_loss") or module.overrides("training_step"):
+        raise InputError("data.balance weight is for the built-in loss of classify. With another, set it to sample.")
+    objective.class_weights = torch.from_numpy(weights)
 
 
 def _check_subclass(module: Pretraining) -> None:

@@ -6,13 +6,14 @@ from functools import partial
 
 from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
+from pretrain.data.balance import BalancedOrder, require_balanceable
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.classes import map_labels, training_classes
 from pretrain.data.loader import Loader, check_shared_memory
 from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.probe_sets import ProbeSets
-from pretrain.data.source import Source, checksum
+from pretrain.data.source import Source, checksum, require_labels_alike
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, training_parts, validation_split
 from pretrain.errors import InputError
@@ -76,10 +77,15 @@ class Run:
             test = open_source(data.test, "data.test", needs_labels=classifies)
             if classifies:
                 map_labels(test, "data.test", classes)
+                require_labels_alike(test, "data.test", train.is_multi_label)
         if not (classifies or probe):
             notes.append("nothing will score the features. Give a few labelled images as probe.train")
         elif classifies and data.val is None and held_out is None and not isinstance(whole, DrawnSource):
             notes.append("there will be no accuracy. Set data.val, or data.held_out_share to 0.1")
+        if data.balance != "none":
+            require_balanceable(train)
+        if classifies and val:
+            require_labels_alike(val.source, "data.val", train.is_multi_label)
         steps = count_steps(settings, len(train))
         if classifies and data.augment.in_effect().mixes and data.global_batch_size == 1:
             raise InputError("a batch of 1 has nothing to mix with. Set data.augment.mix_prob to 0.")
@@ -105,6 +111,10 @@ class Run:
     def head_classes(self) -> list[str]:
         """Those of the network's head: none, unless the objective classifies."""
         return self.classes if objective_class(self.settings).classifies else []
+
+    @property
+    def is_multi_label(self) -> bool:
+        return bool(self.head_classes) and self.train.is_multi_label
 
     def with_choices_of(self, module: Pretraining) -> "Run":
         """The optimizer and the monitored score, which its own code may choose, and its teacher."""
@@ -141,14 +151,18 @@ class Run:
             repeats=views.augment.repeats,
             samples_per_block=self.train.samples_per_block,
         )
-        batches = TrainingBatches(self.train, views, order, shares, rank.index, remedies.skipped_data)
+        balanced = BalancedOrder.of(order, self.train) if self.settings.data.balance == "sample" else None
+        columns = len(self.classes) * self.is_multi_label
+        batches = TrainingBatches(
+            self.train, views, order, shares, rank.index, remedies.skipped_data, balanced, columns
+        )
         numbers = range(first_step * shares.accumulation, self.steps.total * shares.accumulation)
         loading = (hardware.workers, hardware.device.is_gpu, self.settings.speed.prefetch, worker_cores)
         training, evaluation = Loader(batches, numbers, *loading), None
         if self.val:
             at_once = min(self.val.batch_size, remedies.micro_batch_limit or self.val.batch_size)
             scored = replace(self.val, batch_size=at_once).batches(views, rank.index, rank.world_size)
-            evaluation = Loader(scored, range(len(scored)), *loading)
+            evaluation = Loader(replace(scored, label_columns=columns), range(len(scored)), *loading)
         return ImageData(self.settings.data, len(self.head_classes), training, evaluation, hardware.channels_last)
 
 

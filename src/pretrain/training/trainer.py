@@ -66,9 +66,18 @@ def quiet_libraries() -> None:
         warnings.filterwarnings("ignore", message)
 
 
-def build_module(settings: Settings, classes: int, learning_rate: Schedule | None = None) -> Pretraining:
+def build_module(
+    settings: Settings, classes: int, learning_rate: Schedule | None = None, is_multi_label: bool = False
+) -> Pretraining:
     """The first weights depend on the seed alone."""
     pl.seed_everything(settings.seed_everything, verbose=False)
+    module = _module_of(settings, classes, learning_rate)
+    if is_multi_label and module.head_size:
+        module.take_several_labels()
+    return module
+
+
+def _module_of(settings: Settings, classes: int, learning_rate: Schedule | None) -> Pretraining:
     model = settings.model
     if model.class_path is None:
         return (Finetuning if model.init_from else Pretraining)(settings, classes, learning_rate)

@@ -77,6 +77,7 @@ class Checkpoint:
             average=under("ema.", state) or None,
             settings=self.record["settings"],
             classes=self.record["classes"],
+            is_multi_label=bool(self.record.get("multi_label")),
             train_fingerprint=self.record["train_fingerprint"],
             record=self.record,
             checkpoint=CheckpointFile(self.path, self.step),

@@ -26,6 +26,8 @@ WEIGHT_ENDINGS = (".safetensors", ".ckpt", ".pth", ".pth.tar", ".pt", ".bin", ".
 EXPORT_RECORD = "pretrain"
 """The key in config.json of what our exports add to timm's."""
 EXPORT_FORMAT = 1
+MULTI_LABEL_PROBLEM = "multi_label_classification"
+"""As `problem_type`, it makes transformers take the sigmoid too."""
 BUILT_BY = (*ARCHITECTURE, "model.class_path", "model.init_args")
 """The settings that the export of a user's own network keeps."""
 _MOST_CONFIG_BYTES, _MOST_CLASSES = 64 << 20, 1_000_000
@@ -42,7 +44,7 @@ def weights_in(folder: Path, origin: str, file: Path | None = None) -> StoredWei
             fix = "Give it a name of its own, and that as model.init_from."
             raise InputError(f"{path} is not a plain state_dict. {fix}")
         tensors |= content
-    weights = StoredWeights(origin, tensors)
+    weights = StoredWeights(origin, tensors, is_multi_label=config.get("problem_type") == MULTI_LABEL_PROBLEM)
     try:
         if "architecture" in config:
             return _from_timm(weights, config, folder)

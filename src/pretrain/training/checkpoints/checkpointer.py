@@ -69,6 +69,7 @@ class Checkpointer:
             "format": CHECKPOINT_FORMAT,
             "classes": run.head_classes,
             **({} if run.head_classes else {"data_classes": run.classes}),
+            "multi_label": run.is_multi_label,
             "scores": log.scores,
             "vitals": asdict(log.loss_history),
             "owes_validation": log.is_validating,

@@ -4,6 +4,7 @@ import copy
 import math
 import socket
 import time
+from contextlib import suppress
 from typing import Any
 
 from pretrain.host.provenance import provenance
@@ -11,6 +12,7 @@ from pretrain.recovery.divergence import LossHistory
 from pretrain.recovery.history import History, Intervention, Outcome
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
+from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.files import patiently
 from pretrain.runs.folder import RUN_FORMAT, RunWriter, when_saved
 from pretrain.runs.scores import COLLAPSE
@@ -33,6 +35,8 @@ class AttemptLog:
         self.monitored = (start.recipe if start and attempt.finished else run.recipe).monitored
         self.loss_history = LossHistory(**{**(start.loss_history if start else {}), "step": attempt.first_step})
         self.remedies = attempt.remedies
+        self.by_class: Breakdown | None = None
+        """Of this attempt's last validation."""
         self.is_validating = False
         self.outcome: Outcome | None = None
         self._written = -math.inf
@@ -72,8 +76,16 @@ class AttemptLog:
         if time.monotonic() - self._written > _RESULT_SECONDS:
             self._write_result("running", step)
 
-    def validated(self, step: int, scores: dict[str, float], collapse: str | None = None) -> None:
+    def validated(self, step: int, scores: dict[str, float], collapse: str | None, by_class: Breakdown | None) -> None:
         self.scores = self.monitored.with_best(scores, step, self.scores) | ({COLLAPSE: collapse} if collapse else {})
+        self.by_class = by_class
+        if by_class and (writer := self.writer):
+            writer.check_lease()
+            with suppress(OSError):  # a full disk need not stop the run here, and a reader checks the step
+                for folder in [writer.last_validation] + [writer.best_validation] * (
+                    self.scores.get("best_step") == step
+                ):
+                    by_class.keep_in(folder)
         self.event("validation", step, **scores)
         if collapse:
             self.event(COLLAPSE, step, message=collapse)

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from pretrain.cluster.job import Job
 from pretrain.data.splits import describe_source, name_of
-from pretrain.errors import counted, some_of
+from pretrain.errors import counted, printable, some_of
 from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
+from pretrain.runs.breakdown import Breakdown
 from pretrain.settings.model import choice_name
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.device.needs import host_memory, starvation_warning
@@ -18,6 +19,7 @@ from pretrain.training.optimization import describe_optimization
 from pretrain.training.run import Run
 
 Line = tuple[str, str]
+_CLASSES_PRINTED = 10
 
 
 def print_plan(lines: Iterable[Line]) -> None:
@@ -86,10 +88,20 @@ def _task_lines(module: Pretraining) -> Iterator[Line]:
         own = [each for each in objective.parameters() if each.requires_grad]
         parts = [objective.describe(), f"trains {_millions(own)} parameters more" * bool(own)]
         yield "objective", ": ".join(filter(None, [chosen.title, "; ".join(filter(None, parts))]))
+    if module.label_columns:
+        yield "labels", "several an image, so the loss is binary cross-entropy, and the scores are mAP and F1"
+    if (balance := module.settings.data.balance) != "none":
+        yield "balance", "each class is drawn equally often" if balance == "sample" else "each class weighs the same"
     if module.frozen.parameters:
         count = _millions(map(module.network.get_parameter, module.frozen.parameters))
         what = "all but the head" if module.settings.model.linear_probe else some_of(module.settings.model.frozen)
         yield "frozen", f"{what}: {count} parameters"
+
+
+def breakdown_lines(by_class: Breakdown) -> list[Line]:
+    lines = [("baseline", baseline)] if (baseline := by_class.baseline()) else []
+    lines += [("" if at else "classes", line) for at, line in enumerate(by_class.lines(_CLASSES_PRINTED))]
+    return lines + [("warning", printable(each)) for each in by_class.warnings()]
 
 
 def _millions(weights: Iterable[Tensor]) -> str:

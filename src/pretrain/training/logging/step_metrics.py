@@ -12,6 +12,7 @@ import lightning.pytorch as pl
 from torch import Tensor
 from torchvision.utils import make_grid
 
+from pretrain.metrics.breakdown import breakdown_of, confusion_picture
 from pretrain.runs.scores import describe_scores
 from pretrain.training.datamodule import ImageData
 from pretrain.training.device.hardware import Hardware
@@ -21,7 +22,7 @@ from pretrain.training.logging.data_wait import IDLE, DataWaitAdvisor, DeviceClo
 from pretrain.training.logging.progress import Display
 from pretrain.training.logging.tensorboard import add_mark
 
-_SHEET_IMAGES = 32
+_SHEET_IMAGES, _CLASSES_SHOWN = 32, 50
 _TAGS = {
     "loss": "train/loss",
     "lr": "train/lr",
@@ -77,7 +78,15 @@ class StepMetrics:
 
     def log_validation(self, trainer: pl.Trainer, module: Any, collapse: str | None) -> None:
         step, scores = trainer.global_step, module.scores
-        self.log.validated(step, scores, collapse)
+        run, results, by_class = self.log.run, module.by_class, None
+        if results and run.val and trainer.is_global_zero:
+            by_class = breakdown_of(results, step, run.classes, run.val.source, module.views)
+            table = "".join(f"    {line}\n" for line in by_class.lines(_CLASSES_SHOWN))
+            _on_boards(trainer, lambda board: board.add_text("classes", table, step))
+            if by_class.confusion is not None:
+                picture = confusion_picture(results)
+                _on_boards(trainer, lambda board: board.add_image("confusion", picture, step, dataformats="HWC"))
+        self.log.validated(step, scores, collapse, by_class)
         _log(trainer, {f"val/{name.replace('val_', '')}": value for name, value in scores.items()})
         self.display.say(f"step {step:,}: {describe_scores(scores)}")
         if collapse:

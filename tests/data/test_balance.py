@@ -1,0 +1,91 @@
+"""Classes of unequal size."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.utils.class_weight import compute_class_weight
+
+from pretrain.data.balance import BalancedOrder, class_weights
+from pretrain.data.order import SampleOrder
+from pretrain.objectives import Classify
+from pretrain.settings.schema import Settings
+from tests.commands import TINY, fit, result, weight_gap
+from tests.faults import fault
+from tests.labelled import Tagged, Uneven, source_flags
+
+UNEVEN = [*source_flags("data.train", "Uneven"), "--data.held_out_share", 0.3]
+
+
+@given(st.integers(14, 70), st.integers(1, 12), st.integers(0, 99))
+def test_every_class_and_every_image_of_a_class_is_drawn_equally_often(images, batch_size, seed):
+    source = Uneven(images)
+    order, labels = BalancedOrder.of(SampleOrder(images, batch_size, 3, seed), source), source.labels()
+    steps = [order.indices(step, np.arange(batch_size)) for step in range(30)]
+    drawn = np.bincount(np.concatenate(steps), minlength=images)
+    assert np.ptp([drawn[labels == label].sum() for label in set(labels)]) <= 1
+    assert all(np.ptp(drawn[labels == label]) <= 1 for label in set(labels))
+    assert [order.indices(17, np.array([at]))[0] for at in range(batch_size)] == steps[17].tolist()
+
+
+def test_balanced_batches_follow_the_seed_and_keep_their_repeats():
+    def batch(seed, repeats=1):
+        return BalancedOrder.of(SampleOrder(60, 12, 5, seed, repeats), Uneven()).indices(9, np.arange(12)).tolist()
+
+    assert batch(42) == [9, 18, 13, 19, 10, 35, 39, 38, 58, 29, 59, 33] != batch(43)  # a resumed run depends on it
+    assert sorted(Counter(batch(42, repeats=3)).values()) == [3] * 4
+
+
+def weighted(weights, is_multi_label=False):
+    objective = Classify(torch.nn.Identity(), Settings())
+    objective.class_weights, objective.is_multi_label = torch.tensor(weights), is_multi_label
+    return objective
+
+
+def test_a_mixed_image_has_the_weighted_losses_of_its_two_classes():
+    weights, logits = class_weights(Uneven(), 4), torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
+    assert weights == pytest.approx(compute_class_weight("balanced", classes=np.arange(4), y=Uneven().labels()))
+    targets = torch.tensor([[0.7, 0, 0, 0.3], [0, 1, 0, 0]])
+    parts = [(0, 0, 0.7), (0, 3, 0.3), (1, 1, 1)]
+    wanted = sum(s * weights[c] * F.cross_entropy(logits[r], torch.tensor(c), label_smoothing=0.1) for r, c, s in parts)
+    assert weighted(weights).summed_loss(logits, targets) == pytest.approx(wanted)
+
+
+def test_with_several_labels_having_a_class_and_lacking_it_weigh_the_same():
+    source, logits = Tagged(), torch.randn(60, 4, generator=torch.Generator().manual_seed(0))
+    truth = torch.tensor([[at in source.label_set(index) for at in range(4)] for index in range(60)])
+    each = F.binary_cross_entropy_with_logits(logits, truth * 0.9 + 0.025, reduction="none")
+    means = [each[truth[:, at] == side, at].mean() for at in range(4) for side in (False, True)]
+    loss = weighted(class_weights(source, 4), is_multi_label=True).summed_loss(logits, truth.float())
+    assert loss / 60 == pytest.approx(np.mean(means))
+
+
+def test_the_plan_warns_until_its_advice_is_followed(says):
+    plan = says("fit", *TINY, *UNEVEN)
+    assert "imbalanced: <b>cat</b> has 25 training images (61%), and emu has 4" in plan
+    advice = plan.partition("If all classes matter, add ")[2].splitlines()[0].split()
+    assert "imbalanced" not in says("fit", *TINY, *UNEVEN, *advice)
+
+
+def test_what_cannot_be_honoured_is_refused(says):
+    assert "built-in loss" in says("fit", "--config", "smoke-mae", "--data.balance", "weight", expect=2)
+    assert "several labels an image" in says("fit", *TINY, *UNEVEN, *source_flags("data.val", "Tagged"), expect=2)
+    assert "one label an image" in says("fit", *TINY, *source_flags("probe.train", "Tagged"), expect=2)
+    assert "no score top1" in says(
+        "fit", *TINY, *source_flags("data.train", "Tagged"), "--checkpoint.monitor", "top1", expect=2
+    )
+
+
+def test_a_balanced_run_resumes_exactly_and_stops_early_by_a_balanced_score():
+    stop = "{class_path: EarlyStopping, init_args: {monitor: macro_f1, mode: max, patience: 2, min_delta: 100}}"
+    flags = [*UNEVEN, "--data.balance", "sample", "--checkpoint.monitor", "balanced_top1", "--trainer.max_steps", 40]
+    flags += ["--checkpoint.every_steps", 3, "--trainer.callbacks", stop]
+    said = fit("whole", *flags).output
+    fit("killed", *flags, *fault("Crash", how="SIGKILL", step=8, times=1))
+    assert weight_gap("whole", "killed") == 0
+    assert (result("killed")["step"], result("killed")["majority_top1"]) == (12, pytest.approx(100 * 11 / 19))
+    assert "always answering <b>cat</b> scores top-1 57.89%  balanced 25.00%" in said
