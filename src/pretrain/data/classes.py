@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pretrain.data.source import Source, numbered_classes
+from pretrain.data.table.labels import separator_among
 from pretrain.errors import InputError, some_of
 
 
@@ -76,6 +77,8 @@ def map_labels(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
         f"{key} has classes that the model is not trained on: {some_of(unknown)}. "
         f"Its {len(classes):,} classes are {some_of(classes)}. Use a split of the data that it trains on"
         + (", or name the head's classes with --model.class_names FILE." if model_is_numbered else ".")
+        + f" If these are lists of classes, give --{key}.label_separator."
+        * bool("." in key and separator_among(unknown))
     )
 
 
@@ -105,7 +108,8 @@ def _composed(name: str) -> str:
 
 
 def _out_of_range(key: str, source: Source, classes: int, fix: str) -> str:
-    sample = next((index for index in range(min(len(source), 200_000)) if source.label(index) >= classes), None)
-    label = len(source.classes) - 1 if sample is None else source.label(sample)
+    indices = range(min(len(source), 200_000))
+    found = ((index, label) for index in indices for label in source.label_set(index) if label >= classes)
+    sample, label = next(found, (None, len(source.classes) - 1))
     where = "" if sample is None else f" ({source.name_of(sample)})"
     return f"{key}: the label {label}{where} is out of range: the model has the classes 0 to {classes - 1}. {fix}"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypedDict
 
-import numpy as np
-
+from pretrain.data.labels.sets import Annotated
 from pretrain.data.shards import ShardSource
 from pretrain.data.source import ListedSource, Source, class_of
 from pretrain.data.sources.image_files import FileSource, look_at_files
@@ -29,8 +28,8 @@ def inventory_of(source: Source) -> Inventory:
     while isinstance(source, Part):
         source = source.source
     classes: dict[str, int | None] = dict.fromkeys(map(str, source.classes))
-    if isinstance(source, ListedSource):
-        classes = dict(zip(classes, np.bincount(source.labels(), minlength=len(classes)).tolist(), strict=False))
+    if isinstance(source, ListedSource) or (isinstance(source, Annotated) and source.is_multi_label):
+        classes = dict(zip(classes, source.class_counts().tolist(), strict=False))
     return Inventory(images=len(source), classes=classes, files=_files_of(source))
 
 

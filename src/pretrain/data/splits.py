@@ -146,4 +146,5 @@ def mixing_notes(name: str, source: Source) -> list[str]:
 
 def describe_source(name: str, source: Source) -> str:
     labels = f"in {len(source.classes):,} classes" if source.classes else "without labels"
+    labels += ", any number of them an image" * source.is_multi_label
     return f"{name} ({source.kind()}): {len(source):,} images {labels}"

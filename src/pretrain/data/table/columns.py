@@ -11,10 +11,13 @@ from pretrain.data.source import NoLabelsError
 from pretrain.data.table.images import ImageSearch, path_in, spread
 from pretrain.data.table.text import Row, TableFile
 from pretrain.errors import InputError, some_of, suggest
+from pretrain.settings.tables import items_of
 
 # Each in the order of preference, as plain() spells them.
 _PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "img", "imageid", "id")
 _LABEL_COLUMNS = ("label", "class", "classname", "labels", "category", "target", "classid", "cls")
+_LIST_COLUMNS = ("labelset", "labels", "tags", "classes", "categories", "findinglabels", "genres", *_LABEL_COLUMNS)
+_GROUP_COLUMNS = re.compile(r"(patient|subject|participant|scene|video|slide|lesion|case|study|group)(id|no|name)?")
 _SPLIT_COLUMNS = re.compile(
     r"\w*(split|partition)(s|id|no|name|type|\d*)|(k|cv)?fold(s|id|no|\d*)|is(train|val|test)\w*"
     r"|分割|划分|劃分|분할|выборка|разбиение|aufteilung|partición|partição"
@@ -80,6 +83,31 @@ class Columns:
             f"Give {self.file.flag(option, 'COLUMN')} as one of {some_of(map(self.name, self.filled), 20)}."
         )
 
+    def all_named(self, option: str, given: str) -> list[int]:
+        """Such as a,b,c or FIRST..LAST, where an end that is left out is the table's."""
+        places: list[int] = []
+        for item in [given] if given in self.headings else filter(None, items_of(given)):
+            first, dots, last = (item, "", "") if item in self.headings else map(str.strip, item.partition(".."))
+            start, end = (self.named(option, each) or 0 for each in (first or "1", last or str(self.width)))
+            if dots and end < start:
+                raise InputError(f"{self.file.path} has the column {last} before {first}. Write {last}..{first}.")
+            places += range(start, end + 1) if dots else [start]
+        if not places:
+            raise InputError(f"{self.file.flag(option, given)} names no column. Write it as a,b,c or FIRST..LAST.")
+        return list(dict.fromkeys(places))
+
+    def of_lists(self, rows: list[Row], taken: Sequence[int | None]) -> int:
+        """The column with several labels in a cell."""
+        usual, others = self._usual(_LIST_COLUMNS), [at for at in self.filled if at not in taken]
+        if usual in others or len(others) == 1:
+            return usual if usual in others else others[0]
+        raise self._cannot_be_told("label", others, rows)
+
+    def like_groups(self, taken: Sequence[int | None]) -> int | None:
+        """By its heading."""
+        others = (at for at in self.filled if at not in taken)
+        return next((at for at in others if _GROUP_COLUMNS.fullmatch(plain(self.heading(at)))), None)
+
     def of_paths(self, rows: list[Row], label_at: int | None, images: ImageSearch) -> int:
         """The one that is named like images, is headed like paths, or leads to files."""
         named = [at for at, cell in enumerate(self.first_row.cells) if is_image_name(cell)]
@@ -105,11 +133,11 @@ class Columns:
             return distinct[0] if likely is None else likely
         raise self._cannot_be_told("path", fitting or named or distinct or self.filled, rows)
 
-    def of_labels(self, rows: list[Row], path_at: int, split_at: int | None) -> tuple[int, list[str]]:
-        """And notes."""
-        if (usual := self._usual(_LABEL_COLUMNS)) is not None and usual not in (path_at, split_at):
+    def of_labels(self, rows: list[Row], path_at: int, taken: Sequence[int | None]) -> tuple[int, list[str]]:
+        """And notes. The columns that are `taken` hold something else."""
+        if (usual := self._usual(_LABEL_COLUMNS)) is not None and usual not in taken:
             return usual, []
-        others = [at for at in self.filled if at not in (path_at, split_at)]
+        others = [at for at in self.filled if at not in taken]
         columns = {at: column_of(rows, at) for at in others}
         fitting = [at for at in others if not self._holds_splits(at, set(columns[at]))]
         if fitting and len(self.filled) == 2:

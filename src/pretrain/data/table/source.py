@@ -1,31 +1,44 @@
 """A table of image paths, with or without labels."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from pretrain.data.files.decode import IMAGE_EXTENSIONS, is_image_name
 from pretrain.data.files.split_names import Split
+from pretrain.data.labels.sets import Annotated
 from pretrain.data.limits import LONGEST_CLASS_NAME
+from pretrain.data.source import NoLabelsError, checksum
 from pretrain.data.sources.image_files import FileList, FileSource
 from pretrain.data.table.columns import Columns, column_of
+from pretrain.data.table.groups import groups_in, ungrouped_warning
 from pretrain.data.table.images import ImageSearch, Place, path_in, spread
+from pretrain.data.table.labels import (
+    LIST_HEADING,
+    ONE_LABEL,
+    Labelling,
+    columns_hint,
+    from_columns,
+    from_lists,
+    is_label,
+    list_hint,
+    look_alikes,
+    separator_named,
+)
 from pretrain.data.table.rows import headings_and_body, samples_among
 from pretrain.data.table.splits import ALL, select_rows
 from pretrain.data.table.text import QUOTING, Row, TableFile, read_lines, rows_of, rows_of_one_cell, rows_with_spaces
-from pretrain.errors import InputError, printable, some_of
+from pretrain.errors import InputError, counted, printable, some_of
 from pretrain.host.paths import user_path
 
-_NO_LABEL = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's errors
 _PERHAPS_NO_LABEL = ("nan", "na", "n/a", "null", "-1", "-", "?")
 _MOST_LOOKS = 1000
 _PATH_AND_MORE = re.compile(rf"\.({'|'.join(IMAGE_EXTENSIONS)})[\"\s,;]+[^\"\s,;]", re.IGNORECASE)
 
 
-class TableSource(FileSource):
+class TableSource(Annotated, FileSource):
     def __init__(
         self,
         table: str | Path,
@@ -37,6 +50,10 @@ class TableSource(FileSource):
         split_values: str | None = None,
         ending: str | None = None,
         *,
+        label_separator: str | None = None,
+        label_columns: str | None = None,
+        minus_one: str | None = None,
+        group_column: str | None = None,
         key: str = "SOURCE",
         role: Split = "train",
         every_row: bool = False,
@@ -46,68 +63,125 @@ class TableSource(FileSource):
 
         `every_row` takes totals and comments for samples, as the runs of release 0.1.0 did.
         """
-        file = TableFile(user_path(table), f"--{key}." if "." in key else "--")
+        file, separator = (
+            TableFile(user_path(table), f"--{key}." if "." in key else "--"),
+            separator_named(label_separator),
+        )
         images = ImageSearch(file, root, ending)
         lines, guessed = read_lines(file, encoding)
-        headings, rows, more = headings_and_body(file, _rows(file, lines, images), images)
+        headings, rows, more = headings_and_body(file, _rows(file, lines, images, separator), images)
         del lines
-        columns = Columns(file, headings, rows[0])
-        path_at, label_at = columns.named("path_column", path_column), columns.named("label_column", label_column)
-        split_at = columns.named("split_column", split_column)
+        columns, predicts = Columns(file, headings, rows[0]), key == "predict.images"
+        needs_labels = needs_labels and not predicts
+        is_own = LIST_HEADING in headings and not (label_column or label_separator or label_columns or every_row)
+        if is_own:
+            label_column, separator = LIST_HEADING, ","
+        label_at, class_places = None, list[int]()
+        # A table to predict takes these from data.train, and need not have them.
+        with suppress(InputError) if predicts and (separator or label_columns) else nullcontext():
+            label_at = columns.named("label_column", label_column)
+            class_places = columns.all_named("label_columns", label_columns) if label_columns else []
+        path_at, split_at = columns.named("path_column", path_column), columns.named("split_column", split_column)
+        group_at = columns.named("group_column", group_column)
         path_at = columns.of_paths(rows, label_at, images) if path_at is None else path_at
         rows, left_out = (rows, []) if every_row else samples_among(file, rows, path_at, images)
-        notes = guessed + more + left_out
-        predicts = key == "predict.images"
-        needs_labels = needs_labels and not predicts
-        if label_at is None:
-            label_at, more = _label_column(columns, rows, path_at, split_at, needs_labels, predicts)
+        notes, taken = guessed + more + left_out, (path_at, split_at, group_at)
+        if label_at is None and separator:
+            with nullcontext() if needs_labels else suppress(InputError):
+                label_at = columns.of_lists(rows, taken)
+        elif label_at is None and not label_columns:
+            label_at, more = _label_column(columns, rows, path_at, taken, needs_labels, predicts)
             notes += more
             self.has_doubtful_labels = label_at is not None and columns.holds_no_labels(label_at)
-        if label_at == path_at:
-            raise InputError(f"{table} has its paths there. Give another {file.flag('label_column', 'COLUMN')}.")
+        if path_at in (label_at, *class_places):
+            flag = file.flag(*(("label_columns", "COLUMNS") if class_places else ("label_column", "COLUMN")))
+            raise InputError(f"{table} has its paths there. Give another {flag}.")
 
         values = split_values or (ALL if predicts else None)
-        part = select_rows(columns, rows, path_at, label_at, split_at, values, role)
-        self.splits, self.is_read_as_it_stands = part.splits, not (guessed or left_out or part.which)
-        if not needs_labels and label_at is not None and not all(map(_is_label, column_of(part.rows, label_at))):
+        one_label_at, known = None if separator else label_at, (label_at, group_at, *class_places)
+        part = select_rows(columns, rows, path_at, one_label_at, split_at, values, role, known)
+        self.splits, self.is_read_as_it_stands = part.splits, not (guessed or left_out or part.which or is_own)
+        if not needs_labels and one_label_at is not None and not all(map(is_label, column_of(part.rows, one_label_at))):
             notes.append(f"{table}: some rows have no label, so none is given")
-            label_at = None
-        labels, repeated = _labels_by_path(file.path, part.rows, path_at, label_at, columns.width)
+            one_label_at = None
+        labels, repeated = _labels_by_path(columns, part.rows, path_at, one_label_at)
         place, more = images.place_of([(path, labels[path]) for path in spread(list(labels))], part.split)
         names = [place.name(*sample) for sample in labels.items()]
-        files = FileList.of(names, [] if label_at is None else list(labels.values()))
+        files = FileList.of(names, [] if one_label_at is None else list(labels.values()))
         super().__init__(place.root, files, printable(f"a table{part.which}"))
-        found = {
-            "listed twice, and taken once": repeated,
-            "taken as classes, though they may mean no label": [
-                n for n in self.classes if n.lower() in _PERHAPS_NO_LABEL
-            ],
-            "alike, but taken as different classes": _look_alikes(self.classes),
-        }
-        if label_at is not None and (phantoms := _without_images(labels, place)):
+
+        if class_places:
+            found = from_columns(columns, part.rows, class_places, minus_one, _images_of(part.rows, path_at, labels))
+            notes += self._take_labelling(found, file, needs_labels)
+        elif separator and label_at is not None:
+            found = from_lists(file, part.rows, label_at, separator, _images_of(part.rows, path_at, labels))
+            notes += self._take_labelling(found, file, needs_labels)
+            repeated = []  # they add up
+        if label_separator != ONE_LABEL and not (class_places or is_own) and (hint := list_hint(file, self.classes)):
+            notes.append(
+                file.warning(f"{hint}; if it is one, {file.flag('label_separator', ONE_LABEL)} ends this warning")
+            )
+        if group_at is not None:
+            self.groups, warnings = groups_in(columns, part, group_at, _images_of(part.rows, path_at, labels))
+            notes += warnings
+        elif (likely := columns.like_groups((*taken, *known))) is not None:
+            self.ungrouped = ungrouped_warning(columns, part.rows, likely)
+        if one_label_at is not None and (phantoms := _without_images(labels, place)):
             notes.append(file.warning(f"taken as classes, though none of their images is there: {some_of(phantoms)}"))
-        notes += [*part.notes, *more, *(f"{table}: {what}: {some_of(names)}" for what, names in found.items() if names)]
+        notes += [*part.notes, *more, *(f"{table}: {each}" for each in _oddities(self.classes, repeated))]
         self.notes = list(map(printable, notes))
+
+    def fingerprint(self) -> str:
+        of_files = super().fingerprint()
+        return of_files if self.sets is None else checksum(of_files, list(self.classes), self.sets.fingerprint())
+
+    def _take_labelling(self, found: Labelling, file: TableFile, needs_labels: bool) -> list[str]:
+        """Returns notes."""
+        if not found.classes:
+            if needs_labels:
+                raise NoLabelsError(f"{file.path} has no label in any of these rows. Fill them in.")
+            return []
+        self.classes = found.classes
+        self._take_sets(found.sets)
+        bare = int((found.sets.sizes == 0).sum())
+        return found.notes + [f"{file.path}: taken as having none of the classes: {counted(bare, 'image')}"] * bool(
+            bare
+        )
 
 
 def _label_column(
-    columns: Columns, rows: list[Row], path_at: int, split_at: int | None, needs_labels: bool, predicts: bool
+    columns: Columns, rows: list[Row], path_at: int, taken: Sequence[int | None], needs_labels: bool, predicts: bool
 ) -> tuple[int | None, list[str]]:
     """And notes. Where none is needed, a column that is unlike classes is not taken for them."""
-    if needs_labels:
-        return columns.of_labels(rows, path_at, split_at)
-    with suppress(InputError):
-        at, notes = columns.of_labels(rows, path_at, split_at)
-        if predicts or columns.is_like_classes(at, rows):
-            return at, notes
-    others = [columns.name(at) for at in columns.filled if at not in (path_at, split_at)]
+    try:
+        at, guess = columns.of_labels(rows, path_at, taken)
+        if needs_labels or predicts or columns.is_like_classes(at, rows):
+            hint = guess and columns_hint(columns, rows, taken)
+            return at, guess + ([columns.file.warning(f"only that column is read. {hint}")] if hint else [])
+    except InputError as error:
+        if needs_labels:
+            if hint := columns_hint(columns, rows, taken):
+                raise InputError(f"{error} {hint}.") from None
+            raise
+    others = [columns.name(at) for at in columns.filled if at not in taken]
     flag = columns.file.flag("label_column", "COLUMN")
     note = f"{columns.file.path}: no labels are read. If one of the columns {some_of(others)} has them, give {flag}"
     return None, [note] * bool(others and not predicts)
 
 
-def _is_label(cell: str) -> bool:
-    return bool(cell) and not _NO_LABEL.fullmatch(cell)
+def _oddities(classes: Sequence[str], repeated: list[str]) -> list[str]:
+    found = {
+        "listed twice, and taken once": repeated,
+        "taken as classes, though they may mean no label": [n for n in classes if n.lower() in _PERHAPS_NO_LABEL],
+        "alike, but taken as different classes": look_alikes(classes),
+    }
+    return [f"{what}: {some_of(names)}" for what, names in found.items() if names]
+
+
+def _images_of(rows: list[Row], path_at: int, paths: Iterable[str]) -> list[int]:
+    """For each row, its place among those paths."""
+    places = {path: at for at, path in enumerate(paths)}
+    return [places[path_in(cell)] for cell in column_of(rows, path_at)]
 
 
 def _plain_list(lines: list[str], images: ImageSearch) -> list[Row] | None:
@@ -129,12 +203,14 @@ def _plain_list(lines: list[str], images: ImageSearch) -> list[Row] | None:
     return None if has_more else rows
 
 
-def _rows(file: TableFile, lines: list[str], images: ImageSearch) -> list[Row]:
+def _rows(file: TableFile, lines: list[str], images: ImageSearch, separator: str | None) -> list[Row]:
     """In a list without commas, a space may part two columns or lie within a path."""
     if (rows := _plain_list(lines, images)) is not None:
         return rows
-    if (rows := rows_of(file.path, lines)) is not None:
+    if (rows := rows_of(file.path, lines, separator)) is not None:
         return rows
+    if separator == " ":
+        return [Row(number, line.strip().split(maxsplit=1)) for number, line in enumerate(lines, 1) if line.strip()]
     rows = rows_with_spaces(lines)
     probes = spread([row for row in rows if not row.cells[0].startswith("#")])
     paths = column_of(probes, 0)
@@ -148,24 +224,28 @@ def _rows(file: TableFile, lines: list[str], images: ImageSearch) -> list[Row]:
 
 
 def _labels_by_path(
-    table: Path, rows: list[Row], path_at: int, label_at: int | None, width: int
+    columns: Columns, rows: list[Row], path_at: int, label_at: int | None
 ) -> tuple[dict[str, str], list[str]]:
     """Also returns the paths that several rows agree on."""
     labels: dict[str, str] = {}
-    repeated = []
+    repeated, table, width = [], columns.file.path, columns.width
     cells = [""] * len(rows) if label_at is None else column_of(rows, label_at)
     for row, name, label in zip(rows, map(path_in, column_of(rows, path_at)), cells, strict=True):
         if len(row.cells) > width and row.width > width:
             raise InputError(f"{table}:{row.line} has more cells than the first row. {QUOTING}")
-        if label_at is not None and not _is_label(label):
-            raise InputError(f"{table}:{row.line} has no label. Fill it in, or remove the row.")
+        if label_at is not None and not is_label(label):
+            hint = list_hint(columns.file, list(filter(None, dict.fromkeys(cells))))
+            raise InputError(
+                f"{table}:{row.line} has no label. Fill it in, or remove the row.{f' {hint}.' * bool(hint)}"
+            )
         if len(label) > LONGEST_CLASS_NAME:
             raise InputError(f"{table}:{row.line} has a label of over {LONGEST_CLASS_NAME:,} characters. Shorten it.")
         label = re.sub(r"^(\d+)[.,]00?$", r"\1", label)  # pandas and spreadsheets may write 3 as 3.0
         if name in labels:
             if labels[name] != label:
                 raise InputError(
-                    f"{table}:{row.line} labels {name} as {label}, but a row above as {labels[name]}. Keep one."
+                    f"{table}:{row.line} labels {name} as {label}, but a row above as {labels[name]}. Keep one. "
+                    f"If an image has a row for each of its classes, give {columns.file.flag('label_separator', ';')}."
                 )
             repeated.append(name)
         labels[name] = label
@@ -178,11 +258,3 @@ def _without_images(labels: dict[str, str], place: Place) -> list[str]:
     rare = [(path, label) for path, label in labels.items() if counts[label] <= 2][-_MOST_LOOKS:]
     absent = Counter(label for path, label in rare if not place.holds(path, label))
     return [label for label, count in absent.items() if count == counts[label]]
-
-
-def _look_alikes(classes: Sequence[str]) -> list[str]:
-    """Such as cat and Cat. A set of letters may mean that, so it is no error."""
-    spellings_of = defaultdict(list)
-    for name in classes:
-        spellings_of[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
-    return [" and ".join(names) for names in spellings_of.values() if len(names) > 1]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -32,6 +32,8 @@ class Selection(NamedTuple):
     which: str = ""
     splits: Sequence[Split] = ()
     """All that the table names and has labels of, if this one was taken by its name."""
+    others: Sequence[Row] = ()
+    """The rows of the other splits."""
 
 
 def select_rows(
@@ -42,15 +44,19 @@ def select_rows(
     split_at: int | None,
     given: str | None,
     role: Split,
+    known: Collection[int | None] = (),
 ) -> Selection:
-    """The rows with the values that were given, or else those of the role's split, or else all."""
+    """The rows with the values that were given, or else those of the role's split, or else all.
+
+    The columns that are `known` hold classes or groups.
+    """
     file, split = columns.file, columns.file.split
     if given == ALL:
         return Selection(rows, split)
     if split_at is not None:
         column = SplitColumn.of(columns, rows, split_at, path_at)
     else:
-        possible = list(_candidates(columns, rows, path_at, label_at))
+        possible = list(_candidates(columns, rows, path_at, label_at, {label_at, *known}))
         if len(certain := [each for each in possible if each.is_certain()]) > 1:
             choices = " or ".join(each.flags(role) for each in certain[:4])
             raise InputError(f"{file.path} has splits in {some_of(map(str, certain))}. Choose, as with {choices}.")
@@ -72,7 +78,7 @@ def select_rows(
     )
     which = f", the rows with {' or '.join(values)} in {column.name}"
     return Selection(
-        taken, splits_named(values).get(values[0], split), notes, which, [*splits_named(labelled).values()]
+        taken, splits_named(values).get(values[0], split), notes, which, [*splits_named(labelled).values()], others
     )
 
 
@@ -144,12 +150,14 @@ class SplitColumn:
         return f"{self.name} ({some_of(counts, 5)})"
 
 
-def _candidates(columns: Columns, rows: list[Row], path_at: int, label_at: int | None) -> Iterator[SplitColumn]:
+def _candidates(
+    columns: Columns, rows: list[Row], path_at: int, label_at: int | None, known: set[int | None]
+) -> Iterator[SplitColumn]:
     """Columns with few values, which are not the classes under other names."""
     labels = None if label_at is None else column_of(rows, label_at)
-    for at in range(columns.width):
+    for at in (at for at in range(columns.width) if at not in known):
         is_few = len(set(column_of(rows, at))) <= 2 * _FEW_VALUES  # as they are spelt
-        if at == label_at or not (is_few or at == path_at or is_split_heading(columns.heading(at))):
+        if not (is_few or at == path_at or is_split_heading(columns.heading(at))):
             continue
         values = set((column := SplitColumn.of(columns, rows, at, path_at)).values)
         if at == path_at and len(set(splits_named(values).values())) < 2:

@@ -110,10 +110,10 @@ def _words(content: bytes, encoding: str) -> str:
     return some_of(dict.fromkeys(f"{word:.30}" for word in words if not word.isascii()))
 
 
-def rows_of(path: Path, lines: list[str]) -> list[Row] | None:
-    """Those that are not blank. None if nothing but spaces parts the cells."""
+def rows_of(path: Path, lines: list[str], within_cells: str | None = None) -> list[Row] | None:
+    """Those that are not blank. None if nothing but spaces parts the cells. `within_cells` parts lists of labels."""
     hint = re.fullmatch(r'"?sep=([^"\n])"?\n', lines[0]) if lines else None
-    if not (delimiter := hint[1] if hint else _delimiter(lines)):
+    if not (delimiter := hint[1] if hint else _delimiter(lines, within_cells)):
         return None
     return [row for row in _separated(path, lines[bool(hint) :], delimiter, bool(hint)) if any(row.cells)]
 
@@ -158,12 +158,12 @@ def _check_size(path: Path) -> None:
                 raise InputError(f"{path} has a line of over {MOST_LINE_BYTES:,} bytes. Give one row to each image.")
 
 
-def _delimiter(lines: list[str]) -> str | None:
+def _delimiter(lines: list[str], within_cells: str | None) -> str | None:
     """The one that the most lines have. Names may hold the others."""
     filled = list(islice(filter(str.strip, lines), _SAMPLE_LINES))
     sample = [
         re.sub(r'"[^"]*"', "", line) for line in [each for each in filled if not re.match(r"#\W", each)] or filled
     ]
     counts = {delimiter: sum(delimiter in line for line in sample) for delimiter in _DELIMITERS}
-    best = max(counts, key=lambda delimiter: counts[delimiter])
+    best = max(counts, key=lambda delimiter: (counts[delimiter], delimiter != within_cells))
     return best if 2 * counts[best] >= max(1, len(sample)) else None

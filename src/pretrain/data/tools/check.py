@@ -99,7 +99,7 @@ def _read(source: Source, indices: range, advance: Advance) -> _Findings:
 def _class_counts(source: Source) -> str:
     if isinstance(source, DrawnSource):
         return f"{len(source.instances):,} images each: {some_of(source.classes)}"
-    counts = np.bincount(source.labels(), minlength=len(source.classes))
+    counts = source.class_counts()
     labels = range(len(counts)) if len(counts) <= _LISTED_CLASSES else np.argsort(counts, kind="stable").tolist()
     named = [f"{source.classes[label]} ({counts[label]:,})" for label in labels]
     if len(named) <= _LISTED_CLASSES:
