@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pretrain.api.functions import (
+        convert,
         export,
         fit,
         predict,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 # None may be a subpackage's name, as `report` is: importing that would replace the function.
 __all__ = [
+    "convert",
     "export",
     "fit",
     "predict",

@@ -12,6 +12,7 @@ from typing import Any
 from pretrain.api import runs, start
 from pretrain.api.process import call_in_child, is_within_a_call
 from pretrain.errors import EXIT_FINISHED, InputError, StoppedError, error_with
+from pretrain.from_timm.conversion import converted
 from pretrain.host.paths import PathLike, user_path
 from pretrain.recovery.verdicts import Verdict
 from pretrain.report.tables import figure_table
@@ -119,6 +120,11 @@ def results(
     runs.print_notes(found)
     headings, *rows = figure_table(found)
     return [{str(name): None if cell == "" else cell for name, cell in zip(headings, row, strict=True)} for row in rows]
+
+
+def convert(source: PathLike, *, gpus: int | None = None, images: int | None = None, timm: str | None = None) -> str:
+    """A config's text, for an args.yaml or a command of timm's train.py. Its comments list what is not carried over."""
+    return converted(os.fspath(source), gpus, images, timm).text
 
 
 def _resolved(configs: Sequence[PathLike], overrides: Overrides) -> Resolved:

@@ -34,6 +34,7 @@ COMMANDS = {
     "data": Command("data", "Check, preview, index, shard or render a source"),
     "tune": Command("train", "Find the fastest settings for a run on this hardware"),
     "doctor": Command("doctor", "Check this node, and say how to fix what fails"),
+    "convert": Command("convert", "Make a config of the args.yaml or the command of timm's train.py"),
     "init": Command("init", "Write configs/ and launch/ into a folder"),
     "completion": Command("completion", "Print the script that completes commands in bash or zsh"),
     "job": Command("job", None),  # for the scripts in launch/

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pretrain.errors import InputError
@@ -25,6 +25,8 @@ class Schedule(ABC):
     """model.min_lr"""
     warmup_steps: int
     total_steps: int
+    steps_per_epoch: int = field(default=1, init=False)
+    """Set once it is made."""
 
     def __call__(self, step: int) -> float:
         """The rate of the update that follows `step` earlier ones."""
@@ -88,7 +90,9 @@ def build_schedule(settings: ModelSettings, steps_per_epoch: int, total_steps: i
         "total_steps": total_steps,
     }
     if isinstance(settings.schedule, dict):
-        return _tried(instantiate(settings.schedule, (Schedule,), "model.schedule", **common))
+        schedule = instantiate(settings.schedule, (Schedule,), "model.schedule", **common)
+        schedule.steps_per_epoch = steps_per_epoch
+        return _tried(schedule)
     if settings.schedule == "cooldown":
         return Cooldown(**common, share=settings.cooldown_share)
     if settings.schedule == "steps":
@@ -114,6 +118,8 @@ def _tried(schedule: Schedule) -> Schedule:
     for step in [*range(0, total, max(1, total // _TRIED_STEPS)), total - 1]:
         try:
             rate = schedule(step)
+        except InputError:
+            raise
         except Exception as error:
             rate = error  # type: ignore[assignment]
         if type(rate) not in (int, float) or not 0 <= rate < math.inf:

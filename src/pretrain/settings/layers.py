@@ -1,6 +1,7 @@
 """What the user wrote, and where: a layer of assignments for each config file, then one for the flags or overrides."""
 
 import os
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from pretrain.settings.configs import configs_behind
 from pretrain.settings.keys import KEYS, SECTIONS
 from pretrain.settings.limits import DEEPEST_NESTING
 from pretrain.settings.tables import SOURCES, TABLE_OPTIONS
+from pretrain.settings.timm_flags import refuse_timms
 from pretrain.settings.values import choices_of
 from pretrain.settings.yaml_text import Located, Numeral, dump_line, meaning_of, parse_yaml
 
@@ -48,11 +50,14 @@ def layers_from(arguments: Sequence[str]) -> list[Layer]:
     """Flags win over every config, wherever they stand."""
     configs: list[Layer] = []
     flags: Layer = []
+    typed = [argument.partition("=")[0] for argument in arguments if argument.startswith("-")]
+    refuse_timms(typed, "here are flags of timm's train.py ({})", "'train.py FLAGS'")
     for key, text in _pairs(arguments):
         if key == "config":
             if not text:
                 raise InputError("--config is empty. Is a shell variable not set?")
             for path, content in configs_behind(text):
+                refuse_timms(content, f"{path} holds arguments of timm's train.py ({{}})", shlex.quote(str(path)))
                 own = [Assignment(key, value, f"{path}:{line}", True) for key, value, line in settings_in(content)]
                 configs.append(own + _own_folder(path))
         else:

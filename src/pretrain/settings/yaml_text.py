@@ -85,7 +85,7 @@ def parse_yaml(content: str | bytes, origin: str, amount: Amount | None = None) 
     file, amount = origin if isinstance(content, bytes) else None, amount or Amount()
     if problem := amount.add(len(content), 0):
         raise InputError(printable(f"{origin}: {problem}."))
-    text = content if isinstance(content, str) else _decoded(content, origin)
+    text = content if isinstance(content, str) else decoded(content, origin)
     try:
         return (loader := _Loader(text, file, amount)).get_single_data()
     except yaml.MarkedYAMLError as error:
@@ -115,7 +115,7 @@ def _explained(error: yaml.MarkedYAMLError) -> tuple[int, str]:
     return mark.line, problem
 
 
-def _decoded(content: bytes, name: str) -> str:
+def decoded(content: bytes, name: str) -> str:
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return content.decode(encoding)
@@ -272,6 +272,19 @@ _Dumper.add_representer(Numeral, lambda dumper, number: dumper.represent_int(int
 
 def dump_yaml(values: dict[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _ConfigDumper(_Dumper):
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        return self.represent_sequence(f"{_TAG}seq", data, flow_style=True)
+
+
+_ConfigDumper.add_representer(list, _ConfigDumper.represent_list)
+
+
+def dump_config(values: dict[str, Any]) -> str:
+    """For people to edit, with each list on one line."""
+    return yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
 
 
 def dump_line(value: Any) -> str:

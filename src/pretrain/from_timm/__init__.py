@@ -1,0 +1,1 @@
+"""Turns the arguments of timm's train.py into a config."""
