@@ -4,7 +4,7 @@ import math
 from random import Random
 from typing import NamedTuple
 
-from pretrain.settings.data import AugmentSettings
+from pretrain.settings.data import AugmentSettings, Size, sides_of
 
 NOISE_STARTS = 1 << 20
 """How many different places of the device's noise table an erased box can be filled from."""
@@ -46,27 +46,33 @@ def draw_crop(height: int, width: int, area: tuple[float, float], ratio: tuple[f
     return Box((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
 
 
-def draw_erasure(augment: AugmentSettings, size: int, draws: Random) -> Erasure | None:
+def stretched(ratio: tuple[float, float], size: Size) -> tuple[float, float]:
+    """A range of widths over heights that is to this size what `ratio` is to a square."""
+    height, width = sides_of(size)
+    return ratio[0] * (width / height), ratio[1] * (width / height)
+
+
+def draw_erasure(augment: AugmentSettings, size: Size, draws: Random) -> Erasure | None:
     if draws.random() >= augment.erase_prob:
         return None
-    box = _draw_box(size, size, _ERASED_AREA, _ERASED_RATIO, draws, spare=1)
+    box = _draw_box(*sides_of(size), _ERASED_AREA, stretched(_ERASED_RATIO, size), draws, spare=1)
     return Erasure(box, draws.randrange(NOISE_STARTS)) if box else None
 
 
-def draw_mix(augment: AugmentSettings, size: int, draws: Random) -> Mix:
+def draw_mix(augment: AugmentSettings, size: Size, draws: Random) -> Mix:
     if not augment.mixes or draws.random() >= augment.mix_prob:
         return Mix()
     if augment.cutmix_alpha and (not augment.mixup_alpha or draws.random() < augment.cutmix_share):
-        box = _draw_cut(size, draws.betavariate(augment.cutmix_alpha, augment.cutmix_alpha), draws)
-        return Mix(box.height * box.width / size**2, box)
+        box = _draw_cut(*sides_of(size), draws.betavariate(augment.cutmix_alpha, augment.cutmix_alpha), draws)
+        return Mix(box.height * box.width / math.prod(sides_of(size)), box)
     return Mix(draws.betavariate(augment.mixup_alpha, augment.mixup_alpha))
 
 
-def _draw_cut(size: int, kept: float, draws: Random) -> Box:
-    """A square that would leave the share `kept` of the image, cut off where it crosses the edge."""
-    side = int(size * math.sqrt(1 - kept))
-    top, left = (draws.randrange(size) - side // 2 for _ in "yx")
-    bottom, right = min(top + side, size), min(left + side, size)
+def _draw_cut(height: int, width: int, kept: float, draws: Random) -> Box:
+    """A box of the image's shape that would leave the share `kept` of the image, cut off where it crosses the edge."""
+    down, across = (int(side * math.sqrt(1 - kept)) for side in (height, width))
+    top, left = draws.randrange(height) - down // 2, draws.randrange(width) - across // 2
+    bottom, right = min(top + down, height), min(left + across, width)
     top, left = max(top, 0), max(left, 0)
     return Box(top, left, bottom - top, right - left)
 

@@ -1,5 +1,6 @@
 """Takes a uint8 batch to the device that trains, and makes the model's input and targets there."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -40,7 +41,7 @@ class DeviceAugment:
         mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (settings.mean, settings.std))
         self.gain, self.shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
         # Stretches of one table make the noise the same on every device and layout.
-        noise = torch.zeros(NOISE_STARTS + settings.channels * settings.image_size**2)
+        noise = torch.zeros(NOISE_STARTS + settings.channels * math.prod(settings.sides))
         if settings.augment.erase_mode == "noise" and settings.augment.in_effect().erase_prob:
             noise.normal_(generator=torch.Generator().manual_seed(0))
         self.noise = noise.to(device)

@@ -7,7 +7,7 @@ import numpy as np
 from pretrain.augment.distortion import LOCAL, SECOND, Distortion
 from pretrain.augment.views import MAIN, Picture, Views
 from pretrain.errors import InputError
-from pretrain.settings.data import DataSettings
+from pretrain.settings.data import DataSettings, sides_of
 
 
 class MultiCrop(Views):
@@ -17,11 +17,11 @@ class MultiCrop(Views):
         self,
         settings: DataSettings,
         local_views: int = 8,
-        local_size: int = 96,
+        local_size: int | tuple[int, int] = 96,
         local_area: tuple[float, float] = (0.05, 0.4),
     ) -> None:
         super().__init__(settings)
-        if local_views < 0 or local_size < 1:
+        if local_views < 0 or min(sides_of(local_size)) < 1:
             raise InputError(
                 f"local_views must be 0 or more and local_size 1 or more, not {local_views} and {local_size}."
             )

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard
 import cv2
 import numpy as np
 
-from pretrain.augment.boxes import Box, draw_crop
+from pretrain.augment.boxes import Box, draw_crop, stretched
 from pretrain.augment.colour import to_grey
 from pretrain.augment.distortion import Distortion
 from pretrain.augment.masks import MASK, Masking
@@ -17,7 +17,7 @@ from pretrain.augment.randaugment import RandAugment, draw_cubic
 from pretrain.augment.resize import resize
 from pretrain.errors import InputError
 from pretrain.settings.class_paths import instantiate
-from pretrain.settings.data import DataSettings
+from pretrain.settings.data import DataSettings, Size, sides_of
 
 _MOST_ASPECT = 16
 MAIN = "images"
@@ -81,19 +81,23 @@ class Views:
 
     def central(self, picture: Picture) -> np.ndarray:
         """The evaluation view: resized, then the centre."""
-        size, squashes = self.settings.image_size, self.settings.eval_crop_mode == "squash"
-        short_side = min(picture.height, picture.width)
+        (height, width), squashes = self.settings.sides, self.settings.eval_crop_mode == "squash"
         # Resized whole, a long strip could take gigabytes.
-        if max(picture.height, picture.width) > _MOST_ASPECT * short_side and not squashes:
-            height, width = (min(side, _MOST_ASPECT * short_side) for side in (picture.height, picture.width))
-            middle = Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
+        rows = min(picture.height, max(1, _MOST_ASPECT * picture.width * height // width))
+        columns = min(picture.width, max(1, _MOST_ASPECT * picture.height * width // height))
+        if (rows, columns) != (picture.height, picture.width) and not squashes:
+            middle = Box((picture.height - rows) // 2, (picture.width - columns) // 2, rows, columns)
             picture = Picture.of(picture.window(middle))
-        resized_side = int(size / self.settings.eval_crop)
-        sides = (short_side, short_side) if squashes else (picture.height, picture.width)
-        height, width = (resized_side * side // short_side for side in sides)
+        rows, columns = (int(side / self.settings.eval_crop) for side in (height, width))
+        if not squashes:
+            rows, columns = _covering(picture, rows, columns)
         cubic = self.settings.eval_interpolation == "bicubic"
-        image = resize(self._in_model_channels(picture.whole()), height, width, cubic)
-        return image[Box(round((height - size) / 2), round((width - size) / 2), size, size).slices]
+        image = resize(self._in_model_channels(picture.whole()), rows, columns, cubic)
+        return image[Box(round((rows - height) / 2), round((columns - width) / 2), height, width).slices]
+
+    def shown(self, picture: Picture) -> np.ndarray:
+        """The evaluation view for the eye: uint8, grey or RGB."""
+        return self.central(picture)
 
     def random(self, picture: Picture, draws: Random) -> np.ndarray | dict[str, np.ndarray]:
         """The training view: crop, flip, RandAugment, colours. Or several by name, of which "images" is one."""
@@ -103,13 +107,13 @@ class Views:
 
     def named(self, picture: Picture, draws: Random | None) -> dict[str, np.ndarray]:
         """Without draws, the evaluation view."""
-        views, size = self.random(picture, draws) if draws else self.central(picture), self.settings.image_size
+        views, size = self.random(picture, draws) if draws else self.central(picture), self.settings.sides
         views = views if isinstance(views, dict) else {MAIN: views}
         main = views.get(MAIN)
-        if not (is_image(main) and main.shape[:2] == (size, size)):
+        if not (is_image(main) and main.shape[:2] == size):
             found = f"{main.dtype} of the shape {main.shape}" if isinstance(main, np.ndarray) else type(main).__name__
             raise InputError(
-                f"{type(self).__name__} must give uint8 pixels of {size} x {size} (x 3), alone or in a dict under "
+                f"{type(self).__name__} must give uint8 pixels of {size[0]} x {size[1]} (x 3), alone or in a dict under "
                 f'"{MAIN}", and gave {found}.'
             )
         return {MASK: self.masking(draws), **views} if draws and self.masking else views
@@ -117,7 +121,7 @@ class Views:
     @cached_property
     def blank(self) -> dict[str, np.ndarray]:
         """The training views of a grey picture."""
-        grey = np.full((self.settings.image_size,) * 2, 128, np.uint8)
+        grey = np.full(self.settings.sides, 128, np.uint8)
         if type(self).random is Views.random and not self.masking:  # spares loading the kernels
             return {MAIN: grey}
         return self.named(Picture.of(np.dstack([grey] * 3)), Random(0))
@@ -128,15 +132,15 @@ class Views:
         return sum(3 * v.shape[0] * v.shape[1] if is_image(v) else np.asarray(v).nbytes for v in self.blank.values())
 
     def _augmented(
-        self, picture: Picture, size: int, area: tuple[float, float] | None, distortion: Distortion, draws: Random
+        self, picture: Picture, size: Size, area: tuple[float, float] | None, distortion: Distortion, draws: Random
     ) -> np.ndarray:
         augment = self.augment
         if area is None:
             image = self.central(picture)
         else:
-            box = draw_crop(picture.height, picture.width, area, augment.crop_ratio, draws)
+            box = draw_crop(picture.height, picture.width, area, stretched(augment.crop_ratio, size), draws)
             cubic = draw_cubic(augment.interpolation, draws)
-            image = resize(self._in_model_channels(picture.window(box)), size, size, cubic)
+            image = resize(self._in_model_channels(picture.window(box)), *sides_of(size), cubic)
         if draws.random() < augment.hflip:
             image = cv2.flip(image, 1)
         if draws.random() < augment.vflip:
@@ -145,6 +149,15 @@ class Views:
 
     def _in_model_channels(self, image: np.ndarray) -> np.ndarray:
         return to_grey(image) if self.settings.channels == 1 else image
+
+
+def _covering(picture: Picture, height: int, width: int) -> tuple[int, int]:
+    """The least size of the picture's shape that covers this one, rounded as timm does in each case."""
+    if height == width:
+        short_side = min(picture.height, picture.width)
+        return height * picture.height // short_side, height * picture.width // short_side
+    ratio = min(picture.height / height, picture.width / width)
+    return round(picture.height / ratio), round(picture.width / ratio)
 
 
 def is_image(view: object) -> TypeGuard[np.ndarray]:

@@ -29,7 +29,7 @@ Skipped = Sequence[tuple[int, int]]
 @dataclass(frozen=True)
 class Images:
     pixels: Tensor
-    """uint8, (images, channels, size, size), with one channel if all the images are grey."""
+    """uint8, (images, channels, height, width), with one channel if all the images are grey."""
     labels: np.ndarray
     views: dict[str, Tensor | np.ndarray] = field(default_factory=dict, kw_only=True)
     """The other views: images as in `pixels`, and the rest as arrays."""
@@ -162,7 +162,7 @@ class PredictionBatches(_BatchesInOrder):
     def __getitem__(self, number: int) -> Images:
         """Its `labels` are the images' places in their source. An unreadable image is black."""
         indices, settings, unreadable = self.indices(number), self.views.settings, {}
-        pixels = np.zeros((len(indices), settings.channels, settings.image_size, settings.image_size), np.uint8)
+        pixels = np.zeros((len(indices), settings.channels, *settings.sides), np.uint8)
         for planes, index in zip(pixels, indices, strict=True):
             try:
                 planes[:] = np.atleast_3d(self.views.central(self.source.picture(index))).transpose(2, 0, 1)

@@ -50,7 +50,7 @@ def confusion_picture(results: ClassResults) -> np.ndarray:
 
 def _thumbnail(source: Source, views: Views, place: int) -> str:
     with suppress(UnreadableImageError):  # it may have gone since
-        pixels = views.central(source.picture(place))
+        pixels = views.shown(source.picture(place))
         if (scale := _THUMBNAIL_PIXELS / max(pixels.shape[:2])) < 1:
             size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

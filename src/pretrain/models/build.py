@@ -10,6 +10,7 @@ from timm.models import VisionTransformer
 from torch import nn
 
 from pretrain.errors import InputError, suggest
+from pretrain.settings.data import Size, sides_of
 from pretrain.settings.layers import UnknownNameError
 
 FROM_ELSEWHERE = {
@@ -30,7 +31,7 @@ def build_network(
     arch: str,
     arch_kwargs: dict[str, Any],
     classes: int,
-    image_size: int,
+    image_size: Size,
     channels: int,
     drop_path: float = 0.0,
     qk_norm: bool = False,
@@ -39,7 +40,7 @@ def build_network(
         raise InputError(f"model.arch: timm has no model {arch}.{suggest(arch, timm.list_models())}")
     derived = {
         "num_classes": classes,
-        "img_size": image_size,
+        "img_size": image_size if isinstance(image_size, int) else list(image_size),
         "in_chans": channels,
         "drop_path_rate": drop_path,
     }
@@ -67,7 +68,7 @@ def named_window(arch: str) -> int | None:
     return int(swin[1]) if (swin := _SWIN_NAME.fullmatch(arch)) else None
 
 
-def window_for(arch: str, arch_kwargs: dict[str, Any], image_size: int) -> int | None:
+def window_for(arch: str, arch_kwargs: dict[str, Any], image_size: Size) -> int | list[int] | None:
     """A Swin's window, where its own would not tile the image and one in proportion does: 12 at 384 px, for 7 at 224.
 
     timm would keep the window and pad every stage.
@@ -76,19 +77,26 @@ def window_for(arch: str, arch_kwargs: dict[str, Any], image_size: int) -> int |
     if not swin or arch_kwargs.get("window_size") or arch_kwargs.get("patch_size") not in (None, 4):
         return None
     own_window, own_size = int(swin[1]), int(swin[2])
-    window, rest = divmod(own_window * image_size, own_size)
-    return window if image_size % own_size and not rest and window >= _SMALLEST_WINDOW else None
+
+    def along(side: int) -> int:
+        window, rest = divmod(own_window * side, own_size)
+        return window if side % own_size and not rest and window >= _SMALLEST_WINDOW else own_window
+
+    down, across = map(along, sides_of(image_size))
+    return [down, across] if down != across else down if down != own_window else None
 
 
-def unseen_margin(network: nn.Module, image_size: int) -> list[str]:
+def unseen_margin(network: nn.Module, image_size: Size) -> list[str]:
     """A note, if the patches do not cover the image."""
     embedding = getattr(network, "patch_embed", None)
-    patch = to_2tuple(getattr(embedding, "patch_size", 1))[0]
-    if not (isinstance(patch, int) and (rest := image_size % patch)) or getattr(embedding, "dynamic_img_pad", False):
+    patch, sides = to_2tuple(getattr(embedding, "patch_size", 1))[0], sides_of(image_size)
+    if not isinstance(patch, int) or getattr(embedding, "dynamic_img_pad", False):
         return []
-    return [
-        f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {image_size - rest} would fit"
-    ]
+    rest, fitting = max(side % patch for side in sides), [side - side % patch for side in sides]
+    size = fitting[0] if sides[0] == sides[1] else fitting
+    return [f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {size} would fit"] * bool(
+        rest
+    )
 
 
 def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:

@@ -14,6 +14,7 @@ from pretrain.models.formats.checkpoint import Checkpoint
 from pretrain.models.formats.stored import StoredWeights
 from pretrain.runs.folder import RunFolder
 from pretrain.runs.scores import COLLAPSE, format_score, score_names, title_of
+from pretrain.settings.data import sides_of
 from pretrain.settings.keys import nested
 from pretrain.settings.model import choice_name
 from pretrain.settings.weight_names import HUB
@@ -42,7 +43,10 @@ labels = config["label_names"]"""
 
 def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
     record, settings, own = checkpoint.record, weights.settings, weights.own_code.network
-    size, ema = settings["data.image_size"], bool(weights.checkpoint and weights.checkpoint.is_average)
+    size, ema = (
+        "{} x {}".format(*sides_of(settings["data.image_size"])),
+        bool(weights.checkpoint and weights.checkpoint.is_average),
+    )
     task, library = (
         "image-classification" if weights.classes else "image-feature-extraction",
         "pytorch" if own else "timm",
@@ -52,9 +56,9 @@ def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
         header["base_model"] = settings["model.init_from"].removeprefix(HUB).partition("@")[0]
     in_effect = settings | (record.get("in_effect") or {})
     recipe = {key: _without_folders(value) for key, value in in_effect.items() if _RECIPE.match(key)}
-    what = f"A backbone without a head, from {size} x {size} px images to features."
+    what = f"A backbone without a head, from {size} px images to features."
     if weights.classes:
-        what = f"A classifier of {size} x {size} px images into {len(weights.classes):,} classes, as in `config.json`."
+        what = f"A classifier of {size} px images into {len(weights.classes):,} classes, as in `config.json`."
         what += " An image can have several of them." * weights.is_multi_label
     which = "averaged (EMA)" if ema else "teacher's" if weights.student else "live"
     parts = [

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 from pretrain.errors import InputError
+from pretrain.settings.data import Size, in_pixels, sides_of
 
 
 class Cost(NamedTuple):
@@ -34,13 +35,14 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
-def measure_cost(network: nn.Module, channels: int, image_size: int) -> Cost:
+def measure_cost(network: nn.Module, channels: int, image_size: Size) -> Cost:
     """Also proves that the model can take images of this size."""
     try:
-        return measure_pass(network, lambda: network(torch.zeros(1, channels, image_size, image_size)))
+        return measure_pass(network, lambda: network(torch.zeros(1, channels, *sides_of(image_size))))
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
-            f"the model cannot take images of {image_size} px: {error}. Change data.image_size or model.arch_kwargs."
+            f"the model cannot take images of {in_pixels(image_size)}: {error}. "
+            "Change data.image_size or model.arch_kwargs."
         ) from None
 
 

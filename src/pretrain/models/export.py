@@ -35,6 +35,7 @@ from pretrain.models.weights.outline import outline_of
 from pretrain.runs.files import make_folder, share_file
 from pretrain.runs.lease import Lease
 from pretrain.runs.scores import COLLAPSE
+from pretrain.settings.data import sides_of
 
 WEIGHTS, CARD = WEIGHT_FILES[0], "README.md"
 SAME_LOGITS = 1e-4
@@ -227,8 +228,7 @@ def _preprocessing(weights: StoredWeights) -> dict[str, Any]:
 
 
 def _input_shape(weights: StoredWeights) -> tuple[int, int, int]:
-    size = weights.settings["data.image_size"]
-    return len(weights.settings["data.mean"]), size, size
+    return len(weights.settings["data.mean"]), *sides_of(weights.settings["data.image_size"])
 
 
 def _gap_to_timm(network: nn.Module, weights: StoredWeights, folder: Path) -> float:

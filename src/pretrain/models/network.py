@@ -61,4 +61,4 @@ def _input_of(head: nn.Module, network: nn.Module, images: Tensor) -> Tensor:
 def feature_count(network: nn.Module, settings: Settings) -> int:
     data = settings.data
     with torch.no_grad(), evaluating(network):
-        return features(network, torch.zeros(1, data.channels, data.image_size, data.image_size)).shape[1]
+        return features(network, torch.zeros(1, data.channels, *data.sides)).shape[1]

@@ -47,7 +47,7 @@ def build_own_network(settings: Settings, classes: int) -> nn.Module:
 def complete(network: Any, settings: Settings, classes: int) -> Any:
     """Gives a plain module its `get_classifier`, and refuses options that need more. Returns an output of it."""
     data, name, ran = settings.data, type(network).__name__, []
-    shape = [_IMAGES, data.channels, data.image_size, data.image_size]
+    shape = [_IMAGES, data.channels, *data.sides]
     failure = f"{name} cannot take images of the shape {shape}"
     with ExitStack() as hooks, torch.no_grad(), evaluating(network), naming_the_line(failure, _FIX):
         for module in network.modules():

@@ -8,6 +8,8 @@ from timm.layers import PatchEmbed, resample_abs_pos_embed
 from timm.models import SwinTransformer, SwinTransformerV2, VisionTransformer, checkpoint_seq
 from torch import Tensor, nn
 
+from pretrain.settings.data import Size, sides_of
+
 VITS = "timm's plain ViTs, such as vit_base_patch16_224, deit_small_patch16_224 or deit3_base_patch16_224"
 SWINS = "its Swins, such as swin_base_patch4_window7_224 or swinv2_tiny_window8_256"
 
@@ -32,9 +34,9 @@ def patch_size(network: Any) -> int:
 
 
 def embedded(network: Any, images: Tensor) -> Tensor:
-    """Of a ViT or a Swin: (images, side, side, width)."""
+    """Of a ViT or a Swin: (images, rows, columns, width)."""
     patches = network.patch_embed(images)
-    return patches if patches.ndim == 4 else patches.unflatten(1, (isqrt(patches.shape[1]), -1))
+    return patches if patches.ndim == 4 else patches.unflatten(1, (images.shape[2] // patch_size(network), -1))
 
 
 def with_positions(vit: Any, patches: Tensor) -> Tensor:
@@ -58,19 +60,26 @@ def masked_map(network: Any, images: Tensor, mask: Tensor, token: Tensor) -> Ten
     return tokens[:, network.num_prefix_tokens :].unflatten(1, patches.shape[1:3])
 
 
-def enlarged(mask: Tensor, side: int) -> Tensor:
-    times = side // mask.shape[1]
+def enlarged(mask: Tensor, rows: int) -> Tensor:
+    times = rows // mask.shape[1]
     return mask.repeat_interleave(times, 1).repeat_interleave(times, 2)
 
 
-def feature_map(network: Any, output: Any) -> Tensor | None:
-    """What `forward_features` gave, as (images, side, side, width), without class and register tokens."""
+def feature_map(network: Any, output: Any, images: Tensor) -> Tensor | None:
+    """What `forward_features` gave, as (images, rows, columns, width), without class and register tokens."""
     if not isinstance(output, Tensor) or output.ndim not in (3, 4):
         return None
     if output.ndim == 4:
         return output if getattr(network, "output_fmt", None) == "NHWC" else output.permute(0, 2, 3, 1)
-    side = isqrt(output.shape[1] - getattr(network, "num_prefix_tokens", 0))
-    return output[:, -side * side :].unflatten(1, (side, side)) if side > 1 else None
+    tokens, (height, width) = output.shape[1] - getattr(network, "num_prefix_tokens", 0), images.shape[2:]
+    rows = columns = isqrt(tokens)
+    if height != width:
+        strides = range(1, min(height, width) + 1)
+        grids = ((height // stride, width // stride) for stride in strides)
+        rows, columns = next((grid for grid in grids if grid[0] * grid[1] <= tokens), (0, 0))
+        if tokens - rows * columns > 2:  # more than a class and a distillation token that it does not declare
+            return None
+    return output[:, -rows * columns :].unflatten(1, (rows, columns)) if rows * columns > 1 else None
 
 
 class AtAnotherSize(nn.Module):
@@ -81,11 +90,11 @@ class AtAnotherSize(nn.Module):
 
     resampling: Tensor
 
-    def __init__(self, vit: Any, image_size: int) -> None:
+    def __init__(self, vit: Any, image_size: Size) -> None:
         super().__init__()
         vit.patch_embed.img_size = None  # or it insists on that size
-        grid, side = vit.patch_embed.grid_size, image_size // patch_size(vit)
-        matrix = resample_abs_pos_embed(torch.eye(grid[0] * grid[1])[None], [side, side], grid, num_prefix_tokens=0)
+        grid, smaller = vit.patch_embed.grid_size, [side // patch_size(vit) for side in sides_of(image_size)]
+        matrix = resample_abs_pos_embed(torch.eye(grid[0] * grid[1])[None], smaller, grid, num_prefix_tokens=0)
         self.register_buffer("resampling", matrix, persistent=False)
 
     def features(self, vit: Any, images: Tensor) -> Tensor:

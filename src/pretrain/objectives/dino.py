@@ -19,6 +19,7 @@ from pretrain.models.tokens import VITS, AtAnotherSize, is_vit, patch_size
 from pretrain.objectives.objective import Objective, Progress, Tallied, require
 from pretrain.optim.ema import Average
 from pretrain.optim.statistics import has_statistics
+from pretrain.settings.data import in_pixels, sides_of
 from pretrain.settings.model import choice_name
 from pretrain.settings.schema import Settings
 
@@ -39,7 +40,7 @@ class Dino(Objective):
         network: nn.Module,
         settings: Settings,
         local_views: int = 8,
-        local_size: int | None = None,
+        local_size: int | tuple[int, int] | None = None,
         local_area: tuple[float, float] = (0.05, 0.4),
         prototypes: int = 65536,
         head_width: int = 2048,
@@ -54,9 +55,12 @@ class Dino(Objective):
         super().__init__(network, settings)
         patch = patch_size(network) if is_vit(network) else 1
         if local_size is None:
-            local_size = patch * max(1, round(settings.data.image_size * _LOCAL_SHARE / patch))
+            height, width = (patch * max(1, round(side * _LOCAL_SHARE / patch)) for side in settings.data.sides)
+            local_size = height if height == width else (height, width)
         require(local_views >= 0, "local_views", "0 or more")
-        require(local_size > 0 and local_size % patch == 0, "local_size", f"a multiple of {patch}")
+        require(
+            all(side > 0 and side % patch == 0 for side in sides_of(local_size)), "local_size", f"a multiple of {patch}"
+        )
         require(0 < local_area[0] <= local_area[1] <= 1, "local_area", "[low, high], as shares of the image")
         require(min(prototypes, head_width, bottleneck) > 1, "prototypes, head_width and bottleneck", "2 or more")
         require(min(student_temperature, teacher_temperature) > 0, "student_ and teacher_temperature", "above 0")
@@ -127,20 +131,20 @@ class Dino(Objective):
         )
 
     def describe(self) -> str:
-        local = f" and {self.local_views} of {self.local_size} px" * bool(self.local_views)
+        local = f" and {self.local_views} of {in_pixels(self.local_size)}" * bool(self.local_views)
         return f"2 large views{local}, {len(self.centre):,} prototypes; the teacher is what you get"
 
     def _local_features(self, network: nn.Module, images: Tensor) -> Tensor:
         return self.smaller.features(network, images) if self.smaller else features(network, images)
 
     def _require_local_size(self, network: Any) -> None:
-        small = torch.zeros(1, self.settings.data.channels, self.local_size, self.local_size)
+        small = torch.zeros(1, self.settings.data.channels, *sides_of(self.local_size))
         try:
             with torch.no_grad(), evaluating(network):
                 self._local_features(network, small) if self.local_views else None
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
-                f"{choice_name(self.settings.model.arch)} cannot take dino's local views of {self.local_size} px "
+                f"{choice_name(self.settings.model.arch)} cannot take dino's local views of {in_pixels(self.local_size)} "
                 f"({gist_of(error)}). Convolutional networks can, and so can {VITS}, and a Swin with "
                 "model.arch_kwargs.strict_img_size false. Other transformers may with dynamic_img_size true. "
                 "Or set objective.init_args.local_views to 0."

@@ -13,6 +13,7 @@ from pretrain.models.cost import evaluating
 from pretrain.models.tokens import SWINS, VITS, is_swin, is_vit, masked_map
 from pretrain.objectives.objective import Loss, Objective, require
 from pretrain.objectives.teacher import Features, Teacher
+from pretrain.settings.data import in_pixels
 from pretrain.settings.model import choice_name
 from pretrain.settings.schema import Settings
 
@@ -35,7 +36,7 @@ class Distill(Objective):
         weights = {"pooled": pooled_weight, "tokens": tokens_weight, "masked": masked_weight}
         require(min(weights.values()) >= 0 and pooled_weight > 0, "pooled_weight", "above 0, and no weight below 0")
         with torch.no_grad(), evaluating(network):
-            blank = torch.zeros(1, data.channels, data.image_size, data.image_size)
+            blank = torch.zeros(1, data.channels, *data.sides)
             own, theirs = Features.of(network, blank), teacher(blank)
         self.heads = nn.ModuleDict({"pooled": _head(own.pooled, theirs.pooled)})
         if own.map is not None and theirs.map is not None:
@@ -65,23 +66,26 @@ class Distill(Objective):
     def describe(self) -> str:
         lacks_map = self.weights["tokens"] and "tokens" not in self.heads
         why = ", since one of the two has no feature map" if lacks_map else ""
-        return f"from {self.teacher.origin} at {self.teacher.size} px; terms: {', '.join(self.heads)}{why}"
+        return f"from {self.teacher.origin} at {in_pixels(self.teacher.size)}; terms: {', '.join(self.heads)}{why}"
 
     def _errors(self, term: str, own: Tensor, theirs: Tensor) -> Tensor:
         """For each token. Not every teacher ends in a norm, and with one the loss has the same scale for all."""
         return (self.heads[term](own).float() - F.layer_norm(theirs.float(), theirs.shape[-1:])).square().mean(-1)
 
     def _prepare_masks(self, network: Any, own_map: Tensor | None) -> None:
-        side = 0 if own_map is None else own_map.shape[1]
-        can_hide = (is_vit(network) or is_swin(network)) and side > 1 and network.patch_embed.grid_size[0] % side == 0
+        rows, columns = (0, 0) if own_map is None else own_map.shape[1:3]
+        can_hide = (is_vit(network) or is_swin(network)) and rows * columns > 1
+        if can_hide:
+            times = network.patch_embed.grid_size[0] // rows
+            can_hide = tuple(network.patch_embed.grid_size) == (times * rows, times * columns)
         if not (can_hide and "masked" in self.heads):
             raise InputError(
                 f"distill cannot hide patches of {choice_name(self.settings.model.arch)}. Set "
                 f"objective.init_args.masked_weight to 0. That term takes {VITS}, and {SWINS}, and a teacher with a "
                 "feature map."
             )
-        fewest, most = (max(1, round(share * side**2)) for share in (_FEWEST_HIDDEN, _MOST_HIDDEN))
-        self.masking = Masking(side, most, fewest, _MASKED_IMAGES)
+        fewest, most = (max(1, round(share * rows * columns)) for share in (_FEWEST_HIDDEN, _MOST_HIDDEN))
+        self.masking = Masking((rows, columns), most, fewest, _MASKED_IMAGES)
         self.mean_hidden = _MASKED_IMAGES * (fewest + most) / 2
         self.mask_token = nn.Parameter(torch.zeros(network.embed_dim))
 
@@ -93,5 +97,5 @@ def _head(own: Tensor, theirs: Tensor) -> nn.Module:
 def _resampled(features: Tensor, grid: torch.Size) -> Tensor:
     if features.shape[1:3] == grid:
         return features
-    planes = features.permute(0, 3, 1, 2).float()
-    return F.interpolate(planes, grid, mode="bilinear", antialias=grid[0] < features.shape[1]).permute(0, 2, 3, 1)
+    planes, shrinks = features.permute(0, 3, 1, 2).float(), grid[0] < features.shape[1] or grid[1] < features.shape[2]
+    return F.interpolate(planes, grid, mode="bilinear", antialias=shrinks).permute(0, 2, 3, 1)

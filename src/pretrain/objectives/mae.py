@@ -1,5 +1,6 @@
 """Masked autoencoding (He et al., 2022): a ViT sees a few patches, and a decoder predicts the pixels of the others."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -39,16 +40,17 @@ class Mae(Objective):
                 "For a Swin set objective.name to simmim; distill and dino take any model."
             )
         self.patch, self.normalises = patch_size(vit), normalise_patches
-        side = vit.patch_embed.grid_size[0]
-        self.seen = int(side**2 * (1 - mask_ratio)) if 0 < mask_ratio < 1 else 0
-        require(self.seen, "mask_ratio", f"a share that hides some of the {side**2} patches, and leaves some")
+        self.grid = vit.patch_embed.grid_size
+        patches = vit.patch_embed.num_patches
+        self.seen = int(patches * (1 - mask_ratio)) if 0 < mask_ratio < 1 else 0
+        require(self.seen, "mask_ratio", f"a share that hides some of the {patches} patches, and leaves some")
         require(decoder_depth > 0, "decoder_depth", "1 or more")
         require(decoder_width > 0 and decoder_width % 4 == 0, "decoder_width", "a multiple of 4")
         require(decoder_heads > 0 and decoder_width % decoder_heads == 0, "decoder_heads", "a divisor of decoder_width")
-        self.masking = Masking(side, side**2 - self.seen)
+        self.masking = Masking(self.grid, patches - self.seen)
         pixels = self.patch**2 * settings.data.channels
         self.decoder = Decoder(vit, decoder_width, decoder_depth, decoder_heads, pixels)
-        vit.pos_embed.requires_grad_(False).copy_(_fixed_positions(side, vit.embed_dim, vit.pos_embed.shape[1]))
+        vit.pos_embed.requires_grad_(False).copy_(_fixed_positions(self.grid, vit.embed_dim, vit.pos_embed.shape[1]))
         if vit.cls_token is not None:
             nn.init.normal_(vit.cls_token, std=0.02)
         for layer in (*vit.modules(), *self.decoder.modules()):
@@ -69,10 +71,10 @@ class Mae(Objective):
         patches = as_patches(batch.images, self.patch).flatten(1, 2)
         mean, spread = self._statistics(_taken(patches, hidden))
         filled = patches.scatter(1, hidden[..., None].expand_as(predicted), predicted * spread + mean)
-        return as_images(filled.unflatten(1, (self.masking.side, -1)), self.patch)
+        return as_images(filled.unflatten(1, self.grid), self.patch)
 
     def describe(self) -> str:
-        return f"hides {self.masking.hidden} of {self.masking.side**2} patches"
+        return f"hides {self.masking.hidden} of {self.masking.squares} patches"
 
     def _predicted(self, vit: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         """The pixels of the hidden patches, and their places."""
@@ -93,11 +95,11 @@ class Decoder(nn.Module):
 
     def __init__(self, vit: Any, width: int, depth: int, heads: int, pixels: int) -> None:
         super().__init__()
-        side, norm = vit.patch_embed.grid_size[0], partial(nn.LayerNorm, eps=1e-6)
+        grid, norm = vit.patch_embed.grid_size, partial(nn.LayerNorm, eps=1e-6)
         self.prefix = vit.num_prefix_tokens
         self.embed = nn.Linear(vit.embed_dim, width)
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
-        self.register_buffer("positions", _fixed_positions(side, width, side**2)[0], persistent=False)
+        self.register_buffer("positions", _fixed_positions(grid, width, math.prod(grid))[0], persistent=False)
         self.blocks = nn.Sequential(*(Block(width, heads, qkv_bias=True, norm_layer=norm) for _ in range(depth)))
         self.norm = norm(width)
         self.predict = nn.Linear(width, pixels)
@@ -110,10 +112,10 @@ class Decoder(nn.Module):
         return self.predict(self.norm(self.blocks(tokens)[:, -hidden:]))
 
 
-def _fixed_positions(side: int, width: int, tokens: int) -> Tensor:
+def _fixed_positions(grid: tuple[int, int], width: int, tokens: int) -> Tensor:
     """Sines and cosines of the column, then of the row. Tokens in front of the patches get zeros."""
-    table = build_sincos2d_pos_embed([side, side], width, interleave_sin_cos=True).roll(width // 2, 1)
-    return nn.functional.pad(table, (0, 0, tokens - side**2, 0))[None]
+    table = build_sincos2d_pos_embed(list(grid), width, interleave_sin_cos=True).roll(width // 2, 1)
+    return nn.functional.pad(table, (0, 0, tokens - len(table), 0))[None]
 
 
 def _taken(rows: Tensor, places: Tensor) -> Tensor:

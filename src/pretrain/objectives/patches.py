@@ -4,7 +4,7 @@ from torch import Tensor
 
 
 def as_patches(images: Tensor, size: int) -> Tensor:
-    """To (images, side, side, pixels), with the channels varying fastest. A margin that fills no square is left."""
+    """To (images, rows, columns, pixels), with the channels varying fastest. A margin that fills no square is left."""
     return images.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1).flatten(3)
 
 

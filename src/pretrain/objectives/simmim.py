@@ -1,6 +1,6 @@
 """SimMIM (Xie et al., 2022): a token replaces some squares of the image, and one layer predicts their pixels."""
 
-from math import ceil
+from math import ceil, gcd
 from typing import Any
 
 import torch
@@ -32,25 +32,26 @@ class SimMim(Objective):
                 f"simmim cannot take {choice_name(settings.model.arch)}. It takes {VITS}, and {SWINS}. "
                 "distill and dino take any model."
             )
-        size, patch = settings.data.image_size, patch_size(model)
+        (height, width), patch = settings.data.sides, patch_size(model)
+        size = gcd(height, width)
         self.stride = patch * 2 ** (len(model.layers) - 1) if is_swin(model) else patch
         if size % self.stride:
             raise InputError(f"simmim predicts squares of {self.stride} px. Set data.image_size to a multiple of that.")
         fitting = [each for each in range(patch, size + 1, patch) if size % each == 0]
         if square is None:
-            square = min(fitting, key=lambda each: abs(each - min(_SQUARE, size / _LEAST_SIDE)))
+            square = min(fitting, key=lambda each: abs(each - min(_SQUARE, (height * width) ** 0.5 / _LEAST_SIDE)))
         require(square in fitting, "square", f"whole patches that tile the image: one of {fitting}")
-        side = size // square
-        hidden = ceil(side**2 * mask_ratio) if 0 < mask_ratio < 1 else 0
+        self.square, squares = square, height * width // square**2
+        hidden = ceil(squares * mask_ratio) if 0 < mask_ratio < 1 else 0
         require(
-            0 < hidden < side**2, "mask_ratio", f"a share that hides some of the {side**2} squares, and leaves some"
+            0 < hidden < squares, "mask_ratio", f"a share that hides some of the {squares} squares, and leaves some"
         )
-        self.masking = Masking(side, hidden)
+        self.masking = Masking((height // square, width // square), hidden)
         self.mask_token = nn.Parameter(0.02 * torch.randn(model.embed_dim))
         self.predict = nn.Linear(model.num_features, self.stride**2 * settings.data.channels)
 
     def forward(self, network: nn.Module, batch: Batch) -> Loss:
-        hidden = enlarged(batch.views[MASK], batch.images.shape[-1])
+        hidden = enlarged(batch.views[MASK], batch.images.shape[2])
         errors = (self.reconstructions(network, batch) - batch.images).abs().mean(1)
         return (errors * hidden).sum((1, 2)) / hidden.sum((1, 2))
 
@@ -59,5 +60,4 @@ class SimMim(Objective):
         return as_images(self.predict(seen).float(), self.stride)
 
     def describe(self) -> str:
-        side = self.masking.side
-        return f"hides {self.masking.hidden} of {side**2} squares of {self.settings.data.image_size // side} px"
+        return f"hides {self.masking.hidden} of {self.masking.squares} squares of {self.square} px"

@@ -30,14 +30,14 @@ class Features(NamedTuple):
     pooled: Tensor
     """(images, width): the class token, or what stands for it."""
     map: Tensor | None
-    """(images, side, side, width), if the network has one."""
+    """(images, rows, columns, width), if the network has one."""
 
     @classmethod
     def of(cls, network: Any, images: Tensor) -> "Features":
         if not (hasattr(network, "forward_features") and hasattr(network, "forward_head")):
             return cls(features(network, images), None)
         output = network.forward_features(images)
-        return cls(network.forward_head(output, pre_logits=True).flatten(1), feature_map(network, output))
+        return cls(network.forward_head(output, pre_logits=True).flatten(1), feature_map(network, output, images))
 
 
 class Teacher(nn.Module):
@@ -48,7 +48,7 @@ class Teacher(nn.Module):
 
     def __init__(self, network: nn.Module, own: DataSettings, student: DataSettings, weights: StoredWeights) -> None:
         super().__init__()
-        self.network, self.size, self.channels = network.requires_grad_(False), own.image_size, own.channels
+        self.network, self.size, self.channels = network.requires_grad_(False), own.sides, own.channels
         self.origin, self.notes = weights.origin, list[str]()
         mean, std, own_mean, own_std = (
             torch.tensor(each).view(-1, 1, 1) for each in (student.mean, student.std, own.mean, own.std)
@@ -68,8 +68,9 @@ class Teacher(nn.Module):
         images = torch.addcmul(self.shift, images, self.gain)
         if images.shape[1] > self.channels:
             images = images.mean(1, keepdim=True)
-        if images.shape[-1] != self.size:
-            images = F.interpolate(images, self.size, mode="bicubic", antialias=self.size < images.shape[-1])
+        if images.shape[2:] != self.size:
+            shrinks = self.size[0] < images.shape[2] or self.size[1] < images.shape[3]
+            images = F.interpolate(images, self.size, mode="bicubic", antialias=shrinks)
         return Features.of(self.network, images.contiguous(memory_format=torch.channels_last))
 
     def train(self, mode: bool = True) -> Self:

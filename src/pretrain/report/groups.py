@@ -10,6 +10,7 @@ from pretrain.host.paths import natural_order
 from pretrain.report.lineage import Lineage, Origin
 from pretrain.report.recipes import Recipe, differences, differing_keys, frozen, labels_of, name_of_set
 from pretrain.report.recorded import RecordedRun
+from pretrain.settings.data import in_pixels
 from pretrain.settings.schema import ARCHITECTURE
 
 OWN = "own"
@@ -98,7 +99,7 @@ def _fine_tune(run: RecordedRun, chain: list[tuple[Origin, RecordedRun]]) -> Fin
 def _name_of_stage(origin: Origin, run: RecordedRun) -> str:
     size = run.recipe["data.image_size"]
     is_resized = origin.recipe is not None and origin.recipe["data.image_size"] != size
-    return run.marked(name_of_set(run.recipe) + f" at {size} px" * is_resized)
+    return run.marked(name_of_set(run.recipe) + f" at {in_pixels(size)}" * is_resized)
 
 
 def _labelled_set(run: RecordedRun) -> Hashable:

@@ -1,5 +1,6 @@
 """The settings under `data`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -10,6 +11,19 @@ SourceSetting = str | dict
 """The name of a formula or a public set, a path, or a `class_path` with its `init_args`."""
 Radius = Annotated[float, Range(above=0, most=100)]
 ChanceByView = Probability | tuple[Probability, Probability, Probability]
+Side = Annotated[int, Range(least=1, most=8192)]
+Size = int | Sequence[int]
+"""The side of a square, or a height and a width."""
+
+
+def sides_of(size: Size) -> tuple[int, int]:
+    height, width = size if isinstance(size, Sequence) else (size, size)
+    return height, width
+
+
+def in_pixels(size: Size) -> str:
+    height, width = sides_of(size)
+    return f"{height} px" if height == width else f"{height} x {width} px"
 
 
 @dataclass(frozen=True)
@@ -19,7 +33,7 @@ class AugmentSettings:
     crop_area: tuple[Share, Share] | None = (0.08, 1.0)
     """Range of the random crop's share of the image; null takes the evaluation view."""
     crop_ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
-    """Range of its width over its height."""
+    """Range of its width over its height, as a multiple of that of data.image_size."""
     interpolation: Literal["random", "bilinear", "bicubic"] = "random"
     """For the crop and for RandAugment."""
     hflip: Probability = 0.5
@@ -90,8 +104,8 @@ class DataSettings:
     """The share of the training images that may be unreadable, and be replaced, before the run stops."""
     num_classes: Annotated[int, Range(least=1, most=10**6)] | None = None
     """For a training set with numbered classes whose highest numbers have no images."""
-    image_size: Annotated[int, Range(least=1, most=8192)] = 224
-    """The side of the model's square input."""
+    image_size: Side | tuple[Side, Side] = 224
+    """Of the model's input: the side of a square, or [height, width]."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     """For each channel, from 0 to 1. One value, here and in std, makes a one-channel model."""
     std: tuple[Positive, ...] = (0.229, 0.224, 0.225)
@@ -105,7 +119,7 @@ class DataSettings:
     eval_crop: Share = 0.875
     """The central share of the short side that evaluation sees."""
     eval_crop_mode: Literal["center", "squash"] = "center"
-    """Before that crop, center resizes the short side, and squash both sides, so that the whole image is square."""
+    """Before that crop, center resizes in proportion, and squash gives the whole image the input's shape."""
     eval_interpolation: Literal["bilinear", "bicubic"] = "bicubic"
     """For the evaluation view."""
     views: dict | None = None
@@ -115,3 +129,7 @@ class DataSettings:
     @property
     def channels(self) -> int:
         return len(self.mean)
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return sides_of(self.image_size)

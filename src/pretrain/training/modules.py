@@ -149,7 +149,7 @@ class Pretraining(pl.LightningModule):
 
     def blank_images(self, count: int) -> Tensor:
         data = self.settings.data
-        return torch.zeros(count, data.channels, data.image_size, data.image_size, device=self.device)
+        return torch.zeros(count, data.channels, *data.sides, device=self.device)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

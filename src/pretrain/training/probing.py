@@ -93,8 +93,8 @@ class Prober:
             predicted = module.objective.reconstructions(module.network, batch)
         if predicted is None or MASK not in batch.views:
             return None
-        side = predicted.shape[-1]
-        whole, hidden = batch.images[..., :side, :side], enlarged(batch.views[MASK], side)[:, None]
+        height, width = predicted.shape[2:]
+        whole, hidden = batch.images[..., :height, :width], enlarged(batch.views[MASK], height)[:, None]
         rows = [whole, whole.masked_fill(hidden, 0), torch.where(hidden, predicted.float(), whole)]
         return data.augment_on(module.device).to_pixels(torch.cat(rows)).cpu()
 

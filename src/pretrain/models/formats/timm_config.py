@@ -50,7 +50,11 @@ def with_input(
     theirs, settings, notes = assumed | said, {}, list(weights.notes)
     for name, value in theirs.items():
         settings[key := INPUT_KEYS[name]] = ours = _nearest(name, value, channel_count(channels or 3))
-        if name not in ("mean", "std") and value not in (ours, [ours, ours], (ours, ours)):
+        if (
+            name not in ("mean", "std")
+            and value not in (ours, [ours, ours], (ours, ours))
+            and not isinstance(ours, list)
+        ):
             notes.append(f"warning: the weights ask for the {name} {value!r:.50}; the nearest {key} is {ours}")
     guesses = {INPUT_KEYS[name]: Doubt() for name in assumed if name not in said} | weights.guesses
     return replace(weights, settings=weights.settings | settings, guesses=guesses, notes=tuple(notes))
@@ -58,7 +62,8 @@ def with_input(
 
 def _nearest(name: str, value: Any, channels: int) -> Any:
     if name == "img_size":
-        return int(value[-1] if isinstance(value, list | tuple) else value)
+        sides = [int(side) for side in (value[-2:] if isinstance(value, list | tuple) else [value])]
+        return sides[0] if sides[0] == sides[-1] else sides
     if name == "crop_pct":
         return min(1.0, value)
     if name == "crop_mode":

@@ -18,6 +18,7 @@ from pretrain.models.formats.foreign import PART, networks_in, prefixes_by_fit
 from pretrain.models.formats.model_folder import BUILT_BY
 from pretrain.models.formats.stored import StoredWeights, Tensors, beside_the_network, under
 from pretrain.models.network import NAME_THE_HEAD, heads_of
+from pretrain.models.weights.grids import regridded
 from pretrain.models.weights.outline import outline_of
 
 # A model computes these for itself, but older versions of timm stored them.
@@ -92,12 +93,15 @@ def _translated_below(prefix: str, network: nn.Module, weights: StoredWeights) -
     fitted = stored = {
         name: t for name, t in below.items() if name in own or not (name.endswith(_DERIVED) or name in spare)
     }
+    grids, resampled = regridded(network, weights, stored)
     if _shapes(stored) != _shapes(own):
         mask = {name: below[name] for name in spare if name == "mask_token"}  # timm knows DINOv2's names by it
-        filtered = _filtered(network, stored | mask, weights.antialias)
+        filtered = _filtered(network, stored | grids | mask, weights.antialias)
         fitted = _with_channels(network, {name: tensor for name, tensor in filtered.items() if name not in mask})
+    # timm's filter may have resampled them once more, or taken off the class token's position.
+    fitted = fitted | {n: t[:, -own[n].shape[1] :] if n == "pos_embed" else t for n, t in grids.items() if n in fitted}
     unused = [name for name in weights.tensors if not name.startswith(prefix)] + [prefix + name for name in spare]
-    done = [*([f"took off the prefix {prefix}"] if prefix else []), *_describe(stored, fitted)]
+    done = [*([f"took off the prefix {prefix}"] if prefix else []), *resampled, *_describe(stored, fitted)]
     return fitted, done + ([f"left out {some_of(unused)}"] if unused else [])
 
 

@@ -27,7 +27,7 @@ class _TooLarge(BaseException):
 def outline_of(weights: StoredWeights, settings: dict[str, Any]) -> nn.Module | None:
     """Refuses a model that is far larger than the weights. None if it cannot be built so, as a few cannot."""
     size, arguments = settings.get("data.image_size"), settings.get("model.arch_kwargs", {})
-    if isinstance(size, int) and size > _LARGEST_IMAGE and size == weights.settings.get("data.image_size"):
+    if max(_numbers_in(size), default=0) > _LARGEST_IMAGE and size == weights.settings.get("data.image_size"):
         raise InputError(f"{weights.origin} asks for images of over {_LARGEST_IMAGE:,} px. Lower data.image_size.")
     if not isinstance(settings.get("model.arch"), str):  # only the user names a class
         return None

@@ -11,6 +11,7 @@ from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
 from pretrain.runs.breakdown import Breakdown
+from pretrain.settings.data import in_pixels
 from pretrain.settings.model import choice_name
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.device.needs import host_memory, starvation_warning
@@ -35,7 +36,7 @@ def machine_lines(job: Job, hardware: Hardware, module: Pretraining) -> list[Lin
     precision = hardware.precision + " with loss scaling" * (hardware.precision == "fp16")
     if settings.trainer.precision == "auto":
         precision = f"{precision} (auto)" if device.memory_bytes else "auto: bf16 if the GPU has it, else fp16 or fp32"
-    size = f"{_millions(module.network.parameters())} parameters, {settings.data.image_size} px"
+    size = f"{_millions(module.network.parameters())} parameters, {in_pixels(settings.data.image_size)}"
     if window := window_for(str(settings.model.arch), settings.model.arch_kwargs, settings.data.image_size):
         size += f", window {window}"
     return [
