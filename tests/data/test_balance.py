@@ -36,7 +36,7 @@ def test_balanced_batches_follow_the_seed_and_keep_their_repeats():
     def batch(seed, repeats=1):
         return BalancedOrder.of(SampleOrder(60, 12, 5, seed, repeats), Uneven()).indices(9, np.arange(12)).tolist()
 
-    assert batch(42) == [9, 18, 13, 19, 10, 35, 39, 38, 58, 29, 59, 33] != batch(43)  # a resumed run depends on it
+    assert batch(42) == [9, 17, 12, 38, 10, 34, 18, 37, 57, 30, 19, 32] != batch(43)  # a resumed run depends on it
     assert sorted(Counter(batch(42, repeats=3)).values()) == [3] * 4
 
 

@@ -65,7 +65,7 @@ def imbalance_warnings(train: Source, balance: str, monitor: str) -> list[str]:
     fixes = ["--data.balance sample"] * (balance == "none") + [f"--checkpoint.monitor {BALANCED}"] * (monitor == "top1")
     if not (fixes and is_uneven(counts := train.class_counts())):
         return []
-    largest, smallest = counts.argmax(), np.where(counts, counts, len(train)).argmin()
+    largest, smallest = int(counts.argmax()), int(np.where(counts, counts, len(train)).argmin())
     return [
         f"the classes are imbalanced: {train.classes[largest]} has {counts[largest]:,} training images "
         f"({counts[largest] / len(train):.0%}), and {train.classes[smallest]} has "

@@ -130,8 +130,8 @@ def _titles(group: Group, asked: Sequence[str]) -> Titles:
     """For each kind of score that one of its runs monitors, or was asked for."""
     definitions: dict[str, dict[Hashable, Recipe]] = defaultdict(dict)
     for run in (run for runs in group.runs.values() for run in runs):
-        shown = [run.monitored.name, *asked, *(BALANCED for each in (run, *run.evaluations) if _flatters(each.scores))]
-        for score in (*run.scores, *(name for test in run.evaluations for name in score_names(test.scores))):
+        shown = [run.monitored.name, *asked, *[BALANCED] * any(map(_flatters, run.all_scores))]
+        for score in (*run.scores, *(name for each in run.all_scores for name in score_names(each))):
             if score in shown or not is_routine(score):
                 definitions[score][_kind(run, score)[1]] = definition_of(score, run.settings)
     return {

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -78,6 +78,11 @@ class RecordedRun:
     @property
     def outcome(self) -> str:
         return "collapsed" if self.collapse and self.state == "finished" else self.state
+
+    @property
+    def all_scores(self) -> list[Mapping[str, Any]]:
+        """Of its last validation, and of each test."""
+        return [self.scores, *(test.scores for test in self.evaluations)]
 
     def marked(self, name: str) -> str:
         """The name of a row or a column that holds its scores, or those of its fine-tunes."""

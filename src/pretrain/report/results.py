@@ -66,7 +66,7 @@ class Results:
 
 
 def _require_known(scores: Sequence[str], runs: Sequence[RecordedRun]) -> None:
-    known = {name for run in runs for each in (run, *run.evaluations) for name in score_names(each.scores)}
+    known = {name for run in runs for each in run.all_scores for name in score_names(each)}
     for name in (name for name in scores if name not in known):
         raise InputError(
             f"--scores: no run has a score {name}.{suggest(name, known)} They have: {', '.join(sorted(known))}."

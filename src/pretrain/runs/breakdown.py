@@ -80,10 +80,10 @@ class Breakdown(NamedTuple):
         if never := [row.name for row in present if not row.predicted]:
             yield f"never predicted: {len(never):,} of {len(present):,} classes ({some_of(never)})"
         if absent := [row.name for row in self.classes if not row.images]:
-            yield f"not scored, for want of images: {len(absent):,} of {len(self.classes):,} classes ({some_of(absent)})"
+            yield f"no images to score: {len(absent):,} of {len(self.classes):,} classes ({some_of(absent)})"
         few = [row.name for row in present if row.images < _TOO_FEW_TO_SCORE]
         if few and is_uneven([row.images for row in present]):
-            yield f"scored on under {_TOO_FEW_TO_SCORE} images each, so means over the classes are rough: {some_of(few)}"
+            yield f"scored on under {_TOO_FEW_TO_SCORE} images each, so means over classes are rough: {some_of(few)}"
 
     def keep_in(self, folder: Path) -> None:
         """The tables are for people. Programs read the one file that is written last."""
