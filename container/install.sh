@@ -48,7 +48,8 @@ requirements() { # all but torch and torchvision, of which an NGC base has pre-r
 import re, tomllib
 with open("pyproject.toml", "rb") as file:
     project = tomllib.load(file)["project"]
-lines = project["dependencies"] + project["optional-dependencies"]["heic"]
+extras = project["optional-dependencies"]
+lines = project["dependencies"] + extras["heic"] + extras["parquet"] + extras["tiff"]
 print(*(line for line in lines if not re.match(r"torch(vision)?\b", line)), sep="\n")
 EOF
 }
@@ -96,7 +97,7 @@ install_package() {
   install -D -m 755 container/entry.sh "$PREFIX/bin/pretrain"
   for name in python python3 pip tensorboard torchrun; do ln -s pretrain "$PREFIX/bin/$name"; done
   ln -s "$PREFIX/bin/pretrain" /usr/local/bin/pretrain  # for a caller who sets PATH
-  "$PREFIX/bin/python" -B -c 'import cv2, lightning, numba, pillow_heif, timm, torchvision'
+  "$PREFIX/bin/python" -B -c 'import cv2, imagecodecs, lightning, numba, pillow_heif, pyarrow, tifffile, timm, torchvision'
   "$PREFIX/bin/pretrain" --version
 }
 

@@ -71,6 +71,16 @@ def test_the_plan_warns_until_its_advice_is_followed(says):
     assert "imbalanced" not in says("fit", *TINY, *UNEVEN, *advice)
 
 
+def test_the_plan_warns_of_an_early_stop_that_waits_for_the_worst_score(says):
+    def plan(arguments):
+        return says(
+            "fit", *TINY, *UNEVEN, "--trainer.callbacks", f"{{class_path: EarlyStopping, init_args: {arguments}}}"
+        )
+
+    assert "takes the worst macro_f1 for the best. Give it mode: max" in plan("{monitor: macro_f1}")
+    assert "the worst" not in plan("{monitor: val_loss}")
+
+
 def test_what_cannot_be_honoured_is_refused(says):
     assert "built-in loss" in says("fit", "--config", "smoke-mae", "--data.balance", "weight", expect=2)
     assert "several labels an image" in says("fit", *TINY, *UNEVEN, *source_flags("data.val", "Tagged"), expect=2)

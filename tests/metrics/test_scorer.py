@@ -3,7 +3,7 @@ import torch
 
 from pretrain.errors import InputError
 from pretrain.metrics.accuracy import TopK
-from pretrain.metrics.scorer import Scorer, monitored_among
+from pretrain.metrics.scorer import Scorer, directions_of, monitored_among
 from pretrain.objectives import Batch
 
 
@@ -21,8 +21,8 @@ def test_logits_with_a_nan_are_never_right():
 
 
 def test_the_monitored_score_has_its_direction():
-    metrics = {"top1": TopK(1)}
-    assert monitored_among(metrics, "ema_top1", has_average=True) == ("ema_top1", True)
-    assert monitored_among(metrics, "val_loss", has_average=False) == ("val_loss", False)
+    directions = directions_of({"top1": TopK(1)}, has_average=True, built_in=())
+    assert monitored_among(directions, "ema_top1") == ("ema_top1", True)
+    assert monitored_among(directions, "val_loss") == ("val_loss", False)
     with pytest.raises(InputError, match="Did you mean top1"):
-        monitored_among(metrics, "top_1", has_average=False)
+        monitored_among(directions, "top_1")

@@ -44,13 +44,16 @@ def check_metrics(metrics: dict[str, Metric]) -> None:
             raise InputError(f"a metric cannot be called {name}, since a run's results use that name. Choose another.")
 
 
-def monitored_among(
-    metrics: dict[str, Metric], name: str, has_average: bool, built_in: Sequence[str] = ()
-) -> Monitored:
+def directions_of(metrics: dict[str, Metric], has_average: bool, built_in: Sequence[str]) -> dict[str, bool | None]:
+    """Whether higher is better, for each score of a run."""
     directions = {each: metric.higher_is_better for each, metric in metrics.items()} | {"val_loss": False}
     directions |= {each: True for each in built_in if each not in metrics}
     if has_average:
         directions |= {f"ema_{each}": direction for each, direction in directions.items() if each != RANK}
+    return directions
+
+
+def monitored_among(directions: dict[str, bool | None], name: str) -> Monitored:
     if name not in directions:
         hint = suggest(name, directions) or f" It has: {', '.join(directions)}."
         raise InputError(f"checkpoint.monitor: this run has no score {name}.{hint}")

@@ -68,8 +68,9 @@ class Breakdown(NamedTuple):
         return lines + [f"(the {len(table) - 1} lowest by F1, of {len(self.classes):,})"] * (len(self.classes) > most)
 
     def baseline(self) -> str:
+        """None is needed where all classes have the same size."""
         present = [row for row in self.classes if row.images]
-        if self.confusion is None or not present:
+        if self.confusion is None or len({row.images for row in present}) < 2:
             return ""
         largest = max(present, key=lambda row: row.images)
         top1 = largest.images / sum(row.images for row in present)
@@ -111,13 +112,7 @@ class Breakdown(NamedTuple):
 
 
 def _cell(value: Any) -> str:
-    return (
-        "-"
-        if value is None
-        else value
-        if isinstance(value, str)
-        else format(value, "," if type(value) is int else ".1f")
-    )
+    return "-" if value is None else format(value, {int: ",", float: ".1f"}.get(type(value), ""))
 
 
 def _write_table(path: Path, rows: Sequence[Sequence[Any]]) -> None:

@@ -39,7 +39,7 @@ class SpeedSettings:
 @dataclass(frozen=True)
 class PredictSettings:
     images: SourceSetting | None = None
-    """What `predict` reads: a source, a folder of unlabelled images or one image; by default data.test or data.val."""
+    """What `predict` reads: a source, a folder or one image; by default data.test, data.val or the held-out part."""
     output: str = "predictions.csv"
     """The file that `predict` writes: a .csv table, or a .npy array with the names of its rows beside it."""
     overwrite: bool = False

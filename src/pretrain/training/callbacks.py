@@ -1,6 +1,6 @@
 """Refuses the Lightning callbacks that cannot work in our loop, each with what to use instead."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from lightning.pytorch import callbacks as stock
@@ -23,6 +23,15 @@ def refuse_unfit(callbacks: Iterable[stock.Callback]) -> None:
         for kind, why in _REFUSED.items():
             if isinstance(callback, kind):
                 raise InputError(f"trainer.callbacks: {type(callback).__name__} cannot be used: {why}.")
+
+
+def wrong_directions(callbacks: Iterable[stock.Callback], directions: Mapping[str, bool | None]) -> Iterator[str]:
+    """Lightning takes every score for a loss unless it is told otherwise."""
+    for each in callbacks:
+        if isinstance(each, stock.EarlyStopping | stock.ModelCheckpoint):
+            is_higher = directions.get(each.monitor or "")
+            if is_higher is not None and each.mode != (mode := "max" if is_higher else "min"):
+                yield f"warning: {type(each).__name__} takes the worst {each.monitor} for the best. Give it mode: {mode}"
 
 
 @contextmanager

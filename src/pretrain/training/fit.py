@@ -24,6 +24,7 @@ from pretrain.runs.scores import COLLAPSE
 from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.supervisor.signals import StopSignals
 from pretrain.training.attempt import Parts, run_attempt
+from pretrain.training.callbacks import wrong_directions
 from pretrain.training.checkpoints.resume import decide_attempt
 from pretrain.training.data_record import surveyed
 from pretrain.training.device.hardware import device_of, like_the_weakest, require_usable
@@ -43,6 +44,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     settings, is_first = run.settings, job.rank.index == 0
     parts = Parts.of(run)
     run.notes.extend(check(parts.module))
+    run.notes.extend(wrong_directions(parts.assembly.callbacks, parts.module.score_directions()))
     run = run.with_choices_of(parts.module)
     run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
     hardware = run.fitted_to(device, parts.cost, Remedies())

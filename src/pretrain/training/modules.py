@@ -17,7 +17,7 @@ from pretrain.data.batches import blank_images_of
 from pretrain.errors import InputError
 from pretrain.host.accelerator import seed_generators
 from pretrain.metrics.per_class import ClassResults, OneLabel, SeveralLabels, Tally
-from pretrain.metrics.scorer import check_metrics, chosen_metrics, monitored_among
+from pretrain.metrics.scorer import check_metrics, chosen_metrics, directions_of, monitored_among
 from pretrain.models.cost import evaluating
 from pretrain.models.formats.stored import OwnCode
 from pretrain.models.fp32 import attention_modules, matching_modules, path_of, promote
@@ -109,8 +109,12 @@ class Pretraining(pl.LightningModule):
         name = settings.checkpoint.monitor or [*(own if has_validation_set else ()), *probed, *own, "val_loss"][0]
         if is_knn(name) and not probed and name not in self.metrics_by_name:
             raise InputError(f"checkpoint.monitor: {name} needs labelled images. Give them as probe.train.")
-        of_features = probed + [RANK] * (not self.objective.classifies)
-        return monitored_among(self.metrics_by_name, name, bool(self.ema), [*by_class, *of_features])
+        return monitored_among(self.score_directions(), name)
+
+    def score_directions(self) -> dict[str, bool | None]:
+        by_class = tally.SCORES if (tally := self.tally()) else ()
+        of_features = [KNN] * bool(self.settings.probe.train) + [RANK] * (not self.objective.classifies)
+        return directions_of(self.metrics_by_name, bool(self.ema), [*by_class, *of_features])
 
     def overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Pretraining, method)
