@@ -77,7 +77,7 @@ def test_the_plan_warns_of_an_early_stop_that_waits_for_the_worst_score(says):
             "fit", *TINY, *UNEVEN, "--trainer.callbacks", f"{{class_path: EarlyStopping, init_args: {arguments}}}"
         )
 
-    assert "takes the worst macro_f1 for the best. Give it mode: max" in plan("{monitor: macro_f1}")
+    assert "looks for the worst macro_f1. Give it mode: max" in plan("{monitor: macro_f1}")
     assert "the worst" not in plan("{monitor: val_loss}")
 
 

@@ -1,32 +1,13 @@
 """The page in a real browser."""
 
-import os
-import shutil
 from pathlib import Path
 
-import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from pretrain.cli.main import main
-from tests.commands import events, fit, require, result
+from tests.commands import events, fit, result
 from tests.faults import fault
 from tests.report.folders import fine_tune, run
-
-_QUIET = ("disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync")
-
-
-@pytest.fixture
-def browser():
-    chromium, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    require(chromium and driver, "Chromium and its driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in ("headless", "disable-gpu", "window-size=1280,1000", *_QUIET, *["no-sandbox"] * (os.geteuid() == 0)):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
 
 
 def test_the_page_of_a_run_that_crashed_and_of_hostile_names(browser):

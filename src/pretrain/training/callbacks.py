@@ -31,7 +31,7 @@ def wrong_directions(callbacks: Iterable[stock.Callback], directions: Mapping[st
         if isinstance(each, stock.EarlyStopping | stock.ModelCheckpoint):
             is_higher = directions.get(each.monitor or "")
             if is_higher is not None and each.mode != (mode := "max" if is_higher else "min"):
-                yield f"warning: {type(each).__name__} takes the worst {each.monitor} for the best. Give it mode: {mode}"
+                yield f"warning: {type(each).__name__} looks for the worst {each.monitor}. Give it mode: {mode}"
 
 
 @contextmanager
