@@ -17,6 +17,7 @@ from pretrain.errors import InputError
 from pretrain.models.formats.foreign import foreign_weights
 from pretrain.models.weights.loading import load_weights
 from pretrain.models.weights.opening import open_weights, weights_of
+from pretrain.settings.data import sides_of
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import layers_from
 from pretrain.settings.model import ModelSettings
@@ -65,11 +66,11 @@ def test_each_of_timms_tags_brings_its_own_preprocessing():
         ours = {key[5:]: value for key, value in weights.settings.items() if key.startswith("data.")}
         assert (tuple(ours["mean"]), tuple(ours["std"])) == (tuple(theirs["mean"]), tuple(theirs["std"])), tag
         is_same = (
-            (3, ours["image_size"], ours["image_size"]) == theirs["input_size"]
+            (3, *sides_of(ours["image_size"])) == theirs["input_size"]
             and (ours["eval_crop"], ours["eval_crop_mode"]) == (theirs["crop_pct"], theirs["crop_mode"])
             and ours["eval_interpolation"] == theirs["interpolation"]
         )
-        is_beyond_us = theirs["crop_pct"] > 1 or theirs["crop_mode"] == "border" or len({*theirs["input_size"]}) > 2
+        is_beyond_us = theirs["crop_pct"] > 1 or theirs["crop_mode"] == "border"
         assert (is_same, bool(weights.notes)) == (not is_beyond_us, is_beyond_us), tag
 
 

@@ -1,4 +1,4 @@
-"""Takes a uint8 batch to the device that trains, and makes the model's input and targets there."""
+"""Takes a batch of pixels to the device that trains, and makes the model's input and targets there."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from numba import float32, int64, uint8
 from torch import Tensor
 
 from pretrain.augment.boxes import NOISE_STARTS, Erasure, Mix
+from pretrain.augment.deep import levels_of
 from pretrain.host.accelerator import Uploader, send
 from pretrain.host.jit import array, inlined, late_kernel
 from pretrain.settings.data import DataSettings
@@ -38,8 +39,9 @@ class DeviceAugment:
     def __init__(self, settings: DataSettings, device: torch.device, channels_last: bool = False) -> None:
         self.device = device
         self.memory_format = torch.channels_last if channels_last else torch.contiguous_format
-        mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (settings.mean, settings.std))
-        self.gain, self.shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
+        mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in settings.normalisation)
+        self.is_deep = settings.value_range is not None
+        self.gain, self.shift = (1 / (std if self.is_deep else 255 * std)).to(device), (-mean / std).to(device)
         # Stretches of one table make the noise the same on every device and layout.
         noise = torch.zeros(NOISE_STARTS + settings.channels * math.prod(settings.sides))
         if settings.augment.erase_mode == "noise" and settings.augment.in_effect().erase_prob:
@@ -52,7 +54,7 @@ class DeviceAugment:
     ) -> Tensor:
         """Normalise, erase and mix: one image for each mix. Rows past those are only there as partners."""
         edits = Edits.of(erasures, partners, mixes)
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and not self.is_deep:
             images = self._finish_in_one_pass(pixels, edits)
         else:
             images = edit_all_at_once(self.normalise(pixels), edits, self.noise)
@@ -67,7 +69,7 @@ class DeviceAugment:
         return torch.from_numpy(finished)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """From uint8 (batch, channels, height, width). Grey images get the model's channels only here."""
+        """From (batch, channels, height, width). Grey images get the model's channels only here."""
         shape = (len(pixels), self.gain.shape[1], *pixels.shape[2:])
         images = torch.empty(shape, device=self.device, memory_format=self.memory_format)
         return torch.addcmul(self.shift, self._upload(pixels), self.gain, out=images)
@@ -86,7 +88,10 @@ class DeviceAugment:
         return torch.zeros(len(mixes), classes, device=self.device).scatter_add_(1, pairs, shares)
 
     def to_pixels(self, images: Tensor) -> Tensor:
-        """Undo the normalisation, to show a batch."""
+        """Undo the normalisation, to show a batch: uint8, with one channel or three."""
+        if self.is_deep:
+            levels = levels_of(images[:, :3].permute(0, 2, 3, 1).float().cpu().numpy())
+            return torch.from_numpy(levels.reshape(*levels.shape[:3], -1)).permute(0, 3, 1, 2)
         return ((images - self.shift) / self.gain).round().clamp(0, 255).to(torch.uint8)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pretrain.augment import colour, geometry
+from pretrain.augment import colour, deep, geometry
 from pretrain.errors import InputError
 
 
@@ -110,6 +110,20 @@ class RandAugment:
         else:
             magnitude = draws.gauss(self.magnitude, self.magnitude_std)
         return min(max(magnitude, 0), self.magnitude_max)
+
+
+class GeometricRandAugment(RandAugment):
+    """For images that keep their depth. An operation on colours or 8-bit levels is drawn as usual, and passed over."""
+
+    def __init__(self, recipe: str, mean: tuple[float, ...], interpolation: str) -> None:
+        super().__init__(recipe, (0,), interpolation)
+        self.mean = mean
+
+    def __call__(self, image: np.ndarray, draws: Random) -> np.ndarray:
+        for name, arguments in self.draw(draws):
+            if OPERATIONS[name].geometric:
+                image = deep.warp(image, name, arguments[0], draw_cubic(self.interpolation, draws), self.mean)
+        return image
 
 
 def draw_cubic(interpolation: str, draws: Random) -> bool:

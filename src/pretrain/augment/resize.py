@@ -1,6 +1,6 @@
 """Antialiased resizing with Pillow's filters and rounding: first the width, then the height.
 
-An image here, as everywhere in the workers, is a uint8 array: (height, width) if grey, else
+Without data.value_range an image, here as everywhere in the workers, is a uint8 array: (height, width) if grey, else
 (height, width, 3). Pillow takes 2 to 4 times as long; `benchmarks/kernels.py` measures that.
 """
 
@@ -8,12 +8,15 @@ import cv2
 import numpy as np
 from numba import boolean, uint8
 
+from pretrain.augment import deep
 from pretrain.host.jit import array, inlined, kernel
 
 _WEIGHT_BITS = 22
 
 
 def resize(image: np.ndarray, height: int, width: int, cubic: bool) -> np.ndarray:
+    if image.dtype != np.uint8:
+        return deep.resize(image, height, width, cubic)
     # Blending whole rows vectorises and blending within a row does not, so the width is done transposed.
     if width != image.shape[1]:
         image = cv2.transpose(_with_height(cv2.transpose(image), width, cubic))

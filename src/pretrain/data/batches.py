@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from pretrain.augment.boxes import Erasure, Mix, draw_erasure, draw_mix
-from pretrain.augment.views import MAIN, Picture, Views, is_image
+from pretrain.augment.views import MAIN, Picture, Views
 from pretrain.data.balance import BalancedOrder
+from pretrain.data.depth import picture_for
 from pretrain.data.order import SampleOrder, Shares, partner_of
 from pretrain.data.source import Source
 from pretrain.data.sources.image_files import when_present
@@ -29,7 +30,7 @@ Skipped = Sequence[tuple[int, int]]
 @dataclass(frozen=True)
 class Images:
     pixels: Tensor
-    """uint8, (images, channels, height, width), with one channel if all the images are grey."""
+    """uint8, (images, channels, height, width), with one channel if all are grey. With a range, float32."""
     labels: np.ndarray
     views: dict[str, Tensor | np.ndarray] = field(default_factory=dict, kw_only=True)
     """The other views: images as in `pixels`, and the rest as arrays."""
@@ -93,7 +94,7 @@ class TrainingBatches:
         mixes = {pair: draw_mix(augment, size, draws_for("mix", seed, step, pair)) for pair in pairs}
         return TrainingImages(
             pixels=_stacked([each[MAIN] for each in images]),
-            views=_other_views(images[: len(own)]),
+            views=_other_views(self.views, images[: len(own)]),
             labels=_labels_of(self.source, indices.tolist(), self.label_columns, int),
             indices=indices,
             erasures=erasures,
@@ -108,7 +109,7 @@ class TrainingBatches:
         index = wanted
         for turn in range(_MOST_SUBSTITUTES):
             try:
-                return index, when_present(self.source, self.source.picture, index)
+                return index, _picture(self.source, self.views, index)
             except UnreadableImageError as error:
                 unreadable[index] = str(error)
             index = seed_for("substitute", self.order.seed, step, wanted, turn) % len(self.source)
@@ -148,24 +149,28 @@ class EvaluationBatches(_BatchesInOrder):
         for index in self.indices(number):
             draws = draws_for("validation", index) if self.views.validates_randomly else None
             try:
-                images.append(self.views.named(when_present(self.source, self.source.picture, index), draws))
+                images.append(self.views.named(_picture(self.source, self.views, index), draws))
                 places.append(index)
             except UnreadableImageError as error:
                 unreadable[index] = str(error)
         images = images or [self.views.blank]
         pixels = _stacked([each[MAIN] for each in images])
         labels = _labels_of(self.source, places, self.label_columns, self.to_model_label.item)
-        return EvaluationImages(pixels, labels, np.array(places), views=_other_views(images), unreadable=unreadable)
+        return EvaluationImages(
+            pixels, labels, np.array(places), views=_other_views(self.views, images), unreadable=unreadable
+        )
 
 
 class PredictionBatches(_BatchesInOrder):
     def __getitem__(self, number: int) -> Images:
         """Its `labels` are the images' places in their source. An unreadable image is black."""
         indices, settings, unreadable = self.indices(number), self.views.settings, {}
-        pixels = np.zeros((len(indices), settings.channels, *settings.sides), np.uint8)
+        dtype = np.float32 if self.views.is_deep else np.uint8
+        pixels = np.zeros((len(indices), settings.channels, *settings.sides), dtype)
         for planes, index in zip(pixels, indices, strict=True):
             try:
-                planes[:] = np.atleast_3d(self.views.central(self.source.picture(index))).transpose(2, 0, 1)
+                view = self.views.central(picture_for(settings, self.source, index))
+                planes[:] = np.atleast_3d(view).transpose(2, 0, 1)
             except UnreadableImageError as error:
                 unreadable[index] = str(error)
         return Images(torch.from_numpy(pixels), np.array(indices, np.int64), unreadable=unreadable)
@@ -176,7 +181,7 @@ def blank_images_of(views: Views, count: int, label_columns: int = 0) -> Trainin
     images, rows = [views.blank] * count, np.zeros(count, np.int64)
     return TrainingImages(
         pixels=_stacked([views.blank[MAIN]] * count),
-        views=_other_views(images),
+        views=_other_views(views, images),
         labels=np.zeros((count, label_columns), np.uint8) if label_columns else rows,
         indices=rows,
         erasures=[None] * count,
@@ -195,11 +200,15 @@ def _labels_of(source: Source, indices: list[int], columns: int, to_model: Calla
     return labels
 
 
-def _other_views(images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.ndarray]:
+def _picture(source: Source, views: Views, index: int) -> Picture:
+    return when_present(source, functools.partial(picture_for, views.settings, source), index)
+
+
+def _other_views(maker: Views, images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.ndarray]:
     stacks: dict[str, Tensor | np.ndarray] = {}
     for name in dict.fromkeys(name for each in images for name in each if name != MAIN):
         views = [np.asarray(each[name]) for each in images if name in each]
-        are_images = all(map(is_image, views))
+        are_images = all(map(maker.is_image, views))
         if len(views) < len(images) or len({view.shape[: 2 if are_images else None] for view in views}) > 1:
             raise InputError(f"data.views must give {name} for every picture, and always in the same shape.")
         stacks[name] = _stacked(views) if are_images else np.stack(views)
@@ -207,14 +216,18 @@ def _other_views(images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.n
 
 
 def _stacked(images: list[np.ndarray]) -> Tensor:
-    shape = (len(images), 3 if any(image.ndim == 3 for image in images) else 1, *images[0].shape[:2])
+    channels = max(image.shape[2] if image.ndim == 3 else 1 for image in images)
+    shape, is_deep = (len(images), channels, *images[0].shape[:2]), images[0].dtype != np.uint8
+    dtype = torch.float32 if is_deep else torch.uint8
     if get_worker_info():  # straight into shared memory, which spares the loader a copy
-        storage = torch.UntypedStorage._new_shared(int(np.prod(shape)))
-        stack = torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+        storage = torch.UntypedStorage._new_shared(int(np.prod(shape)) * dtype.itemsize)
+        stack = torch.empty(0, dtype=dtype).set_(storage).view(shape)
     else:
-        stack = torch.empty(shape, dtype=torch.uint8)
+        stack = torch.empty(shape, dtype=dtype)
     for planes, image in zip(stack.numpy(), images, strict=True):
-        if image.ndim == 3:
+        if is_deep:
+            planes[:] = image.transpose(2, 0, 1)
+        elif image.ndim == 3:
             cv2.split(image, list(planes))
         else:
             planes[:] = image

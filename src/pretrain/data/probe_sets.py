@@ -72,3 +72,6 @@ class Sample(Source):
 
     def picture(self, index: int) -> Picture:
         return self.source.picture(self._indices[index])
+
+    def stored(self, index: int) -> bytes | None:
+        return self.source.stored(self._indices[index])

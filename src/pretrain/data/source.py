@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pretrain.augment.views import Picture, PixelTypeError, checked_pixels
+from pretrain.augment.views import Picture, PixelTypeError, checked_pixels, in_8_bits
 from pretrain.data.files.open_files import OpenFiles
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
 from pretrain.errors import InputError
@@ -72,7 +72,7 @@ class Source(ABC):
 
     @abstractmethod
     def picture(self, index: int) -> Picture:
-        """`Picture.of(pixels)` wraps a uint8 array, (height, width) or (height, width, 3)."""
+        """`Picture.of(pixels)` wraps an array: uint8 grey or RGB or, with data.value_range, any with channels last."""
 
     def labels(self) -> np.ndarray:
         """All of them. Override it where that can be quicker."""
@@ -85,7 +85,7 @@ class Source(ABC):
         return np.bincount(labels, minlength=len(self.classes))
 
     def stored(self, index: int) -> bytes | None:
-        """The image's file, if it has one. Packing then needs no new encoding."""
+        """The image's file, if it has one. Packing then needs no new encoding, and data.value_range reads it."""
         return None
 
     def kind(self) -> str:
@@ -143,6 +143,8 @@ def checked(source: Source) -> Source:
         vars(source).update(classes=[*map(str, source.classes)], fingerprint=partial(str, stored))
     if source.is_multi_label:
         vars(source).update(label_set=partial(_label_set, source, source.label_set))
+    if "stored" not in next(vars(kind) for kind in type(source).__mro__ if vars(kind).keys() & {"picture", "stored"}):
+        vars(source).update(stored=partial(Source.stored, source))  # its picture may not be what the file holds
     vars(source).update(picture=partial(_picture, source, source.picture), label=partial(_label, source, source.label))
     return source
 
@@ -154,7 +156,9 @@ def _picture(source: Source, read: Callable[[int], Any], index: int) -> Picture:
             f"{type(source).__name__}.picture({index}) gives a {type(picture).__name__}. Return Picture.of(pixels), "
             "with a NumPy array of uint8, (height, width) or (height, width, 3)."
         )
-    return picture._replace(window=partial(_naming, source, index, lambda box: checked_pixels(picture.window(box))))
+    deep_window = partial(_naming, source, index, lambda box: checked_pixels(picture.window(box)))
+    window = partial(_naming, source, index, lambda box: in_8_bits(deep_window(box)))
+    return picture._replace(window=window, deep_window=deep_window)
 
 
 def _naming(source: Source, index: int, call: Callable[[Any], Any], argument: Any) -> Any:

@@ -1,21 +1,27 @@
 """Reads a few images, spread over a source: to warn of their flaws, and to know them again when a run continues."""
 
 import signal
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pretrain.data.files.flaws import flaw_warnings, flaws_of
+from pretrain.augment.views import Picture
+from pretrain.data.depth import at_depth, is_valid
+from pretrain.data.files.decode import NeedsRangeError
+from pretrain.data.files.flaws import NEEDS_RANGE, flaw_warnings, flaws_of
 from pretrain.data.parallel import Advance, in_parallel
 from pretrain.data.source import Source, checksum
 from pretrain.data.sources.formula import DrawnSource
-from pretrain.errors import UnreadableImageError
+from pretrain.errors import UnreadableImageError, counted
+from pretrain.settings.data import DataSettings
 
 _MOST_IMAGES = 128
 _MOST_PIXELS = 64_000_000  # some seconds, for large photos
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _PATIENCE_SECONDS = 30
+_IN_8_BITS = DataSettings()
 
 
 class _Stalled(BaseException):
@@ -28,23 +34,26 @@ class Survey(NamedTuple):
     warnings: list[str]
 
 
-def survey(source: Source, name: str, images: int | None = None) -> Survey:
+def survey(source: Source, name: str, images: int | None = None, data: DataSettings = _IN_8_BITS) -> Survey:
     """Of the first `images`. A fork reads them, or the loader's workers would share what a user's source opens."""
     if isinstance(source, DrawnSource):  # it has no files, and its fingerprint holds pixels
         return Survey({}, [])
-    indices = _spread(images or len(source))
-    return in_parallel(partial(_survey, source, name), [indices], f"looking at {name}", len(indices), workers=1)[0]
+    indices = spread(images or len(source), _MOST_IMAGES)
+    return in_parallel(partial(_survey, source, name, data), [indices], f"looking at {name}", len(indices), workers=1)[
+        0
+    ]
 
 
-def _spread(images: int) -> list[int]:
+def spread(images: int, most: int) -> list[int]:
     """In an order of which each beginning is spread too."""
-    count = min(images, _MOST_IMAGES)
+    count = min(images, most)
     return [place * images // count for place in sorted(range(count), key=lambda place: place * _GOLDEN_RATIO % 1)]
 
 
-def _survey(source: Source, name: str, indices: list[int], advance: Advance) -> Survey:
+def _survey(source: Source, name: str, data: DataSettings, indices: list[int], advance: Advance) -> Survey:
     checksums, flawed, read, area, is_random = {}, [], 0, 0, False
     stalls: list[str] = []
+    read_picture = partial(at_depth, source, channels=data.channels) if data.value_range else source.picture
     signal.signal(signal.SIGALRM, _give_up)
     for index in indices:
         if area > _MOST_PIXELS or stalls:
@@ -52,11 +61,17 @@ def _survey(source: Source, name: str, indices: list[int], advance: Advance) -> 
         advance(1)
         signal.alarm(_PATIENCE_SECONDS)
         try:
-            pixels = (picture := source.picture(index)).whole()
+            pixels = (picture := read_picture(index)).whole()
             checksums[str(index)] = " ".join(map(checksum, filter(None, [pixels.tobytes(), picture.file])))
-            is_random |= not (picture.file or np.array_equal(pixels.copy(), source.picture(index).whole()))
-            flawed += [(flaw, index) for flaw in flaws_of(picture.file, pixels)]
-            read, area = read + 1, area + picture.height * picture.width
+            is_random |= not (
+                picture.file or np.array_equal(pixels.copy(), read_picture(index).whole(), equal_nan=True)
+            )
+            flaws = _deep_flaws(picture, pixels, data) if data.value_range else flaws_of(picture.file, pixels)
+            flawed += [(flaw, index) for flaw in flaws]
+            read, area = read + 1, area + picture.height * picture.width * max(1, data.channels // 3)
+        except NeedsRangeError:
+            flawed.append((NEEDS_RANGE, index))
+            read += 1
         except UnreadableImageError:
             pass
         except _Stalled:
@@ -65,6 +80,24 @@ def _survey(source: Source, name: str, indices: list[int], advance: Advance) -> 
             signal.alarm(0)
     warnings = flaw_warnings(source, flawed, f"{read:,} sampled images of {name}")
     return Survey({} if is_random else checksums, warnings + stalls)  # a user's source may augment
+
+
+def _deep_flaws(picture: Picture, pixels: np.ndarray, data: DataSettings) -> Iterator[str]:
+    yield from picture.doubts
+    rows, _, channels = (pixels := np.atleast_3d(pixels)).shape
+    if channels != data.channels and (channels, data.channels) != (1, 3):
+        yield f"{counted(channels, 'channel')} where data.mean has {data.channels}, so they count as unreadable"
+        return
+    if not picture.file and channels > max(rows, 3):
+        yield "more channels than rows. If their channels come first, give pixels.transpose(1, 2, 0)"
+    valid = is_valid(pixels)
+    if not valid.all():
+        yield "NaN, infinity or values beyond 1e30. Each counts as missing, and becomes its channel's mean"
+    low, high = np.array(data.value_range).T
+    if pixels.dtype == np.uint8 and np.max(high) > 1000:
+        yield "8 bits, but data.value_range is for more. Set it to auto"
+    elif np.mean(valid & ((pixels < 2 * low - high) | (pixels > 2 * high - low))) > 0.5:
+        yield "values far outside data.value_range. Are they in another unit?"
 
 
 def _give_up(*_: object) -> None:

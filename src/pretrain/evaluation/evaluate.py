@@ -43,7 +43,7 @@ def evaluate(job: Job, heart: Heartbeat) -> dict[str, Any]:
         require_labels_alike(split.source, split.name, trained.weights.is_multi_label)
     split = replace(split, labels=trained.rows_for(split.source, split.labels))
     assembly = TrainerAssembly(settings, job)
-    flaws = survey(split.source, split.name, split.samples).warnings if rank.index == 0 else []
+    flaws = survey(split.source, split.name, split.samples, settings.data).warnings if rank.index == 0 else []
     if trained.weights.record and "image_checksums" not in trained.weights.record:
         flaws += [f"these weights are from release 0.1.0, which {each}" for each in split.source.earlier_readings]
     warnings = [("warning", each) for each in (split.source.as_begun, *flaws) if each]

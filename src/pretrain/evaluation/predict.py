@@ -102,7 +102,9 @@ def predict(job: Job, heart: Heartbeat) -> dict[str, Any]:
         ("data", f"{name} ({source.kind()}): {counted(len(source), 'image')}"),
         ("output", f"{files.path}: {output}"),
     ]
-    task += [("warning", each) for each in (survey(source, name).warnings if job.rank.index == 0 else ())]
+    task += [
+        ("warning", each) for each in (survey(source, name, data=settings.data).warnings if job.rank.index == 0 else ())
+    ]
     trained.print_plan(task, [*source.notes, *files.notes])
     if settings.dry_run:
         return {}

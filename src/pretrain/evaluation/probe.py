@@ -25,7 +25,8 @@ def probe(job: Job, heart: Heartbeat) -> dict[str, Any]:
     settings, module, is_first = trained.settings, trained.module, job.rank.index == 0
     sets = ProbeSets.open(settings)
     splits = {"train": sets.train, "val": sets.val}
-    flaws = [line for each in splits.values() if is_first for line in survey(each.source, each.name).warnings]
+    surveys = [survey(each.source, each.name, data=settings.data) for each in splits.values() if is_first]
+    flaws = [line for each in surveys for line in each.warnings]
     task = [("features", f"{feature_count(module.network, settings):,} of the frozen network, for the evaluation view")]
     task += [*((name, str(each)) for name, each in splits.items()), *(("warning", line) for line in flaws)]
     trained.print_plan(task, sets.notes())

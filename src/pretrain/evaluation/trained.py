@@ -9,8 +9,10 @@ import torch
 
 from pretrain.cluster.job import Job
 from pretrain.data.classes import LabelMap, has_class_folders
+from pretrain.data.opening import open_source
 from pretrain.data.source import Source, numbered_classes
 from pretrain.data.splits import training_parts
+from pretrain.data.statistics import measured
 from pretrain.errors import InputError, some_of
 from pretrain.models.cost import Cost
 from pretrain.models.formats.checkpoint import Checkpoint
@@ -22,7 +24,9 @@ from pretrain.models.weights.opening import part_of, weights_of
 from pretrain.objectives.choice import objective_class
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import RunFolder
+from pretrain.settings.data import AUTO
 from pretrain.settings.keys import flat_values, nested, replaced
+from pretrain.settings.measuring import as_measured
 from pretrain.settings.objective import ObjectiveSettings
 from pretrain.settings.schema import Settings
 from pretrain.supervisor.heartbeat import Heartbeat
@@ -64,7 +68,8 @@ class Trained:
     def open(cls, job: Job) -> "Trained":
         torch.set_num_threads(1)
         weights = _chosen_weights(job, job.given.settings)
-        settings, notes = inherit(weights, FOR_INFERENCE, job.given)
+        settings, notes = inherit(weights, FOR_INFERENCE, as_measured(job.given, weights.settings, weights.origin))
+        settings = _measured(settings, notes)
         is_predicting, device = job.command in ("predict", "probe"), device_of(job)
         only_features = job.command == "probe" or (is_predicting and settings.predict.features)
         if only_features and not settings.objective.class_path:  # its decoder or teacher has no part in them
@@ -122,6 +127,23 @@ class Trained:
         connect(self.job.rank, self.hardware.device.torch_device, roll_call := RollCall(self.job.rank, heart))
         roll_call.end()
         settle(self.job.rank.index, self.hardware, replace(self.settings.speed, binding="none"))
+
+
+def _measured(settings: Settings, notes: list[str]) -> Settings:
+    """For weights that were trained without a range. Never on the images that are scored."""
+    if AUTO not in (settings.data.value_range, settings.data.mean, settings.data.std):
+        return settings
+    key, setting = (
+        ("probe.train", settings.probe.train) if settings.probe.train else ("data.train", settings.data.train)
+    )
+    if not setting:
+        raise InputError(
+            "these weights have no data.value_range, data.mean and data.std for such images. Give all three as "
+            "numbers, or images to measure them on as data.train."
+        )
+    data, measuring = measured(settings.data, open_source(setting, key, needs_labels=False), key)
+    notes += measuring
+    return replace(settings, data=data)
 
 
 def _for_inference(settings: Settings, weights: StoredWeights, is_predicting: bool, on_gpu: bool) -> Settings:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from pretrain.augment.views import Views
+from pretrain.data.depth import picture_for
 from pretrain.data.source import Source
 from pretrain.errors import UnreadableImageError
 from pretrain.metrics.per_class import ClassResults, Mistake
@@ -50,7 +51,7 @@ def confusion_picture(results: ClassResults) -> np.ndarray:
 
 def _thumbnail(source: Source, views: Views, place: int) -> str:
     with suppress(UnreadableImageError):  # it may have gone since
-        pixels = views.shown(source.picture(place))
+        pixels = views.shown(picture_for(views.settings, source, place))
         if (scale := _THUMBNAIL_PIXELS / max(pixels.shape[:2])) < 1:
             size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

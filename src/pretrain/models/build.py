@@ -16,7 +16,7 @@ from pretrain.settings.layers import UnknownNameError
 FROM_ELSEWHERE = {
     "num_classes": "It comes from the data; see data.num_classes.",
     "img_size": "It comes from data.image_size.",
-    "in_chans": "It is the number of values in data.mean.",
+    "in_chans": "It is the number of values in data.mean, which auto measures.",
     "drop_path_rate": "It is model.drop_path.",
 }
 _NOT_A_CLASSIFIERS = ("device", "features_only")

@@ -22,23 +22,33 @@ from pretrain.settings.yaml_text import dump_yaml
 
 _RECIPE = re.compile(r"seed_everything|ckpt_path|metrics|(model|objective|data)\.|trainer\.(max_|precision|gradient_)")
 _NO_CUT = ("lr_factor", 1.0)
-_WITH_TIMM = """import timm
-from PIL import Image
-
-model = timm.create_model("local-dir:THIS_FOLDER", pretrained=True).eval()
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-labels = model.pretrained_cfg.get("label_names")"""
 _ALL_LABELS = "print([name for name, probability in zip(labels, output[0].sigmoid()) if probability > 0.5])"
-_WITH_A_CLASS = """import json
-import safetensors.torch, timm, torch
-from PIL import Image
-
-with open("THIS_FOLDER/config.json") as file:
-    config = json.load(file)
-{build}
+_CONFIG = """with open("THIS_FOLDER/config.json") as file:
+    config = json.load(file)"""
+_WITH_TIMM = """model = timm.create_model("local-dir:THIS_FOLDER", pretrained=True).eval()
+labels = model.pretrained_cfg.get("label_names")"""
+_WITH_A_CLASS = """{build}
 model.eval().load_state_dict(safetensors.torch.load_file("THIS_FOLDER/model.safetensors"))
-transform = timm.data.create_transform(**config["pretrained_cfg"])
 labels = config["label_names"]"""
+
+
+_AT_DEPTH = """
+
+def transform(pixels):
+    # Takes the stored numbers as (channels, height, width). If the channels are last, give np.moveaxis(pixels, -1, 0).
+    cfg, x = config["pretrained_cfg"], torch.tensor(np.array(pixels, np.float64, ndmin=3))
+    low, high = torch.tensor(config["pretrain"]["value_range"], dtype=x.dtype).view(-1, 2, 1, 1).unbind(1)
+    mean, std = (torch.tensor(cfg[name]).view(-1, 1, 1) for name in ("mean", "std"))
+    x = torch.where(x.abs() < 1e30, (x - low) / (high - low), mean).float()  # missing values become the mean
+    _, height, width = cfg["input_size"]
+    size = [int(side / cfg["crop_pct"]) for side in (height, width)]{covering}
+    x = torch.nn.functional.interpolate(x[None], size, mode=cfg["interpolation"], antialias=True)[0]
+    top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
+    return (x[:, top : top + height, left : left + width] - mean) / std
+
+"""
+_COVERS_A_SQUARE = "\n    size = [size[0] * side // min(x.shape[1:]) for side in x.shape[1:]]"
+_COVERS = "\n    size = [round(side / min(x.shape[1] / size[0], x.shape[2] / size[1])) for side in x.shape[1:]]"
 
 
 def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
@@ -81,10 +91,14 @@ def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
 
 
 def _usage(weights: StoredWeights) -> Iterator[str]:
-    own, mode = weights.own_code.network, "L" if len(weights.settings["data.mean"]) == 1 else "RGB"
+    own, is_deep = weights.own_code.network, bool(weights.settings.get("data.value_range"))
+    modules = [*["json"] * bool(own or is_deep), *["safetensors.torch"] * bool(own), "timm"]
+    modules += ["torch"] * bool(own or is_deep) + ["numpy as np", "tifffile"] * is_deep
     lines = [
+        f"import {', '.join(modules)}\n" + "from PIL import Image\n" * (not is_deep),
+        *[_CONFIG] * bool(own or is_deep),
         _WITH_A_CLASS.format(build=_lines_that_build(own)) if own else _WITH_TIMM,
-        f'output = model(transform(Image.open("image.jpg").convert("{mode}"))[None])',
+        *_lines_that_compute(weights.settings, bool(own)),
         (_ALL_LABELS if weights.is_multi_label else "print(labels[output.argmax()])")
         if weights.classes
         else "print(output.shape)",
@@ -92,13 +106,27 @@ def _usage(weights: StoredWeights) -> Iterator[str]:
     yield _block("\n".join(lines), "python")
     if own:
         yield "The network's code is not in this folder. Put its file where Python finds it."
-    else:
+    elif not is_deep:
         kind = "AutoModelForImageClassification" if weights.classes else "AutoModel"
         yield f'transformers loads it too: `{kind}.from_pretrained("THIS_FOLDER")`.'
     code = weights.own_code
     own_parts = ["its own forward"] * code.forward + ["its own evaluation view"] * code.central
     if left_out := own_parts + weights.own_extras:
         yield f"The run had more than this network, and its results count on that: {some_of(left_out)}."
+
+
+def _lines_that_compute(settings: dict[str, Any], is_own: bool) -> list[str]:
+    if settings.get("data.value_range"):
+        height, width = (int(side / settings["data.eval_crop"]) for side in sides_of(settings["data.image_size"]))
+        covering = _COVERS_A_SQUARE if height == width else _COVERS
+        transform = _AT_DEPTH.format(covering=covering * (settings["data.eval_crop_mode"] != "squash"))
+        return [transform, 'output = model(transform(tifffile.imread("image.tif"))[None])']
+    config = 'config["pretrained_cfg"]' if is_own else "timm.data.resolve_model_data_config(model)"
+    mode = "L" if len(settings["data.mean"]) == 1 else "RGB"
+    return [
+        f"transform = timm.data.create_transform(**{config})",
+        f'output = model(transform(Image.open("image.jpg").convert("{mode}"))[None])',
+    ]
 
 
 def _lines_that_build(own: dict[str, Any]) -> str:

@@ -66,6 +66,8 @@ def export_run(run_dir: str, folder: Path, step: str | int, ema: bool, overwrite
         warnings.append(collapse)
     if weights.own_code.central:
         warnings.append("the run had an evaluation view of its own, which the exported preprocessing does not follow.")
+    if weights.settings.get("data.value_range"):
+        warnings.append(f"timm's transforms are for 8-bit images. Take the one in {folder / CARD}.")
     if gap is None:
         return Exported(weights.origin, f"{folder / CARD} has the lines that load it", warnings)
     if not gap <= SAME_LOGITS:
@@ -212,7 +214,10 @@ def _own_config(weights: StoredWeights) -> dict[str, Any]:
 
 
 def _record(weights: StoredWeights) -> dict[str, Any]:
-    return {"format": EXPORT_FORMAT, "train_fingerprint": weights.train_fingerprint}
+    record = {"format": 1, "train_fingerprint": weights.train_fingerprint}
+    if value_range := weights.settings.get("data.value_range"):
+        record |= {"format": EXPORT_FORMAT, "value_range": value_range}
+    return record
 
 
 def _preprocessing(weights: StoredWeights) -> dict[str, Any]:

@@ -144,10 +144,10 @@ class Dino(Objective):
                 self._local_features(network, small) if self.local_views else None
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
-                f"{choice_name(self.settings.model.arch)} cannot take dino's local views of {in_pixels(self.local_size)} "
-                f"({gist_of(error)}). Convolutional networks can, and so can {VITS}, and a Swin with "
-                "model.arch_kwargs.strict_img_size false. Other transformers may with dynamic_img_size true. "
-                "Or set objective.init_args.local_views to 0."
+                f"{choice_name(self.settings.model.arch)} cannot take dino's local views of "
+                f"{in_pixels(self.local_size)} ({gist_of(error)}). Convolutional networks can, and so can {VITS}, "
+                "and a Swin with model.arch_kwargs.strict_img_size false. Other transformers may with "
+                "dynamic_img_size true. Or set objective.init_args.local_views to 0."
             ) from None
 
 

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -16,7 +17,7 @@ from pretrain.models.tokens import feature_map
 from pretrain.models.weights.inherited import settings_from
 from pretrain.models.weights.loading import load_weights
 from pretrain.models.weights.opening import weights_of
-from pretrain.settings.data import DataSettings
+from pretrain.settings.data import AUTO, DataSettings
 from pretrain.settings.keys import setting_of
 from pretrain.settings.layers import layer_of
 from pretrain.settings.resolve import resolve
@@ -51,7 +52,7 @@ class Teacher(nn.Module):
         self.network, self.size, self.channels = network.requires_grad_(False), own.sides, own.channels
         self.origin, self.notes = weights.origin, list[str]()
         mean, std, own_mean, own_std = (
-            torch.tensor(each).view(-1, 1, 1) for each in (student.mean, student.std, own.mean, own.std)
+            torch.tensor(each).view(-1, 1, 1) for each in (*student.normalisation, *own.normalisation)
         )
         self.register_buffer("gain", std / own_std, persistent=False)
         self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
@@ -83,7 +84,7 @@ def teacher_of(objective: nn.Module) -> Teacher | None:
 
 def open_teacher(settings: Settings) -> Teacher:
     """As `predict --predict.features` would open it, with objective.teacher_settings for its flags."""
-    chosen = settings.objective
+    chosen, data = settings.objective, settings.data
     if not chosen.teacher:
         raise InputError(
             f"{chosen.title} needs objective.teacher: a run folder, a file, or a model on the hub such as "
@@ -92,10 +93,19 @@ def open_teacher(settings: Settings) -> Teacher:
     layer = layer_of(chosen.teacher_settings, _SETTINGS)
     if others := [each.key for each in layer if setting_of(each.key) not in _OF_A_TEACHER]:
         raise InputError(f"{_SETTINGS} cannot have {some_of(others)}. It takes {', '.join(_OF_A_TEACHER)}.")
+    if any(each.value == AUTO for each in layer):
+        raise InputError(f"{_SETTINGS} says how the teacher was trained, which cannot be measured. Give numbers.")
     given = resolve([layer, layer_of({"model.init_from": chosen.teacher}, "objective.teacher")])
     try:
         weights = weights_of(given.settings.model)
         own, notes = settings_from(weights, FOR_TRAINING, given)
+        if (own.data.value_range, own.data.channels) != (data.value_range, data.channels) and (
+            own.data.value_range or data.value_range
+        ):
+            own = replace(own, data=replace(own.data, mean=data.mean, std=data.std))
+            notes.append(
+                "it knows another scale of values, so it gets the images as they are normalised for the student"
+            )
         notes += load_weights(network := network_for(own, 0), weights, None)
         measure_cost(network, own.data.channels, own.data.image_size)
     except InputError as error:

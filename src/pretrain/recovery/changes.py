@@ -33,6 +33,7 @@ _FIXED = (
     "model.frozen",
     "model.qk_norm",
     "data.image_size",
+    "data.value_range",
     "data.mean",
     "data.std",
     "data.num_classes",

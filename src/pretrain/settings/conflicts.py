@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
+from pretrain.settings.data import MOST_CHANNELS, DataSettings
 from pretrain.settings.limits import LONGEST_NAME_BYTES, LONGEST_PATH_BYTES
 from pretrain.settings.schema import Settings
 
@@ -13,10 +15,7 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
     run_dir = os.fsencode(settings.run_dir or "")
     if len(run_dir) > LONGEST_PATH_BYTES or max(map(len, run_dir.split(b"/"))) > LONGEST_NAME_BYTES:
         yield "run_dir is too long for a file system. Shorten it."
-    if len(data.mean) != len(data.std) or data.channels not in (1, 3):
-        yield "data.mean and data.std need three values each, or one each for a one-channel model."
-    if not all(0 <= mean <= 1 for mean in data.mean):
-        yield f"data.mean is on a scale from 0 to 1: divide {list(data.mean)} by 255."
+    yield from _of_pixels(data)
     for name in ("crop_area", "crop_ratio", "blur_radius"):
         if (bounds := getattr(data.augment, name)) and bounds[0] > bounds[1]:
             yield f"data.augment.{name} must be [low, high], not {list(bounds)}."
@@ -48,3 +47,18 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
         yield "model.normalise_layer_gradients leaves nothing for model.tensor_clip_val to clip. Set that to null."
     if model.init_args and not model.class_path:
         yield "model.init_args is for a model.class_path of your own. Put timm's arguments in model.arch_kwargs."
+
+
+def _of_pixels(data: DataSettings) -> Iterator[str]:
+    counts = {len(each) for each in (data.mean, data.std) if not isinstance(each, str)}
+    if len(counts) > 1 or not all(0 < count <= MOST_CHANNELS for count in counts):
+        yield "data.mean and data.std need one value each for each channel: three for RGB. Either may be auto."
+    if not isinstance(data.mean, str) and not all(0 <= mean <= 1 for mean in data.mean):
+        fix = "where data.value_range is that" if data.value_range else f"so divide {list(data.mean)} by 255"
+        yield f"data.mean is on a scale from 0 to 1, {fix}."
+    if isinstance(data.value_range, tuple):
+        ranges: Any = (
+            data.value_range if all(isinstance(each, tuple) for each in data.value_range) else [data.value_range]
+        )
+        if not ranges or any(low >= high for low, high in ranges):
+            yield "data.value_range must be [low, high], with low below high, or such a pair for each channel."

@@ -11,6 +11,10 @@ SourceSetting = str | dict
 """The name of a formula or a public set, a path, or a `class_path` with its `init_args`."""
 Radius = Annotated[float, Range(above=0, most=100)]
 ChanceByView = Probability | tuple[Probability, Probability, Probability]
+AUTO = "auto"
+MEASURABLE = ("value_range", "mean", "std")
+MOST_CHANNELS = 1024
+Finite = Annotated[float, Range(least=-1e30, most=1e30)]
 Side = Annotated[int, Range(least=1, most=8192)]
 Size = int | Sequence[int]
 """The side of a square, or a height and a width."""
@@ -106,10 +110,13 @@ class DataSettings:
     """For a training set with numbered classes whose highest numbers have no images."""
     image_size: Side | tuple[Side, Side] = 224
     """Of the model's input: the side of a square, or [height, width]."""
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    """For each channel, from 0 to 1. One value, here and in std, makes a one-channel model."""
-    std: tuple[Positive, ...] = (0.229, 0.224, 0.225)
-    """For each channel."""
+    value_range: tuple[Finite, Finite] | tuple[tuple[Finite, Finite], ...] | Literal["auto"] | None = None
+    """The pixel values that become 0 and 1, for all channels or for each, or auto to measure them. With it, images keep
+    all their bits and channels, and mean and std are measured unless you give them. null reads 8-bit grey or RGB."""
+    mean: tuple[float, ...] | Literal["auto"] = (0.485, 0.456, 0.406)
+    """For each channel, from 0 to 1, or auto to measure it. The model gets as many channels as there are values."""
+    std: tuple[Positive, ...] | Literal["auto"] = (0.229, 0.224, 0.225)
+    """For each channel, or auto."""
     global_batch_size: Annotated[int, Range(least=1, most=2**24)] = 1024
     """Images in one optimizer step, over all ranks."""
     micro_batch_size: Count | None = None
@@ -127,8 +134,13 @@ class DataSettings:
     augment: AugmentSettings = field(default_factory=AugmentSettings)
 
     @property
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        assert not (isinstance(self.mean, str) or isinstance(self.std, str)), "they are not measured yet"
+        return self.mean, self.std
+
+    @property
     def channels(self) -> int:
-        return len(self.mean)
+        return len(self.normalisation[0])
 
     @property
     def sides(self) -> tuple[int, int]:

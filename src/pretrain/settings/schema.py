@@ -12,7 +12,7 @@ from pretrain.settings.recovery import CheckpointSettings, GuardSettings, Restar
 from pretrain.settings.trainer import TrainerSettings
 
 ARCHITECTURE = ("model.arch", "model.arch_kwargs", "model.qk_norm")
-FOR_TRAINING = (*ARCHITECTURE, "data.image_size", "data.mean", "data.std")
+FOR_TRAINING = (*ARCHITECTURE, "data.image_size", "data.value_range", "data.mean", "data.std")
 """What a run takes from its first weights. Never a class_path or a source: a checkpoint must not name code to run."""
 
 

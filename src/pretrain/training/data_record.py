@@ -22,9 +22,9 @@ INVENTORY_FORMAT = 1
 
 def surveyed(run: Run) -> Run:
     """With the checksums of some images, and warnings about those. Only the first rank, which writes, needs them."""
-    found = {"data.train": survey(run.train, "data.train")}
+    found = {"data.train": survey(run.train, "data.train", data=run.settings.data)}
     if run.val:
-        found["data.val"] = survey(run.val.source, "data.val", run.val.samples)
+        found["data.val"] = survey(run.val.source, "data.val", run.val.samples, run.settings.data)
     checksums = {key: each.checksums for key, each in found.items() if each.checksums}
     warnings = [*run.warnings, *(line for each in found.values() for line in each.warnings)]
     if run.head_classes and not isinstance(run.train, DrawnSource):

@@ -16,6 +16,7 @@ from pretrain.models.weights.outline import outline_of
 from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values, nested, replaced
+from pretrain.settings.measuring import as_measured, left_to_measure
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.resolve import Resolved
 from pretrain.settings.schema import FOR_TRAINING, Settings
@@ -34,6 +35,8 @@ FOR_INFERENCE = (
 
 def with_inherited(given: Resolved, folder: RunFolder | None, first: FirstWeights) -> Inherited:
     """Fine-tuning takes the model and the input of its weights. A run under way no longer needs them."""
+    if left_to_measure(given):
+        given = as_measured(given, _begun_with(given.settings, folder), "the run so far")
     model = given.settings.model
     if model.init_from is None:
         for name in ("init_from_part", "class_names", "class_order"):
@@ -67,6 +70,7 @@ def of_the_weights_alone(weights: StoredWeights, given: Resolved, settings: Sett
     own = given.settings.model.arch_kwargs
     kwargs = {name: value for name, value in settings.model.arch_kwargs.items() if name not in own}
     kwargs |= {name: value for name, value in theirs["model.arch_kwargs"].items() if name in own}
+    chosen |= set(left_to_measure(given))
     return {key: (theirs if key in chosen else ours)[key] for key in FOR_TRAINING} | {"model.arch_kwargs": kwargs}
 
 
@@ -79,6 +83,14 @@ def _for_training(weights: StoredWeights, model: ModelSettings) -> StoredWeights
         return weights
     note = f"training takes timm's LayerNorm epsilon for the weights' {eps:g}, so that an export is the same model"
     return replace(weights, settings=weights.settings | {"model.arch_kwargs": kwargs}, notes=(*weights.notes, note))
+
+
+def _begun_with(settings: Settings, folder: RunFolder | None) -> dict[str, Any]:
+    """The settings of the run that this one continues or forks, if any."""
+    if stored := folder and _settings_so_far(folder):
+        return stored
+    path = settings.ckpt_path
+    return Checkpoint.find(path, "ckpt_path", verify=False).record["settings"] if path else {}
 
 
 def _settings_so_far(folder: RunFolder) -> dict[str, Any] | None:

@@ -52,6 +52,8 @@ def check(module: Pretraining) -> list[str]:
     of_a_head = settings.data.augment.in_effect().mixes or settings.model.changed(["loss", "z_loss"])
     if of_a_head and not module.objective.classifies:
         notes.append("this objective has no head over the classes, so it takes no mixup, CutMix or model.loss")
+    if left_out := module.views.left_out:
+        notes.append(f"left out, since they assume 8-bit RGB: {', '.join(left_out)}")
     if type(module.objective) is not Classify:
         with torch.no_grad(), evaluating(module):
             notes += _check_objective(module)

@@ -16,6 +16,7 @@ from pretrain.data.probe_sets import ProbeSets
 from pretrain.data.source import Source, checksum, require_labels_alike
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, training_parts, validation_split
+from pretrain.data.statistics import measured
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
 from pretrain.models.formats.checkpoint import Checkpoint
@@ -67,6 +68,8 @@ class Run:
         assert data.train is not None
         begun_with = partial(_stored_fingerprint, folder, settings.ckpt_path, "data.train")
         whole, train, held_out = training_parts(data, begun_with, classifies)
+        data, measuring = measured(data, train, "data.train")
+        settings, notes = replace(settings, data=data), notes + measuring
         classes = training_classes(whole, data.num_classes) if classifies or data.num_classes else list(whole.classes)
         limit = int(trainer.fast_dev_run) or trainer.limit_val_batches
         val_begun_with = partial(_stored_fingerprint, folder, None, "data.val")

@@ -11,14 +11,17 @@ import numpy as np
 import simplejpeg
 from PIL import AvifImagePlugin, ExifTags, Image
 
+from pretrain.data.files.arrays import NoTiffError, format_of, read_array
 from pretrain.data.limits import MOST_PIXELS
-from pretrain.errors import UnreadableImageError
+from pretrain.errors import UnreadableImageError, counted
 
 FIRST_EXTENSIONS = frozenset(("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"))
 """Those of release 0.1.0, whose runs left out all others."""
 HEIC_EXTENSIONS = frozenset(("heic", "heif", "hif"))
 _READS_HEIC = find_spec("pillow_heif") is not None
 IMAGE_EXTENSIONS = FIRST_EXTENSIONS | {"avif", *(HEIC_EXTENSIONS if _READS_HEIC else ())}
+ARRAY_EXTENSIONS = frozenset(("npy",))
+"""Images only where there are no others. Beside those, arrays are masks, labels or features."""
 _NEEDS_PLUGIN = "HEIC is read only after `pip install pillow-heif`, which is pretrain's extra heic"
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 # Not all of Pillow's: EPS would run Ghostscript.
@@ -30,8 +33,16 @@ _START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
 _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels"
 
 
+class NeedsRangeError(UnreadableImageError):
+    """It is sound, but cannot be read as 8-bit grey or RGB."""
+
+
 def is_image_name(name: str) -> bool:
     return extension_of(name) in IMAGE_EXTENSIONS
+
+
+def is_array_name(name: str) -> bool:
+    return extension_of(name) in ARRAY_EXTENSIONS
 
 
 def extension_of(name: str) -> str:
@@ -78,6 +89,14 @@ def decode(content: bytes, name: str) -> np.ndarray:
             cause = _NEEDS_PLUGIN
     except Exception as error:  # on damaged files Pillow raises anything from OSError to KeyError
         cause = str(error) or "it is damaged"
+    try:
+        if cause != _TOO_LARGE and (array := read_array(content)):
+            kind = f"{counted(array.pixels.shape[2], 'channel')} of {array.pixels.dtype}"
+            raise NeedsRangeError(f"{name}: it holds {kind}, and is read only if data.value_range is set, as to auto")
+    except NoTiffError:
+        cause += ". With data.value_range and the extra tiff, more kinds of TIFF are read"
+    except ValueError as error:
+        cause = str(error) if format_of(content) == "npy" else cause
     raise UnreadableImageError(f"{name}: {cause}")
 
 

@@ -16,14 +16,20 @@ from pretrain.errors import printable, some_of
 
 _FEWEST_LEVELS = 64  # what 14 bits leave
 _PREVIEW_OR_MASK = 0b101
+_KEEP = "To keep them, set data.value_range to auto"
+_DEEP = f"more than 8 bits, of which only the upper 8 reach the model. {_KEEP}"
 _FEW_LEVELS = (
     f"more than 8 bits, of which the upper 8 are read, and those leave at most {_FEWEST_LEVELS} levels "
-    "(16 of 12-bit data). Scale them to 8 bits, or to the whole of 16"
+    f"(16 of 12-bit data). {_KEEP}"
 )
-_PAGES = "several pages or frames, of which one is read. Save those that you mean as files of their own"
-_BANDS = "bands that are not read. Save the one or three that you mean"
-_ALPHA = "a last band that is taken for transparency, and turns them white. If it is data, save them without it"
-_MISREAD = "signed pixels or 16-bit planes, which Pillow misreads. Save them as PNG"
+_PAGES = (
+    "several pages or frames, of which one is read. If they are a TIFF's channels, set data.value_range to auto; "
+    "else save those that you mean as files of their own"
+)
+_BANDS = f"bands that are not read. {_KEEP}"
+_ALPHA = "a last band that is taken for transparency, and turns them white. If it is data, set data.value_range to auto"
+_MISREAD = "signed pixels or 16-bit planes, which Pillow misreads. Set data.value_range to auto"
+NEEDS_RANGE = "pixels or channels that cannot be read as 8-bit grey or RGB. Set data.value_range to auto"
 
 
 def flaws_of(file: bytes | None, pixels: np.ndarray) -> list[str]:
@@ -54,6 +60,8 @@ def _flaws(file: bytes, pixels: np.ndarray) -> Iterator[str]:
     is_deep = max(tags.get(Tag.BitsPerSample, [8])) > 8 or _is_deep_png_or_ppm(image)
     if has_few_levels := is_deep and np.ptp(pixels) < _FEWEST_LEVELS:
         yield _FEW_LEVELS
+    elif is_deep:
+        yield _DEEP
     is_in_raw_planes = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.Compression, 1) == 1
     if 2 in tags.get(Tag.SampleFormat, ()) or (is_deep and is_in_raw_planes and pixels.ndim == 3):
         yield _MISREAD

@@ -4,7 +4,15 @@ import math
 from functools import partial
 from pathlib import Path
 
-from pretrain.data.files.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, is_image_name, plugin_notes
+from pretrain.data.files.decode import (
+    ARRAY_EXTENSIONS,
+    FIRST_EXTENSIONS,
+    HEIC_EXTENSIONS,
+    IMAGE_EXTENSIONS,
+    is_array_name,
+    is_image_name,
+    plugin_notes,
+)
 from pretrain.data.files.outputs import is_output, refuse_unfinished
 from pretrain.data.files.split_names import Split, names_of, split_in, split_named
 from pretrain.data.files.tree import BrokenLinksError, is_folder, may_be_a_lost_folder, visible_entries
@@ -32,6 +40,8 @@ class FolderSource(FileSource):
         if needs_labels or not was_listed(root):
             _refuse_wrong_level(root, split, needs_labels)
         listing = listing_of(root, frozenset(extensions))
+        if not len(listing.everything.labels) and any(map(is_array_name, listing.others)):
+            listing = listing_of(root, ARRAY_EXTENSIONS)
         files, everything = listing.in_classes, listing.everything
         loose = range(len(files.labels), len(everything.labels))
         # A validation set may lack classes.
@@ -59,7 +69,7 @@ class FolderSource(FileSource):
         self.earlier_readings = {
             f"leaves out the .{', .'.join(sorted(lacking))} files of {root}": partial(reopen, fewer)
             for fewer in (extensions - HEIC_EXTENSIONS, FIRST_EXTENSIONS)
-            if (lacking := set(listing.extensions) - fewer)
+            if (lacking := set(listing.extensions) - fewer - ARRAY_EXTENSIONS)
         }
         if listing.broken_links:
             raise BrokenLinksError([str(root / link) for link in listing.broken_links], self if len(self) else None)
@@ -68,7 +78,7 @@ class FolderSource(FileSource):
         if not len(self):
             raise InputError(
                 f"{root} has no images{' in its folders' * needs_labels}. "
-                f"An image's name ends in one of: {', '.join(sorted(extensions))}."
+                f"An image's name ends in one of: {', '.join(sorted(extensions | ARRAY_EXTENSIONS))}."
                 + "".join(f"\n{line}" for line in advice)
             )
 
@@ -92,7 +102,11 @@ def _refuse_wrong_level(root: Path, split: Split, needs_labels: bool) -> None:
         found = "holds files but no class folders" if entries else "is empty"
         table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "such as a CSV")
         advice = "".join(f"\n{line}" for line in plugin_notes(entry.name for entry in entries))
-        raise (NoLabelsError if any(is_image_name(entry.name) for entry in entries) else InputError)(
+        raise (
+            NoLabelsError
+            if any(is_image_name(each.name) or is_array_name(each.name) for each in entries)
+            else InputError
+        )(
             f"{root} {found}. Arrange the images as {root}/CLASS/IMAGE.jpg, or name a table of their labels, {table}."
             + advice
         )

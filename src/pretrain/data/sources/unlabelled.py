@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pretrain.augment.views import Picture
-from pretrain.data.files.decode import is_image_name, plugin_notes
+from pretrain.data.files.decode import is_array_name, is_image_name, plugin_notes
 from pretrain.data.files.tree import BrokenLinksError, files_below, may_be_a_lost_folder, visible_entries
 from pretrain.data.opening import open_source
 from pretrain.data.shards.naming import is_shard_name
 from pretrain.data.source import NoLabelsError, Source
-from pretrain.data.sources.image_files import picture_at
+from pretrain.data.sources.image_files import picture_at, read_image_file
 from pretrain.errors import InputError, some_of
 from pretrain.host.paths import natural_order, user_path
 from pretrain.settings.data import SourceSetting
@@ -22,8 +22,9 @@ class LooseImages(Source):
     classes = ()
 
     def __init__(self, files: list[str]) -> None:
-        self.files = list(filter(is_image_name, files))
-        if others := [file for file in files if not is_image_name(file)]:
+        is_taken = is_image_name if any(map(is_image_name, files)) else is_array_name
+        self.files = list(filter(is_taken, files))
+        if others := [file for file in files if not is_taken(file)]:
             self.notes = [f"left out, for their name's ending: {some_of(others)}", *plugin_notes(others)]
 
     def __len__(self) -> int:
@@ -31,6 +32,9 @@ class LooseImages(Source):
 
     def picture(self, index: int) -> Picture:
         return picture_at(self.files[index])
+
+    def stored(self, index: int) -> bytes:
+        return read_image_file(self.files[index])
 
     def kind(self) -> str:
         return "unlabelled"
@@ -44,10 +48,12 @@ def open_images(setting: SourceSetting, key: str) -> Source:
     if isinstance(setting, str):
         try:
             path = user_path(setting)
-            if os.path.isfile(path) and is_image_name(path.name):
+            if os.path.isfile(path) and (is_image_name(path.name) or is_array_name(path.name)):
                 return LooseImages([os.path.expanduser(setting)])
             names = [entry.name for entry in visible_entries(path)] if os.path.isdir(path) else []
-            if any(map(is_image_name, names)) and not any(map(is_shard_name, names)):
+            # Beside class folders, an array is more likely their labels or features.
+            has_arrays = any(map(is_array_name, names)) and not any(os.path.isdir(path / name) for name in names)
+            if (has_arrays or any(map(is_image_name, names))) and not any(map(is_shard_name, names)):
                 return LooseImages(_loose_files(path))
         except OSError as error:
             raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None

@@ -25,7 +25,8 @@ WEIGHT_FILES = (*_WHOLE, *(f"{name}.index.json" for name in _WHOLE))
 WEIGHT_ENDINGS = (".safetensors", ".ckpt", ".pth", ".pth.tar", ".pt", ".bin", ".npz")
 EXPORT_RECORD = "pretrain"
 """The key in config.json of what our exports add to timm's."""
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
+"""Only an export with a value_range has it, since a release that knows only 1 would pass over that."""
 MULTI_LABEL_PROBLEM = "multi_label_classification"
 """As `problem_type`, it makes transformers take the sigmoid too."""
 BUILT_BY = (*ARCHITECTURE, "model.class_path", "model.init_args")
@@ -46,6 +47,8 @@ def weights_in(folder: Path, origin: str, file: Path | None = None) -> StoredWei
         tensors |= content
     weights = StoredWeights(origin, tensors, is_multi_label=config.get("problem_type") == MULTI_LABEL_PROBLEM)
     try:
+        if value_range := config.get(EXPORT_RECORD, {}).get("value_range"):
+            weights = replace(weights, settings={"data.value_range": value_range})
         if "architecture" in config:
             return _from_timm(weights, config, folder)
         if EXPORT_RECORD in config:
@@ -118,7 +121,7 @@ def require_supported(config: dict[str, Any], origin: str) -> None:
 def _of_own_network(weights: StoredWeights, config: dict[str, Any]) -> StoredWeights:
     """An export of a network that timm cannot build."""
     ours, inputs = config[EXPORT_RECORD], config["pretrained_cfg"]
-    weights = replace(weights, settings={key: ours["settings"][key] for key in BUILT_BY})
+    weights = replace(weights, settings=weights.settings | {key: ours["settings"][key] for key in BUILT_BY})
     return replace(
         with_input(weights, input_in(inputs), {}, inputs["input_size"][0]),
         classes=list(map(str, config["label_names"])),

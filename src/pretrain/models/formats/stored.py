@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from pretrain.errors import InputError
+from pretrain.settings.data import MOST_CHANNELS
 from pretrain.settings.model import ClassOrder, ModelSettings
 
 Tensors = dict[str, Tensor]
 MISREADINGS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 """What comes of reading a description of weights that is not as its library writes it."""
 TEACHER_OF = "the teacher of "
-_MOST_CHANNELS = 1024
 # A number in the prefix marks a part of a block, such as blocks.3.se.fc.
 _USUAL_HEAD = re.compile(r"([a-zA-Z_]+\.)*(head|head\.fc|head\.l|fc|classifier|classifier\.\d+)\.weight")
 
 
 def channel_count(stored: int) -> int:
-    if not 0 < stored <= _MOST_CHANNELS:
+    if not 0 < stored <= MOST_CHANNELS:
         raise ValueError(f"{stored:,} channels")
     return stored
 

@@ -48,10 +48,9 @@ def _tables(network: Any, before: Any, stored: Tensors) -> Tensors:
     fitted, olds = {}, dict(before.named_modules())
     for name, new in network.named_modules():
         table, old = stored.get(name + _TABLE), olds.get(name)
-        if table is not None and old is not None and hasattr(new, "window_size"):
-            if table.shape == old.relative_position_bias_table.shape:
-                shape = new.relative_position_bias_table.shape
-                fitted[name + _TABLE] = resize_rel_pos_bias_table(
-                    table.float(), new.window_size, shape, old.window_size
-                )
+        if table is None or old is None or not hasattr(new, "window_size"):
+            continue
+        if table.shape == old.relative_position_bias_table.shape:
+            shape = new.relative_position_bias_table.shape
+            fitted[name + _TABLE] = resize_rel_pos_bias_table(table.float(), new.window_size, shape, old.window_size)
     return fitted

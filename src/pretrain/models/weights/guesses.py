@@ -7,11 +7,12 @@ from typing import Any
 from pretrain.models.formats.foreign import PART
 from pretrain.models.formats.stored import Doubt, StoredWeights
 from pretrain.models.formats.timm_config import published_input, with_input
+from pretrain.settings.data import AUTO
 from pretrain.settings.model import choice_name
 
 _PREPROCESSING = ("data.mean", "data.std", "data.eval_crop", "data.eval_interpolation")
 # With other values of these the tensors still fit.
-_UNSEEN = ("model.arch", "model.arch_kwargs", *_PREPROCESSING, "data.eval_crop_mode")
+_UNSEEN = ("model.arch", "model.arch_kwargs", "data.value_range", *_PREPROCESSING, "data.eval_crop_mode")
 
 
 def notes_on(
@@ -25,7 +26,7 @@ def notes_on(
         yield f"from the weights: {', '.join(taken)}"
     untagged = after | {"model.arch": choice_name(after["model.arch"]).partition(".")[0]}
     for key in _UNSEEN:
-        if key in said and said[key] not in (after[key], untagged[key]):
+        if said.get(key) is not None and said[key] not in (after[key], untagged[key]) and after[key] != AUTO:
             yield f"{key} is {after[key]}, but the weights were trained with {said[key]}"
     if guesses := _guesses(weights, {key: after[key] for key in keys if key not in {*said, *chosen}}, after, chosen):
         basis = f" from {weights.script}, which seems to have written them" if weights.script else ""

@@ -97,7 +97,7 @@ def _translated_below(prefix: str, network: nn.Module, weights: StoredWeights) -
     if _shapes(stored) != _shapes(own):
         mask = {name: below[name] for name in spare if name == "mask_token"}  # timm knows DINOv2's names by it
         filtered = _filtered(network, stored | grids | mask, weights.antialias)
-        fitted = _with_channels(network, {name: tensor for name, tensor in filtered.items() if name not in mask})
+        fitted = _with_channels(network, {name: t for name, t in filtered.items() if name not in mask}, weights)
     # timm's filter may have resampled them once more, or taken off the class token's position.
     fitted = fitted | {n: t[:, -own[n].shape[1] :] if n == "pos_embed" else t for n, t in grids.items() if n in fitted}
     unused = [name for name in weights.tensors if not name.startswith(prefix)] + [prefix + name for name in spare]
@@ -133,11 +133,12 @@ def _read_by_timm(network: Any, weights: StoredWeights) -> Tensors:
     return spare | {name: tensor for name, tensor in blank.state_dict().items() if not tensor.isnan().all()}
 
 
-def _with_channels(network: nn.Module, tensors: Tensors) -> Tensors:
-    """Colour filters are summed for grey images, and a grey filter is spread over the colours."""
+def _with_channels(network: nn.Module, tensors: Tensors, weights: StoredWeights) -> Tensors:
+    """Filters are summed for grey images. For other channels they are repeated in turn, and scaled to the same sum."""
+    known = (1, 3, len(weights.settings.get("data.mean", ())))  # a stem may fold pixels into channels
     for name, module in network.named_modules():
         if isinstance(module, nn.Conv2d) and (weight := tensors.get(f"{name}.weight")) is not None:
-            if weight.ndim == 4 and {weight.shape[1], module.weight.shape[1]} == {1, 3}:
+            if weight.ndim == 4 and module.groups == 1 and weight.shape[1] in known:
                 adapted = adapt_input_conv(module.in_channels, weight, base_chans=weight.shape[1])
                 return tensors | {f"{name}.weight": adapted}
             break  # only the first one sees the image

@@ -1,6 +1,7 @@
 """The first lines of a run: what it will do, and on what."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -11,7 +12,8 @@ from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
 from pretrain.runs.breakdown import Breakdown
-from pretrain.settings.data import in_pixels
+from pretrain.settings.data import MEASURABLE, DataSettings, in_pixels
+from pretrain.settings.measuring import left_to_measure
 from pretrain.settings.model import choice_name
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.device.needs import host_memory, starvation_warning
@@ -20,6 +22,7 @@ from pretrain.training.optimization import describe_optimization
 from pretrain.training.run import Run
 
 Line = tuple[str, str]
+_MOST_NUMBERS = 8
 _CLASSES_PRINTED = 10
 
 
@@ -46,7 +49,24 @@ def machine_lines(job: Job, hardware: Hardware, module: Pretraining) -> list[Lin
         ),
         ("precision", precision),
         ("model", f"{choice_name(settings.model.arch)}: {size}{', compiled' * bool(hardware.compile)}"),
+        *_pixel_lines(job, settings.data),
     ]
+
+
+def _pixel_lines(job: Job, data: DataSettings) -> Iterator[Line]:
+    if not (data.value_range or left_to_measure(job.given)):
+        return
+    parts = [counted(data.channels, "channel") + (" at full depth" if data.value_range else " of 8 bits")]
+    for name in MEASURABLE:
+        if values := getattr(data, name):
+            parts.append(f"data.{name} {_numbers(values)}")
+    yield "pixels", "; ".join(parts)
+
+
+def _numbers(values: Any) -> str:
+    if not isinstance(values, tuple):
+        return f"{values:g}"
+    return f"[{', '.join([*map(_numbers, values[:_MOST_NUMBERS]), *['...'] * (len(values) > _MOST_NUMBERS)])}]"
 
 
 def training_plan(

@@ -1,0 +1,101 @@
+"""Reads a source's images at their own depth, which is what data.value_range asks for."""
+
+import io
+from functools import partial
+
+import numpy as np
+
+from pretrain.augment.boxes import Box
+from pretrain.augment.views import Picture
+from pretrain.data.files.arrays import NoTiffError, format_of, read_array
+from pretrain.data.files.decode import NeedsRangeError, decode
+from pretrain.data.files.flaws import NEEDS_RANGE, flaws_of
+from pretrain.data.source import Source
+from pretrain.errors import UnreadableImageError, counted
+from pretrain.settings.data import DataSettings
+
+NO_DATA = 1e30
+"""Values of this size mark missing data, as in GeoTIFF and netCDF. So do NaN and infinity."""
+_CORNER = Box(0, 0, 1, 1)
+
+
+def picture_for(data: DataSettings, source: Source, index: int) -> Picture:
+    """What the views get. With a range, float32 of (height, width, channels), in which that range is 0 to 1."""
+    if data.value_range is None:
+        return source.picture(index)
+    picture = at_depth(source, index, data.channels)
+    found = picture.window(_CORNER).size
+    if found != data.channels and (found, data.channels) != (1, 3):  # grey photos are common among coloured ones
+        raise UnreadableImageError(
+            f"{source.name_of(index)}: it has {counted(found, 'channel')}, and data.mean has {data.channels}"
+        )
+    return _scaled(data, picture)
+
+
+def at_depth(source: Source, index: int, channels: int | None = None) -> Picture:
+    """With the numbers that are stored."""
+    if (content := source.stored(index)) is None:
+        picture = source.picture(index)
+        return picture._replace(window=picture.deep_window or picture.window)
+    try:
+        if array := read_array(content, channels):
+            return Picture.of(array.pixels, content)._replace(doubts=array.doubts)
+        return Picture.of(decode(content, ""), content)
+    except (ValueError, UnreadableImageError) as error:
+        raise UnreadableImageError(f"{source.name_of(index)}: {str(error).removeprefix(': ')}") from None
+
+
+def is_valid(pixels: np.ndarray) -> np.ndarray:
+    return np.abs(pixels) < np.float32(NO_DATA)
+
+
+def _scaled(data: DataSettings, picture: Picture) -> Picture:
+    vary = picture.vary and (lambda draws, vary=picture.vary: _scaled(data, vary(draws)))
+    return picture._replace(window=partial(_scaled_window, data, picture), vary=vary)
+
+
+def _scaled_window(data: DataSettings, picture: Picture, box: Box) -> np.ndarray:
+    """Nothing is clipped."""
+    pixels = np.atleast_3d(picture.window(box))
+    exact = np.result_type(pixels.dtype, np.float32)  # float64 for what float32 cannot hold
+    low, high = np.array(data.value_range).T
+    with np.errstate(all="ignore"):
+        scaled = (pixels.astype(exact) - low.astype(exact)) / (high - low).astype(exact)
+    if pixels.dtype.kind == "f":
+        scaled = np.where(is_valid(pixels), scaled, np.array(data.mean, exact))
+    return np.broadcast_to(scaled, (*pixels.shape[:2], data.channels)).astype(np.float32)
+
+
+def fullest(source: Source, index: int) -> tuple[np.ndarray, list[str]]:
+    """For the tools: the pixels, at their own depth if 8 bits would lose something, and what is lost without a range."""
+    try:
+        picture = source.picture(index)
+    except NeedsRangeError:
+        return at_depth(source, index).whole(), [NEEDS_RANGE]
+    pixels = picture._replace(window=picture.deep_window or picture.window).whole()
+    flaws = [NEEDS_RANGE] if is_deep(pixels) else flaws_of(picture.file, pixels)
+    if flaws and picture.file:
+        try:
+            array = read_array(picture.file)
+            pixels = array.pixels if array and is_deep(array.pixels) else pixels
+        except (ValueError, NoTiffError) as error:
+            flaws.append(f"a part that data.value_range cannot read either: {error}")
+    return pixels, flaws
+
+
+def is_deep(pixels: np.ndarray) -> bool:
+    return pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,))
+
+
+def file_at_depth(source: Source, index: int) -> tuple[str, bytes] | None:
+    """For packing: the extension and the content, if 8-bit grey or RGB would lose something of the image."""
+    content = source.stored(index)
+    if content is not None and not format_of(content):
+        return None
+    pixels, flaws = fullest(source, index)
+    if not flaws:
+        return None
+    if content is None:
+        np.save(file := io.BytesIO(), pixels)
+        content = file.getvalue()
+    return str(format_of(content)), content
