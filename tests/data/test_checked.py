@@ -54,7 +54,7 @@ def own(**arguments):
         ("bare", "ndarray. Return Picture.of"),
         ("pillow", "Image in place of a NumPy array.*convert"),
         ("tensor", "Tensor in place of a NumPy array"),
-        ("float", "float64. Scale them"),
+        ("float", "float64. Set data.value_range.*or scale them"),
         ("planes", r"\(3, 8, 8\).*transpose"),
         ("window", "float64"),
     ],

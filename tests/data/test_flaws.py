@@ -41,12 +41,16 @@ def by_opencv(ending, pixels):
 
 
 FLAWED = {
-    "upper 8": [
+    "at most 64 levels": [
         *(by_opencv(ending, deep(GREY, 12)) for ending in (".tif", ".png", ".pgm")),
         *(by_opencv(ending, deep(RGB, 12)) for ending in (".tif", ".png", ".ppm")),
         tiff(deep(GREY, 8)),
         tiff(deep(GREY, 14).astype(">u2")),
         tiff(deep(GREY, 12) + 32768),
+    ],
+    "only the upper 8": [
+        *(by_opencv(ending, deep(RGB, 16)) for ending in (".tif", ".png", ".ppm")),
+        b"P5 16 16 4095\n" + deep(GREY, 12).astype(">u2").tobytes(),
     ],
     "several pages": [
         tiff(NOISE[..., 0]),
@@ -69,8 +73,6 @@ FLAWED = {
 }
 SOUND = [
     *(encoded(RGB, form) for form in ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "HEIF")),
-    *(by_opencv(ending, deep(RGB, 16)) for ending in (".tif", ".png", ".ppm")),
-    b"P5 16 16 4095\n" + deep(GREY, 12).astype(">u2").tobytes(),
     encoded(GREY // 16),
     encoded(CUT_OUT),
     encoded(RGB, "MPO", **FRAMES),
@@ -83,7 +85,7 @@ SOUND = [
 @pytest.mark.parametrize("words", FLAWED)
 def test_each_flaw_is_told(words):
     found = [[words in flaw for flaw in flaws_of(file, decode(file, ""))] for file in FLAWED[words]]
-    assert found == [[True]] * len(found)
+    assert found == ([[True], [False, True]] if words == "misreads" else [[True]] * len(found))  # one has 16 bits too
 
 
 def test_sound_images_have_none():
@@ -93,7 +95,7 @@ def test_sound_images_have_none():
 @pytest.mark.parametrize("command", ["check images", "shard images packed"])
 def test_checking_and_packing_warn(command, capsys):
     write_folders(Path("images"), *numbered_images(6))
-    Path("images/1/scan.tif").write_bytes(FLAWED["upper 8"][0])
+    Path("images/1/scan.tif").write_bytes(FLAWED["at most 64 levels"][0])
     assert main(["data", *command.split(), "--workers", "1"]) == 0
     output = capsys.readouterr().out
     assert "such as images/1/scan.tif, have more than 8 bits" in output

@@ -82,7 +82,7 @@ def test_splits_share_a_folder_and_the_numbers_of_their_classes(folders):
 
 def test_ordinary_files_are_kept_odd_ones_are_made_plain_and_large_ones_shrink():
     jpeg = encoded(photo((60, 40)), "JPEG")
-    files = {"a": jpeg, "b": encoded(np.full((9, 9), 32768, np.uint16)), "c": encoded(photo((200, 100)), "JPEG")}
+    files = {"a": jpeg, "b": encoded(np.full((9, 9), 128, np.uint8), "BMP"), "c": encoded(photo((200, 100)), "JPEG")}
     for name, content in files.items():
         Path("images", name).mkdir(parents=True)
         Path("images", name, "x.JPEG").write_bytes(content)
@@ -90,7 +90,7 @@ def test_ordinary_files_are_kept_odd_ones_are_made_plain_and_large_ones_shrink()
     source = open_source("out")
     stored = {source.classes[source.label(at)]: source.stored(at) for at in range(3)}
     assert stored["a"] == jpeg
-    assert Image.open(io.BytesIO(stored["b"])).convert("RGB").getpixel((0, 0)) == (128, 128, 128)
+    assert Image.open(io.BytesIO(stored["b"]), formats=["PNG"]).convert("RGB").getpixel((0, 0)) == (128, 128, 128)
     assert Image.open(io.BytesIO(stored["c"])).size == (100, 50)
 
 

@@ -1,13 +1,12 @@
 """Reads a source's images at their own depth, which is what data.value_range asks for."""
 
-import io
 from functools import partial
 
 import numpy as np
 
 from pretrain.augment.boxes import Box
 from pretrain.augment.views import Picture
-from pretrain.data.files.arrays import NoTiffError, format_of, read_array
+from pretrain.data.files.arrays import NoTiffError, read_array
 from pretrain.data.files.decode import NeedsRangeError, decode
 from pretrain.data.files.flaws import NEEDS_RANGE, flaws_of
 from pretrain.data.source import Source
@@ -17,6 +16,8 @@ from pretrain.settings.data import DataSettings
 NO_DATA = 1e30
 """Values of this size mark missing data, as in GeoTIFF and netCDF. So do NaN and infinity."""
 _CORNER = Box(0, 0, 1, 1)
+_MISSING = "NaN, infinity or values beyond 1e30. Each counts as missing, and becomes its channel's mean"
+_PLANES = "more channels than rows. If their channels come first, give pixels.transpose(1, 2, 0)"
 
 
 def picture_for(data: DataSettings, source: Source, index: int) -> Picture:
@@ -66,12 +67,19 @@ def _scaled_window(data: DataSettings, picture: Picture, box: Box) -> np.ndarray
     return np.broadcast_to(scaled, (*pixels.shape[:2], data.channels)).astype(np.float32)
 
 
-def fullest(source: Source, index: int) -> tuple[np.ndarray, list[str]]:
-    """For the tools: the pixels, at their own depth if 8 bits would lose something, and what is lost without a range."""
+def fullest(source: Source, index: int, content: bytes | None = None) -> tuple[np.ndarray, list[str]]:
+    """For the tools: the pixels, as stored if 8 bits would lose something, and what is lost without a range.
+
+    `content` is the image's file, if that has been read already.
+    """
     try:
-        picture = source.picture(index)
+        picture = source.picture(index) if content is None else Picture.of(decode(content, ""), content)
     except NeedsRangeError:
         return at_depth(source, index).whole(), [NEEDS_RANGE]
+    except UnreadableImageError:
+        if content is None:
+            raise
+        return fullest(source, index)  # fails with the image's name
     pixels = picture._replace(window=picture.deep_window or picture.window).whole()
     flaws = [NEEDS_RANGE] if is_deep(pixels) else flaws_of(picture.file, pixels)
     if flaws and picture.file:
@@ -87,15 +95,8 @@ def is_deep(pixels: np.ndarray) -> bool:
     return pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (1,), (3,))
 
 
-def file_at_depth(source: Source, index: int) -> tuple[str, bytes] | None:
-    """For packing: the extension and the content, if 8-bit grey or RGB would lose something of the image."""
-    content = source.stored(index)
-    if content is not None and not format_of(content):
-        return None
-    pixels, flaws = fullest(source, index)
-    if not flaws:
-        return None
-    if content is None:
-        np.save(file := io.BytesIO(), pixels)
-        content = file.getvalue()
-    return str(format_of(content)), content
+def doubts_about(picture: Picture, pixels: np.ndarray) -> list[str]:
+    """Of a picture at its own depth, whatever the range is. Each continues "these images have"."""
+    has_gaps = pixels.dtype.kind == "f" and not is_valid(pixels).all()
+    may_be_planes = not picture.file and pixels.ndim == 3 and pixels.shape[2] > max(len(pixels), 3)
+    return [*picture.doubts, *[_MISSING] * has_gaps, *[_PLANES] * may_be_planes]

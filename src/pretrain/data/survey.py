@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pretrain.augment.views import Picture
-from pretrain.data.depth import at_depth, is_valid
+from pretrain.data.depth import at_depth, doubts_about, is_valid
 from pretrain.data.files.decode import NeedsRangeError
 from pretrain.data.files.flaws import NEEDS_RANGE, flaw_warnings, flaws_of
 from pretrain.data.parallel import Advance, in_parallel
@@ -39,9 +39,8 @@ def survey(source: Source, name: str, images: int | None = None, data: DataSetti
     if isinstance(source, DrawnSource):  # it has no files, and its fingerprint holds pixels
         return Survey({}, [])
     indices = spread(images or len(source), _MOST_IMAGES)
-    return in_parallel(partial(_survey, source, name, data), [indices], f"looking at {name}", len(indices), workers=1)[
-        0
-    ]
+    look = partial(_survey, source, name, data)
+    return in_parallel(look, [indices], f"looking at {name}", len(indices), workers=1)[0]
 
 
 def spread(images: int, most: int) -> list[int]:
@@ -83,20 +82,15 @@ def _survey(source: Source, name: str, data: DataSettings, indices: list[int], a
 
 
 def _deep_flaws(picture: Picture, pixels: np.ndarray, data: DataSettings) -> Iterator[str]:
-    yield from picture.doubts
-    rows, _, channels = (pixels := np.atleast_3d(pixels)).shape
+    yield from doubts_about(picture, pixels)
+    channels = (pixels := np.atleast_3d(pixels)).shape[2]
     if channels != data.channels and (channels, data.channels) != (1, 3):
         yield f"{counted(channels, 'channel')} where data.mean has {data.channels}, so they count as unreadable"
         return
-    if not picture.file and channels > max(rows, 3):
-        yield "more channels than rows. If their channels come first, give pixels.transpose(1, 2, 0)"
-    valid = is_valid(pixels)
-    if not valid.all():
-        yield "NaN, infinity or values beyond 1e30. Each counts as missing, and becomes its channel's mean"
     low, high = np.array(data.value_range).T
     if pixels.dtype == np.uint8 and np.max(high) > 1000:
         yield "8 bits, but data.value_range is for more. Set it to auto"
-    elif np.mean(valid & ((pixels < 2 * low - high) | (pixels > 2 * high - low))) > 0.5:
+    elif np.mean(is_valid(pixels) & ((pixels < 2 * low - high) | (pixels > 2 * high - low))) > 0.5:
         yield "values far outside data.value_range. Are they in another unit?"
 
 

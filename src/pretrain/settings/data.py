@@ -135,7 +135,8 @@ class DataSettings:
 
     @property
     def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        assert not (isinstance(self.mean, str) or isinstance(self.std, str)), "they are not measured yet"
+        assert self.mean != "auto", "it is not measured yet"
+        assert self.std != "auto", "it is not measured yet"
         return self.mean, self.std
 
     @property

@@ -1,4 +1,4 @@
-"""From the bytes of a TIFF, PNG, PPM or .npy file to the numbers that it stores, with all their bits and channels."""
+"""Between the bytes of a TIFF, PNG, PPM or .npy file and the numbers that it stores, with all bits and channels."""
 
 import io
 import logging
@@ -57,6 +57,21 @@ def read_array(content: bytes, channels: int | None = None) -> Array | None:
         raise
     except Exception as error:  # on damaged files the decoders raise anything
         raise ValueError(f"{error!s:.200}" or "it is damaged") from None
+
+
+def write_array(pixels: np.ndarray, like: str) -> tuple[str, bytes]:
+    """The extension and the content. The format is `like` where that can be, so that what read it before still does."""
+    file, channels = io.BytesIO(), (pixels := np.atleast_3d(pixels)).shape[2]
+    if like == "tif":
+        import tifffile
+
+        kind, layout = "rgb" if channels in (3, 4) else "minisblack", "contig" if channels > 1 else None
+        tifffile.imwrite(file, pixels if layout else pixels[..., 0], photometric=kind, planarconfig=layout)
+    elif like != "npy" and channels != 2:  # OpenCV cannot write grey with transparency
+        return "png", cv2.imencode(".png", pixels[..., [2, 1, 0, 3][:channels] if channels > 1 else 0])[1].tobytes()
+    else:
+        np.save(file, pixels)
+    return "tif" if like == "tif" else "npy", file.getvalue()
 
 
 def _npy(content: bytes, channels: int | None) -> Array:

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
-from pretrain.data.files.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, extension_of
+from pretrain.data.files.decode import FIRST_EXTENSIONS, HEIC_EXTENSIONS, IMAGE_EXTENSIONS, extension_of, is_array_name
 from pretrain.data.files.tar import Member
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LABEL_BYTES
 from pretrain.data.sources.imagenet import SYNSET, VALIDATION_IMAGE
@@ -40,7 +40,7 @@ class Fields(NamedTuple):
 
     def roles(self) -> tuple[str, str]:
         """What all samples must share, or a mask would stand in for a lost image. The image's format may vary."""
-        return self.image.rpartition(".")[0], self.label
+        return self.image if is_array_name(self.image) else self.image.rpartition(".")[0], self.label
 
 
 def how_to_name(kind: str, name: str) -> str:
@@ -117,7 +117,8 @@ class Sample(NamedTuple):
             yield from (("label", taken, name) for name, other in alike if other != label)
 
     def images(self) -> list[str]:
-        return [field for field in self.members if extension_of(field) in IMAGE_ENDINGS]
+        images = [field for field in self.members if extension_of(field) in IMAGE_ENDINGS]
+        return images or [*filter(is_array_name, self.members)]
 
     def _labels_in(self, field: str) -> Iterator[tuple[str, Any]]:
         """Best first, each with the name that chooses it."""

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from pretrain.data.classes import training_classes
-from pretrain.data.files.flaws import flaw_warnings, flaws_of
+from pretrain.data.depth import at_depth, doubts_about, fullest, is_deep, is_valid
+from pretrain.data.files.flaws import flaw_warnings
 from pretrain.data.files.tree import BrokenLinksError
 from pretrain.data.opening import open_for
 from pretrain.data.parallel import Advance, in_parallel, stretches
@@ -17,7 +18,7 @@ from pretrain.data.source import Source
 from pretrain.data.sources.folders import FolderSource
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.splits import describe_source, mixing_notes
-from pretrain.errors import InputError, UnreadableImageError, some_of
+from pretrain.errors import InputError, UnreadableImageError, counted, some_of
 
 Line = tuple[str, str]
 BAD, WARNING = "bad", "warning"
@@ -28,13 +29,21 @@ _DRAWN_IMAGES = 1000
 @dataclass
 class _Findings:
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    grey: int = 0
+    kinds: dict[tuple[int, str], list[int]] = field(default_factory=dict)
+    """By the number of channels and their type: how many images have them, and the first of these."""
+    low: float = np.inf
+    high: float = -np.inf
     unreadable: list[str] = field(default_factory=list)
     flawed: list[tuple[str, int]] = field(default_factory=list)
 
 
 def check(
-    name: str, open_it: Callable[[], Source], workers: int, for_training: bool, classifies: bool = True
+    name: str,
+    open_it: Callable[[], Source],
+    workers: int,
+    for_training: bool,
+    classifies: bool = True,
+    has_range: bool = False,
 ) -> Iterator[Line]:
     """Lines with the topic BAD are faults. Bad shards and links do not keep the others from being checked."""
     source = None
@@ -58,13 +67,13 @@ def check(
     # A formula has no bad files, and may have millions of images.
     indices = range(0, len(source), max(1, len(source) // _DRAWN_IMAGES) if isinstance(source, DrawnSource) else 1)
     tasks = [indices[part.start : part.stop] for part in stretches(len(indices))]
-    parts = in_parallel(partial(_read, source), tasks, "checking", len(indices), workers)
+    parts = in_parallel(partial(_read, source, has_range), tasks, "checking", len(indices), workers)
     sizes: Counter[tuple[int, int]] = Counter()
     for part in parts:
         sizes.update(part.sizes)
     if sizes:
         yield "sizes", _sizes(sizes)
-        yield "read", f"{sizes.total():,} images, of which {sum(part.grey for part in parts):,} are grey"
+        yield from _pixels(source, parts)
     flawed = (each for part in parts for each in part.flawed)
     yield from ((WARNING, each) for each in flaw_warnings(source, flawed, f"the {len(indices):,} images"))
     yield from ((BAD, each) for part in parts for each in part.unreadable)
@@ -81,19 +90,41 @@ def notes_on(name: str, source: Source, for_training: bool, classifies: bool) ->
             yield f"training on it would be refused: {error}"
 
 
-def _read(source: Source, indices: range, advance: Advance) -> _Findings:
+def _read(source: Source, has_range: bool, indices: range, advance: Advance) -> _Findings:
     found = _Findings()
     for index in indices:
         try:
-            pixels = (picture := source.picture(index)).whole()
+            if has_range:
+                pixels = (picture := at_depth(source, index)).whole()
+                flaws = doubts_about(picture, pixels)
+            else:
+                pixels, flaws = fullest(source, index)
         except UnreadableImageError as error:
             found.unreadable.append(str(error))
         else:
             found.sizes[pixels.shape[1], pixels.shape[0]] += 1
-            found.grey += pixels.ndim == 2
-            found.flawed += [(flaw, index) for flaw in flaws_of(picture.file, pixels)]
+            found.kinds.setdefault((np.atleast_3d(pixels).shape[2], pixels.dtype.name), [0, index])[0] += 1
+            found.flawed += [(flaw, index) for flaw in flaws]
+            if is_deep(pixels) and (values := pixels[is_valid(pixels)] if pixels.dtype.kind == "f" else pixels).size:
+                found.low, found.high = min(found.low, float(values.min())), max(found.high, float(values.max()))
         advance(1)
     return found
+
+
+def _pixels(source: Source, parts: list[_Findings]) -> Iterator[Line]:
+    counts, examples = Counter[tuple[int, str]](), {}
+    for part in reversed(parts):
+        for kind, (count, examples[kind[0]]) in part.kinds.items():
+            counts[kind] += count
+    grey = sum(count for (channels, _), count in counts.items() if channels == 1)
+    yield "read", f"{counts.total():,} images, of which {grey:,} are grey"
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    if low <= high:
+        kinds = [f"{count:,} with {counted(each, 'channel')} of {kind}" for (each, kind), count in counts.most_common()]
+        yield "pixels", f"{some_of(kinds)}; values from {low:g} to {high:g}"
+        if len(examples) > 1 and examples.keys() != {1, 3}:
+            found = some_of(f"{channels} in {source.name_of(index)}" for channels, index in sorted(examples.items()))
+            yield WARNING, f"the images differ in their number of channels: {found}. For data.value_range, make it one"
 
 
 def _class_counts(source: Source) -> str:

@@ -11,10 +11,13 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from pretrain.augment.deep import shown
 from pretrain.augment.device import DeviceAugment
 from pretrain.augment.masks import MASK
 from pretrain.augment.views import Views
 from pretrain.data.batches import TrainingBatches
+from pretrain.data.depth import fullest, is_deep
+from pretrain.data.files.flaws import NEEDS_RANGE
 from pretrain.data.order import SampleOrder, Shares, shuffled
 from pretrain.data.source import Source, class_of
 from pretrain.errors import UnreadableImageError
@@ -35,7 +38,9 @@ def plain_tiles(source: Source, count: int, seed: int) -> Iterator[Tile]:
     for index in sorted(shuffled(len(source), seed, count).tolist()):
         caption = class_of(source, index)
         try:
-            yield Tile(Image.fromarray(source.picture(index).whole()), caption, source.name_of(index))
+            pixels, flaws = fullest(source, index)
+            pixels = shown(pixels) if is_deep(pixels) or NEEDS_RANGE in flaws else pixels
+            yield Tile(Image.fromarray(pixels), caption, source.name_of(index))
         except UnreadableImageError as error:
             yield Tile(Image.new("RGB", (1, 1), "red"), "unreadable", str(error))
 
