@@ -11,9 +11,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
+from torchmetrics.classification import MulticlassF1Score
 
 from pretrain.data.batch import Batch
 from pretrain.metrics.per_class import OneLabel, SeveralLabels
+from pretrain.metrics.scorer import Scorer
+from pretrain.runs.scores import describe_scores
 from tests.commands import fit, pretrain, printed_scores, result
 from tests.labelled import source_flags
 
@@ -81,6 +84,16 @@ def test_logits_that_are_not_numbers_predict_nothing():
     assert (one.predicted.tolist(), one.scores()["balanced_top1"], one.mistakes) == ([1, 0], 25, [])
     several = tallied(SeveralLabels, logits, np.array([[1, 0], [1, 0], [0, 1]]))
     assert (several.predicted.tolist(), several.hits.tolist()) == ([1, 0], [1, 0])
+
+
+def test_a_score_under_one_percent_does_not_pass_for_a_share_nor_a_users_share_for_a_percentage():
+    def described(metrics):
+        scorer, labels = Scorer(metrics, torch.device("cpu"), OneLabel(20, torch.device("cpu"))), torch.arange(20)
+        scorer.add(Batch(labels, labels, labels), torch.eye(20)[[0] * 20], torch.tensor(1.0))
+        return describe_scores(scorer.scores())
+
+    assert "macro F1 0.48%" in described({})
+    assert "macro F1 0.0047619 " in described({"macro_f1": MulticlassF1Score(20)})
 
 
 def test_21000_classes_need_no_square_of_them():

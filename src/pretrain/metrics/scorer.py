@@ -11,7 +11,7 @@ from pretrain.data.batch import Batch
 from pretrain.errors import InputError, suggest
 from pretrain.host.collectives import summed
 from pretrain.metrics.per_class import ClassResults, Tally
-from pretrain.runs.scores import MAJORITY, RANK, Monitored, is_reserved
+from pretrain.runs.scores import MAJORITY, RANK, SCORED_CLASSES, Monitored, is_reserved
 from pretrain.settings.class_paths import import_class, instantiate, named_by
 from pretrain.settings.schema import Settings
 
@@ -93,13 +93,17 @@ class Scorer:
         if not samples:
             raise InputError("none of the images to score can be read. `pretrain data check` names them.")
         scores = {name: _number(name, metric.compute()) for name, metric in self.metrics.items()}
+        counts_of_classes = {}
         if self.tally:
             self.by_class = self.tally.results()
+            if not scores.keys() & self.tally.SCORES:
+                counts_of_classes[SCORED_CLASSES] = int((self.by_class.images > 0).sum())
             scores |= {name: score for name, score in self.by_class.scores().items() if name not in scores}
         return {
             **{prefix * (name != MAJORITY) + name: score for name, score in scores.items()},
             f"{prefix}val_loss": loss / samples,
             "val_samples": int(samples),
+            **counts_of_classes,
             **({"val_unreadable": int(unreadable)} if unreadable else {}),
         }
 

@@ -151,7 +151,7 @@ def _epsilon_caveat(settings: dict[str, Any]) -> list[str]:
 def _results(scores: dict[str, Any], step: int, ema: bool) -> str:
     if not (names := [name for name in score_names(scores) if name.startswith("ema_") == ema]):
         return "These weights were not validated."
-    cells = {title_of(name.removeprefix("ema_")): format_score(name, scores[name]) for name in names}
+    cells = {title_of(name.removeprefix("ema_")): format_score(name, scores[name], scores) for name in names}
     counts = {"validation images": scores.get("val_samples"), "k-NN images": scores.get("val_knn_samples")}
     cells = {"step": f"{scores['val_step']:,}", **cells, **{name: f"{each:,}" for name, each in counts.items() if each}}
     table = "\n".join(f"| {' | '.join(row)} |" for row in (cells, ["---"] * len(cells), cells.values()))

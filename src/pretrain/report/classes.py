@@ -11,7 +11,7 @@ from pretrain.report.recorded import RecordedRun
 from pretrain.report.status import MALFORMED
 from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.folder import RunFolder
-from pretrain.runs.scores import describe_scores
+from pretrain.runs.scores import SCORED_CLASSES, describe_scores
 
 MOST_CARDS = 12
 _MOST_ROWS, _MOST_IN_A_MATRIX, _MOST_PAIRS = 50, 16, 15
@@ -45,7 +45,7 @@ def _cards(run: RecordedRun, notes: list[str]) -> Iterator[Card]:
     folder, found = RunFolder(run.path), []
     with suppress(OSError, RunError):  # it is listed as unreadable
         if run.settings and "val_step" in (result := folder.read_result()):
-            scores = {name: result.get(name) for name in (*run.scores, "val_samples")}
+            scores = {name: result.get(name) for name in (*run.scores, "val_samples", SCORED_CLASSES)}
             found.append(("validation", folder.last_validation, result["val_step"], scores))
     for test in run.evaluations:
         name = test.data if isinstance(test.data, str) else test.data.get("table") or test.data.get("class_path")

@@ -1,16 +1,21 @@
 """The scores of a run, as its folder holds them: how they read, and which is the best."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 KNN, RANK = "knn_top1", "effective_rank"
 BALANCED, MACRO_F1, MICRO_F1, MAP = "balanced_top1", "macro_f1", "micro_f1", "map"
 MAJORITY = "majority_top1"
 """What always naming the largest class would score."""
+SCORED_CLASSES = "val_classes"
+"""How many classes had images. It is there only if all scores over classes are the built-in ones."""
 COLLAPSE = "collapse"
 """The key of what the last validation said about one."""
-_COUNTS = ("val_samples", "val_knn_samples", "val_unreadable", "val_step", "best_step", MAJORITY, COLLAPSE)
+_COUNTS = (
+    *("val_samples", "val_knn_samples", "val_unreadable", "val_step", "best_step"),
+    *(SCORED_CLASSES, MAJORITY, COLLAPSE),
+)
 """What is stored among the scores, and is none."""
 _OTHER_FIELDS = (
     *("format", "status", "step", "total_steps", "reason", "stopped_by", "monitor", "higher_is_better"),
@@ -78,7 +83,7 @@ class Monitored(NamedTuple):
         """The last validation, and the best."""
         if self.best_key not in stored:
             return describe_scores(stored)
-        best = describe_score(self.name, stored[self.best_key])
+        best = describe_score(self.name, stored[self.best_key], stored)
         return f"{describe_scores(stored)}; best {best} at step {stored['best_step']:,}"
 
 
@@ -127,22 +132,22 @@ def is_over_classes(name: str) -> bool:
     return name.removeprefix("ema_") in (MACRO_F1, MICRO_F1, MAP)
 
 
-def format_score(name: str, value: float) -> str:
-    if is_percent(name) or (is_over_classes(name) and not 0 < value <= 1):
+def format_score(name: str, value: float, among: Container[str] = ()) -> str:
+    if is_percent(name) or (is_over_classes(name) and (SCORED_CLASSES in among or value > 1)):
         return f"{value:.2f}%"
     if name == RANK:
         return f"{value:.1f}"
     return f"{value:.4f}" if name in _LOSSES else f"{value:.5g}"
 
 
-def describe_score(name: str, value: float) -> str:
-    return f"{title_of(name)} {format_score(name, value)}"
+def describe_score(name: str, value: float, among: Container[str] = ()) -> str:
+    return f"{title_of(name)} {format_score(name, value, among)}"
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
     unsaid = [f"ema_{name}" for name in ("top5", "val_loss", BALANCED, MACRO_F1, MICRO_F1)]
     unsaid *= bool(scores.keys() & {"ema_top1", f"ema_{MAP}"})
-    said = {name: describe_score(name, scores[name]) for name in score_names(scores) if name not in unsaid}
+    said = {name: describe_score(name, scores[name], scores) for name in score_names(scores) if name not in unsaid}
     groups: dict[str, list[str]] = {}
     for name, text in said.items():
         groups.setdefault(_counted_by(name, scores), []).append(text.replace("val_", "") if name in _LOSSES else text)
