@@ -32,7 +32,7 @@ STAND_INS = {
     r" /data/": " data/",
     r"~/": "./",
     r"--budget 10m": "--budget 60s --search speed.prefetch",
-    r"--run_dir runs/deit": r"\g<0> --dry_run --data.global_batch_size 8",
+    r"fit --config deit.yaml": r"\g<0> --dry_run --data.global_batch_size 8",
     r"^launch/submit.sh .*": r"\g<0> --dry_run --quick",
     r"^(launch/campaign.sh|pretrain campaign) (check|run) .*": r"\g<0> --quick",
 }
@@ -52,6 +52,8 @@ def prepared(tmp_path_factory):
     write_images(folder)
     shutil.copytree(ROOT / "launch", folder / "launch")
     (folder / "lab").mkdir()
+    (folder / "output/train/deit").mkdir(parents=True)
+    (folder / "output/train/deit/args.yaml").write_text("{data_dir: data/imagenet, model: test_vit, batch_size: 2}")
     for name in ("mine.yaml", "lab/wandb.yaml"):
         (folder / name).write_text("trainer: {max_steps: 1}")
     (folder / "configs/campaigns/demo.yaml").write_text(

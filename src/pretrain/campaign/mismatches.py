@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pretrain.campaign.checks import Checker
-from pretrain.campaign.state import Entry
+from pretrain.campaign.lengthening import LENGTHS, extension_of, superseded_folder
+from pretrain.campaign.state import MEND, Entry
 from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.errors import InputError, some_of
 from pretrain.jobs.paths import matches_of
@@ -19,7 +20,8 @@ from pretrain.report.attempts import EARLIER
 from pretrain.report.lineage import Lineage
 from pretrain.report.recipes import ALSO_SHOWN, name_of_set
 from pretrain.report.recorded import RecordedRun, read_run
-from pretrain.report.status import RunStatus
+from pretrain.report.status import RunStatus, status_of
+from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment
 from pretrain.settings.resolve import resolve
@@ -40,11 +42,20 @@ class Comparison(NamedTuple):
     doubts: tuple[str, ...] = ()
     """What a reader of its score should know."""
     is_finished: bool = False
+    extension: str = ""
+    """How the finished run will be lengthened, if its length is all that the row has changed."""
+    outdated: str = ""
+    """Why a fine-tune will be made again, if only its parent's extension stands against it."""
+    total_steps: int | None = None
+    """After the extension."""
 
     @property
     def refusal(self) -> str | None:
-        fix = "Set the row back, give it a new name, or move the folder away and use `campaign retry`"
-        return f"{self.mismatch}. {fix}" if self.mismatch and self.is_finished else None
+        return f"{self.mismatch}. {MEND}" if self.mismatch and self.is_finished else None
+
+    @property
+    def outlook(self) -> str:
+        return self.extension or self.outdated
 
     @property
     def warnings(self) -> list[str]:
@@ -62,7 +73,7 @@ class Mismatches:
 
     def of(self, name: str, status: RunStatus | None = None) -> Comparison:
         """`status` is the run's, if the caller has just read it."""
-        self._statuses[name] = status
+        self._statuses[name] = status or self._statuses.get(name)
         return self._compared(name) if name in self.table.runs else Comparison()
 
     def paths_as_trained(self, name: str) -> list[Assignment]:
@@ -72,7 +83,8 @@ class Mismatches:
 
     def _read(self, name: str) -> RecordedRun:
         path, root = Path(self.table.run_dir(name)), Path(self.table.folder)
-        return read_run(path, root, with_loss=False, status=self._statuses.get(name))
+        status = self._statuses[name] = self._statuses.get(name) or status_of(RunFolder(path))
+        return read_run(path, root, with_loss=False, status=status)
 
     def _compare(self, name: str) -> Comparison:
         if not os.path.isdir(self.table.run_dir(name)):
@@ -85,7 +97,12 @@ class Mismatches:
             wanted = self._wanted(run, stored, found.inherited)
         except InputError:
             return Comparison(doubts=("its settings cannot be read, so its folder's are not compared with them",))
-        differing, doubts = [], []
+        differing, doubts = {}, []
+        if _is_of_first_linear_probe(run, found) and wanted["data.image_size"] != stored["data.image_size"]:
+            doubts.append(
+                "it was trained at 224 px, as finetune/linear-probe then said. A new run takes its weights' size"
+            )
+            wanted["data.image_size"] = stored["data.image_size"]
         stored, wanted = _with_tables_flat(stored), _with_tables_flat(wanted)
         # A probe that was only added or dropped leaves no wrong score.
         of_scores = ("trainer.limit_val_batches", *["probe."] * bool(stored["probe.train"] and wanted["probe.train"]))
@@ -99,13 +116,26 @@ class Mismatches:
             if are_paths and _may_have_moved(key, old, new):
                 doubts.append(f"its {key} was {old}, which is taken to be the same as {new}")
             elif is_decisive:
-                differing.append(f"{key} {_shown(old)} (the row has {_shown(new)})")
+                differing[key] = f"{key} {_shown(old)} (the row has {_shown(new)})"
             elif key in (*ALSO_SHOWN, "checkpoint.monitor", "metrics", "probe.train"):
                 doubts.append(f"it was trained with {key} {_shown(old)} (the row has {_shown(new)})")
-        causes = [f"its folder holds a run with {some_of(differing, _MOST_LISTED)}"] * bool(differing)
         if found.recipe[EARLIER]:
             doubts.append(f"it was trained with {found.recipe[EARLIER]}")
-        return Comparison("; ".join([*causes, *self._of_parent(run, found)]), tuple(doubts), found.state == "finished")
+        is_finished, status = found.state == "finished", self._statuses[name]
+        of_parent, is_outdated = self._of_parent(run, found)
+        causes = [f"its folder holds a run with {some_of(differing.values(), _MOST_LISTED)}"] * bool(differing)
+        if differing.keys() <= set(LENGTHS) and is_outdated:
+            place = superseded_folder(self.table, name)
+            return Comparison(
+                is_finished=is_finished, outdated=f"{of_parent}. It will start again, and its folder moves into {place}"
+            )
+        if differing.keys() <= set(LENGTHS) and is_finished and not of_parent:
+            # The result's length, since an extension that has just begun is in the events first.
+            extension = extension_of(found, (status and status.total_steps) or found.total_steps, stored, wanted)
+            if extension.total_steps:
+                return Comparison("", tuple(doubts), True, extension.text, total_steps=extension.total_steps)
+            causes = [f"{cause}{extension.text}" for cause in causes]
+        return Comparison("; ".join(filter(None, [*causes, of_parent])), tuple(doubts), is_finished)
 
     def _wanted(self, run: Run, stored: dict[str, Any], recorded: dict[str, Any]) -> dict[str, Any]:
         layers, inherited = self.checker.layers_with_weights(run), {}
@@ -117,22 +147,40 @@ class Mismatches:
             resolve([[Assignment(*each, "its weights") for each in inherited.items()], *layers]).settings
         )
 
-    def _of_parent(self, run: Run, found: RecordedRun) -> Iterator[str]:
+    def _of_parent(self, run: Run, found: RecordedRun) -> tuple[str, bool]:
+        """What is wrong with its first weights, and whether that comes of an extension, so that it is made again."""
         if not run.parent:
-            return
+            return "", False
         parent, taken = self._recorded(run.parent), found.settings.get("model.init_from")
         origin = Lineage([parent], Path(self.table.folder)).origin_of(found) if taken else None
         if origin is None or (origin.source is not parent and os.path.basename(str(taken)) != run.parent):
-            yield f"its folder holds a run that began with {taken or 'random weights'}, not with {run.parent}"
-        elif parent.saves and origin.source is not parent:
-            yield f"it began with another run than the one that is now in {run.parent}"
-        elif parent.saves and not origin.is_current:
-            yield f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
-        elif not parent.saves and "finished" not in (parent.state, self.entries.get(run.parent, Entry()).verdict):
-            # A parent may be deleted once it has served, as long as it stays away.
-            yield f"it began with an earlier run of {run.parent}, which is to be trained anew"
-        elif self.of(run.parent).mismatch:
-            yield f"it began with {run.parent}, whose folder does not match its row"
+            return f"its folder holds a run that began with {taken or 'random weights'}, not with {run.parent}", False
+        theirs, verdict = self.of(run.parent), self.entries.get(run.parent, Entry()).verdict
+        # A parent that someone trains on by hand will not be finished by the campaign.
+        is_sound = not theirs.refusal and (parent.state == "finished" or verdict != "finished")
+        was_superseded = is_sound and os.path.isdir(superseded_folder(self.table, run.parent))
+        if parent.saves and origin.source is not parent:
+            return f"it began with another run than the one that is now in {run.parent}", was_superseded
+        if parent.saves and not origin.is_current:
+            return f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since", is_sound
+        # A parent may be deleted once it has served, as long as it stays away.
+        if theirs.outdated or not (parent.saves or "finished" in (parent.state, verdict)):
+            is_outdated = was_superseded or bool(theirs.outdated)
+            return f"it began with an earlier run of {run.parent}, which is to be trained anew", is_outdated
+        if theirs.mismatch:
+            return f"it began with {run.parent}, whose folder does not match its row", False
+        is_extended = theirs.extension or (parent.saves and parent.state != "finished")
+        if is_extended and found.settings.get("model.init_from_step", "last") == "last":
+            return f"it began with the last weights of {run.parent}, which is being extended", is_sound
+        return "", False
+
+
+def _is_of_first_linear_probe(run: Run, found: RecordedRun) -> bool:
+    """In release 0.1.0, which recorded nothing as inherited, that recipe set 224 px. The row has not changed since."""
+    is_left_to_it = "finetune/linear-probe" in run.configs[-1:] and all(
+        each.key != "data.image_size" for each in run.overrides
+    )
+    return is_left_to_it and not found.inherited and found.settings.get("data.image_size") == 224
 
 
 def _with_tables_flat(settings: dict[str, Any]) -> dict[str, Any]:

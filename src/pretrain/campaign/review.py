@@ -36,6 +36,10 @@ class Review:
         if progress.mismatch:
             if entry.verdict != "failed" or (run and entry.failed_as != self.table.request(run)):
                 self.conclude(name, "failed", progress.mismatch)
+        elif outlook := progress.extension or progress.outdated:
+            if entry.is_settled_without_a_fault:
+                entry.start_afresh(progress.restarts)
+                self.state.tell(self.now, "extend" if progress.extension else "redo", name, outlook)
         elif progress.status.state == "finished" and entry.verdict != "finished":
             score, collapse = progress.status.describe_score(), progress.status.collapse
             entry.incident = None if entry.verdict == "failed" else entry.incident  # such as a mismatch, now mended
@@ -120,10 +124,13 @@ class Review:
             self.state.warn_once(self.now, name, f"of job {job.id} the queue says {job.reason}. {job.advice}")
         if entry.verdict:
             # A job whose run is finished leaves by itself, unless it was requeued at the last moment.
-            if submission.leaving_since is None and (entry.verdict != "finished" or is_waiting):
+            is_unwanted = is_waiting or (run is not None and submission.work != run.work)  # such as an extension
+            if submission.leaving_since is None and (entry.verdict != "finished" or is_unwanted):
                 submission.leaving_since = self.now
         elif run is None:
             self.dismiss(name, "stop", "it is no longer in the file")
+        elif run.parent and self.state.entry(run.parent).verdict is None:
+            self.dismiss(name, "stop", f"it waits for the new weights of {run.parent}")
         elif self.now >= table.stops_at(self.state.began):
             self.dismiss(name, "stop", "the campaign's time is up")
         elif submission.work != run.work or (is_waiting and submission.request != table.request(run)):

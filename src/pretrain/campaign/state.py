@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pretrain.campaign.table import CampaignPaths, Table
-from pretrain.errors import InputError, counted, some_of
+from pretrain.errors import InputError, counted
 
 CAMPAIGN_FORMAT = 1
+
+MEND = "Set the row back, give it a new name, or move the folder away and use `campaign retry`"
+"""Stored states know a mismatch by these last words of its incident."""
 
 Verdict = Literal["finished", "failed", "cancelled"]
 
@@ -69,6 +72,11 @@ class Entry:
     jobs_told: int = 0
     incident: str | None = None
 
+    @property
+    def is_settled_without_a_fault(self) -> bool:
+        """It finished, though perhaps as a mismatch. A failed or cancelled extension waits for `retry` instead."""
+        return self.verdict == "finished" or (self.verdict == "failed" and (self.incident or "").endswith(MEND))
+
     def start_afresh(self, restarts: int) -> None:
         self.verdict = self.failed_as = None
         self.not_before = self.retries = self.retries_without_progress = self.resubmits = 0
@@ -124,11 +132,8 @@ class State:
             self.tell(now, "warning", run, message)
 
     def take_up(self, table: Table, digest: str, now: float) -> None:
-        before, self.table, self.file_digest = self.table.runs, table, digest
+        self.table, self.file_digest = table, digest
         self.tell(now, "edit", "", f"the table now has {counted(len(table.runs), 'run')}")
-        edited = [name for name, run in table.runs.items() if name in before and before[name].work != run.work]
-        if done := [name for name in edited if self.entry(name).verdict == "finished"]:
-            self.warn(now, f"finished runs stay as they are: {some_of(done)}. A new name makes a new run")
 
     def as_bytes(self) -> bytes:
         return json.dumps({"format": CAMPAIGN_FORMAT, **vars(self)}, default=vars).encode()

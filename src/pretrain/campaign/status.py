@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pretrain.campaign.mismatches import Comparison, Mismatches
 from pretrain.campaign.state import Entry, State
@@ -42,13 +42,26 @@ def lines_of(paths: CampaignPaths, state: State) -> list[Line]:
         incident = f"{unheard[-1]['action']}: {unheard[-1]['message']}" if unheard else entry.incident
         if entry.submission and entry.submission.waits_for not in (incident or ""):
             incident = f"the queue says: {entry.submission.waits_for}" + f"; {incident}" * bool(incident)
+        comparison = mismatches.of(name, status)
+        if comparison.outlook and status.state != "running":
+            entry, status = _with_work_ahead(entry, status, comparison)
+            incident = incident if entry.verdict else comparison.outlook
         word = _state_of(entry, status, lines[run.parent].state if run.parent else "finished")
-        if (comparison := mismatches.of(name, status)).mismatch:  # the figures are another run's
+        word = "extending" if comparison.extension and word in ("stopped", "ready") else word
+        if comparison.mismatch:  # the figures are another run's
             status = status.without_figures()
             word, incident = ("mismatch", comparison.refusal) if comparison.refusal else (word, incident)
         job = entry.submission.job_id if entry.submission else entry.last_job
         lines[name] = Line(run, word, job, status, incident, comparison)
     return list(lines.values())
+
+
+def _with_work_ahead(entry: Entry, status: RunStatus, comparison: Comparison) -> tuple[Entry, RunStatus]:
+    """As the next poll will see it. The folder's scores are no longer the row's."""
+    entry = replace(entry, verdict=None) if entry.is_settled_without_a_fault else entry
+    if comparison.outdated:
+        return entry, RunStatus(status.run, "starting")
+    return entry, replace(status.without_figures(), state="stopped", total_steps=comparison.total_steps)
 
 
 def _state_of(entry: Entry, status: RunStatus, of_parent: str) -> str:
@@ -86,6 +99,7 @@ def status_text(state: State, lines: list[Line], now: float, driver: str | None)
     troubled = [line for line in lines if line.state in ("failed", "error", "mismatch")]
     notes += _at_most([f"{line.run.name}: {line.incident}" for line in troubled])
     notes += _at_most([f"{line.run.name}: {line.status.collapse}" for line in lines if line.status.collapse])
+    notes += _at_most([f"{line.run.name}: {line.comparison.outlook}" for line in lines if line.comparison.outlook])
     notes += _at_most([f"warning: {line.run.name}: {each}" for line in lines for each in line.comparison.warnings])
     notes += _at_most([f"{line.run.name}: {line.status.reason}" for line in lines if line.state == "unreadable"])
     headings, *figures = figure_rows([line.status for line in lines])

@@ -49,6 +49,9 @@ def tick(
         if look_again or state.entry(name).verdict != "finished" or run.parent in names:
             names[name] = None
     seen = {name: cluster.progress(name) for name in dict.fromkeys([*names, *state.submissions])}
+    for name, run in reversed(state.table.runs.items()):  # an edit to a config may have lengthened a finished parent
+        if run.parent and run.parent not in seen and name in seen and seen[name].outdated:
+            seen[run.parent] = cluster.progress(run.parent)
     for name, progress in seen.items():
         submission = state.entry(name).submission
         review.of(name, jobs[submission.serial] if submission else [], progress)
@@ -57,6 +60,8 @@ def tick(
         review.dismiss(name, "stop", f"it makes way for {other}")
     save()
     _remove_jobs(review, jobs, seen)
+    if may_submit and is_open(state, review.now):
+        _set_aside_outdated(review, seen)
     for claim in decided.start:
         if not (is_open(state, cluster.now()) and _submit(review, claim, seen[claim.name], save)):
             break
@@ -97,7 +102,7 @@ def _plan(review: Review, seen: dict[str, Progress]) -> Plan:
             # So that a run that gets a new job does not lose its place to later ones.
             if run and is_leaving and not (entry.verdict or submission.fills_gap):
                 holding[-1] = Claim(rank, name, submission.size)
-        elif run and not entry.verdict and (run.parent is None or state.entry(run.parent).verdict == "finished"):
+        elif _is_due(state, name) and run and not progress.outdated:
             # A live run without a job of ours was started by hand, or its lease has yet to expire.
             must_wait = progress.is_live or review.now < entry.not_before or progress.status.state == "unreadable"
             (holding if must_wait else ready).append(Claim(rank, name, run.size))
@@ -108,6 +113,24 @@ def _plan(review: Review, seen: dict[str, Progress]) -> Plan:
     # A run for which too many nodes are down may still wait in the queue.
     room = max([room or table.gpu_budget, *(each.size for each in ready if not holding)])
     return plan(min(table.gpu_budget, room), holding, ready)
+
+
+def _is_due(state: State, name: str) -> bool:
+    run, entry = state.table.runs.get(name), state.entry(name)
+    has_weights = run and (run.parent is None or state.entry(run.parent).verdict == "finished")
+    return bool(has_weights and not (entry.verdict or entry.submission))
+
+
+def _set_aside_outdated(review: Review, seen: dict[str, Progress]) -> None:
+    """Only once its parent has finished again. Until then the row may be set back, and nothing is lost."""
+    for name, progress in seen.items():
+        if progress.outdated and not progress.is_live and _is_due(review.state, name):
+            try:
+                review.cluster.set_aside(name)
+                review.state.entry(name).start_afresh(restarts=0)
+                review.state.entry(name).incident = "made again, from its parent's new weights"
+            except OSError as error:
+                review.conclude(name, "failed", f"its outdated folder cannot be moved: {error.strerror}. Move it away")
 
 
 def _remove_jobs(review: Review, jobs: dict[int, list[Job]], seen: dict[str, Progress]) -> None:

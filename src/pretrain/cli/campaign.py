@@ -1,6 +1,7 @@
 """`pretrain campaign`: a table of runs. On a cluster, launch/campaign.sh takes the same words."""
 
 import argparse
+import hashlib
 import json
 import os
 import shlex
@@ -133,10 +134,20 @@ def _status(paths: CampaignPaths, shell: Shell, watch: bool, as_json: bool) -> i
         else:
             is_over = all(line.state in ("finished", "failed", "cancelled", "blocked", "mismatch") for line in lines)
             text = status_text(state, lines, time.time(), None if is_over else _who_drives(paths, state))
+            if _has_new_edit(paths, state):
+                text += (
+                    "\nthe file has an edit that is not shown here. `campaign check` says what `run` will make of it"
+                )
             print(_CLEAR_SCREEN * (watch and sys.stdout.isatty()) + text, flush=True)
         if not watch:
             return EXIT_FINISHED
         time.sleep(_WATCH_SECONDS)
+
+
+def _has_new_edit(paths: CampaignPaths, state: State) -> bool:
+    with suppress(InputError):
+        return not state.broken_edit and state.file_digest not in ("", hashlib.sha256(paths.read_file()).hexdigest())
+    return False
 
 
 def _not_begun(paths: CampaignPaths, shell: Shell) -> State:

@@ -51,6 +51,7 @@ def check(paths: CampaignPaths, shell: Shell, quick: bool, new_runs: bool) -> in
     for run in changed:
         comparison = mismatches.of(run.name)
         remarks["warning"] += [(run, each) for each in comparison.warnings]
+        remarks["note"] += [(run, comparison.outlook)] * bool(comparison.outlook and not new_runs)  # `run` tells it
         if comparison.refusal:  # one row is no reason to hold up a campaign that has begun
             (remarks["warning"] if state else faults).append((run, comparison.refusal))
     if is_thorough := site.may_load_torch and not quick and len({problem for _, problem in faults}) < MOST_PROBLEMS:

@@ -28,6 +28,7 @@ class Arguments:
         self.given = {name: _typed(name, value) for name, value in given.items() if name in _KNOWN}
         self.unknown = {name: value for name, value in given.items() if name not in _KNOWN}
         self.is_before_0_5 = "validation_batch_size_multiplier" in given or bool(release and release < (0, 5))
+        self.is_before_0_8 = "apex_amp" in given or bool(release and release < (0, 8))
         self._seen: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:

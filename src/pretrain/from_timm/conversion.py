@@ -56,8 +56,7 @@ def converted(source: str | bytes, gpus: int | None, images: int | None, release
     folder = convert_sources(draft)
     convert_augmentation(draft)
     convert_optimizer(draft)
-    known_images = images or args["train_num_samples"]
-    convert_schedule(draft, lambda: known_images or (count_images(folder) if folder else None))
+    convert_schedule(draft, lambda: images or (count_images(folder) if folder else args["train_num_samples"]))
     _loss_and_scores(draft)
     _hardware_and_output(draft)
     _all_the_rest(draft)
@@ -154,6 +153,7 @@ def _hardware_and_output(draft: Draft) -> None:
 def _all_the_rest(draft: Draft) -> None:
     args = draft.args
     draft.pass_over(_NOT_NEEDED, "not needed here")
+    draft.pass_over("train_num_samples", "all images of data.train are used")
     for names, instead in _INSTEAD.items():
         draft.lose(" ".join(args.unseen(names.split())), instead)
     for name in args.unseen(args.given):

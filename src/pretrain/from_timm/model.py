@@ -65,7 +65,10 @@ def convert_model(draft: Draft) -> None:
         keywords.setdefault("window_size", int(swin[1]))  # timm keeps it, where ours would grow with the image
     keywords |= {keyword: args[name] for name, keyword in _KEYWORDS.items() if args[name] is not None}
     keywords |= {"bn_momentum": 0.01, "bn_eps": 1e-3} if args["bn_tf"] else {}
-    rates = (args["drop_path"], args["drop_connect"], keywords.pop("drop_path_rate", None))
+    former = args["drop_connect"] if args.is_before_0_8 else None
+    if former is None or args["drop_path"] is not None:
+        draft.pass_over("drop_connect", "train.py no longer reads that, only --drop-path")
+    rates = (args["drop_path"], former, keywords.pop("drop_path_rate", None))
     rate = next((each for each in rates if each is not None), None)
     draft.put("model.arch_kwargs", keywords)
     draft.put("model.drop_path", published.drop_path() if rate is None else rate)

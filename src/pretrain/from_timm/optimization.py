@@ -23,6 +23,7 @@ _OPTIONS_OF = {
     "rsqrt": {**_OF_STABLE, "stable_timescale": "lr_stable_timescale"},
 }
 _NOISE = {"noise": "lr_noise", "noise_pct": "lr_noise_pct", "noise_std": "lr_noise_std", "noise_seed": "seed"}
+_STREAMED = ("wds/", "tfds/", "hfids/")
 _REPEATS_ROUND_TO = 256
 _MOST_CYCLES = 1000
 
@@ -151,17 +152,22 @@ def _bounds(draft: Draft, has_start: bool, has_end: bool) -> None:
 
 
 def _longer_epoch(draft: Draft, images: Callable[[], int | None]) -> int | None:
-    """The updates in an epoch of timm's, if they are more than ours. It pads each GPU's share, and ends on a short one."""
+    """The updates in timm's epoch, if more than in ours. It pads each GPU's share, and ends on a short update."""
     args, gpus = draft.args, draft.gpus
     accumulation, repeats = max(1, args["grad_accum_steps"]), args["aug_repeats"]
-    if gpus == accumulation == 1:
+    is_streamed = (args["dataset"] or "").lower().startswith(_STREAMED)
+    if gpus == accumulation == 1 and not is_streamed:
         return None
     if not (count := images()):
-        how = "one update more or fewer" if accumulation > 1 or repeats else "one update more, though seldom,"
+        is_likely = accumulation > 1 or repeats or is_streamed
+        how = "a few updates more or fewer" if is_likely else "one update more, though seldom,"
         draft.notes.append(f"timm may have {how} in an epoch. To match that, give the training set's size in --images")
         return None
     share = -(-count // gpus)
-    if repeats and count >= _REPEATS_ROUND_TO:
+    if is_streamed:  # each worker fills its last batch
+        whole = max(1, args["workers"]) * args["batch_size"]
+        share = -(-share // whole) * whole
+    elif repeats and count >= _REPEATS_ROUND_TO:
         share = count // _REPEATS_ROUND_TO * _REPEATS_ROUND_TO // gpus
     theirs, ours = (
         -(-(share // args["batch_size"]) // accumulation),

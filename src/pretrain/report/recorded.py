@@ -174,6 +174,9 @@ def _add_attempts(run: RecordedRun, attempts: list[Attempt]) -> None:
         if before.kept_until and (changed := differences([old_recipe | {EARLIER: None}, recipe | {EARLIER: None}])):
             listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
             run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
+        if before.outcome == "finished" and after.start["total_steps"] > before.start["total_steps"]:
+            rates = "so its learning rates may not be those of a run that was this long from the start"
+            run.notes.append(f"{run.name} was extended after it had finished at step {before.kept_until:,}, {rates}.")
 
 
 def _add_scores(run: RecordedRun, attempts: list[Attempt], result: dict[str, Any]) -> None:

@@ -54,6 +54,10 @@ class Progress:
     """From the log, if the last job failed or refused its input."""
     mismatch: str | None = None
     """Why a finished run is not the one that its row describes."""
+    extension: str = ""
+    """How a finished run is to go on, since its row's length was raised."""
+    outdated: str = ""
+    """Why a fine-tune is to be made again, since its parent was extended."""
 
     @property
     def restarts(self) -> int:
@@ -109,3 +113,6 @@ class Cluster(Protocol):
     def cancel(self, job_ids: Sequence[str]) -> None: ...
 
     def ask_to_stop(self, name: str) -> None: ...
+
+    def set_aside(self, name: str) -> None:
+        """Moves the run's folder out of the way, or raises OSError."""

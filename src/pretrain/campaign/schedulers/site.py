@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pretrain.campaign.mismatches import Mismatches
+from pretrain.campaign.lengthening import set_aside
+from pretrain.campaign.mismatches import Comparison, Mismatches
 from pretrain.campaign.schedulers.interface import (
     BusyError,
     Job,
@@ -48,6 +49,7 @@ class SiteCluster:
         self._dialect = DIALECTS[table.scheduler]
         self._has_jobs = True
         self.mismatches = Mismatches(paths, table, entries)
+        self._fine_tunes = {name for name, run in table.runs.items() if run.parent}
 
     def now(self) -> float:
         return time.time()
@@ -83,8 +85,11 @@ class SiteCluster:
             is_live, jobs = bool(live_holder(folder.lease)), past_jobs(folder)
             said = _last_error(folder.log) if jobs and jobs[-1].status in (EXIT_BAD_INPUT, EXIT_FAILED) else None
             status = status_of(folder)
-            mismatch = self.mismatches.of(name, status).refusal if status.state == "finished" else None
-            return Progress(status, is_live, jobs, newest_step(folder), said, mismatch)
+            # A fine-tune that has no job may have been stopped for its parent's extension.
+            is_compared = status.state == "finished" or (name in self._fine_tunes and not is_live)
+            found = self.mismatches.of(name, status) if is_compared else Comparison()
+            step = newest_step(folder)
+            return Progress(status, is_live, jobs, step, said, found.refusal, found.extension, found.outdated)
         except (OSError, ValueError, TypeError, KeyError, InputError) as error:
             return Progress(RunStatus(str(folder.path), "unreadable", reason=str(error)))
 
@@ -128,6 +133,9 @@ class SiteCluster:
     def ask_to_stop(self, name: str) -> None:
         with suppress(OSError):  # its job is cancelled in the end
             leave_note(RunFolder(self.table.run_dir(name)).inbox, {"stop": True})
+
+    def set_aside(self, name: str) -> None:
+        set_aside(self.table, name)
 
     def _errand(self, errand: str, *words: str) -> Answer:
         return self.shell.run(self.table.scheduler_timeout, errand, self.table.site, *words)
