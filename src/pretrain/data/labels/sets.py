@@ -76,6 +76,11 @@ class LabelSets:
         np.minimum.at(ranks, self.images, np.argsort(by_rarity)[self.labels])
         return by_rarity[ranks].astype(np.int32)
 
+    def is_sound(self, classes: int) -> bool:
+        """For those that were read from a file."""
+        is_whole = self.labels.shape == (self.starts[-1],) and (self.sizes >= 0).all()
+        return bool(is_whole and ((self.labels >= 0) & (self.labels < classes)).all())
+
     def fingerprint(self) -> str:
         return checksum(self.starts, self.labels)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
@@ -18,7 +19,13 @@ IMAGE_ENDINGS = IMAGE_EXTENSIONS | HEIC_EXTENSIONS | {"img", "image"}
 NUMBER_ENDINGS, JSON_ENDINGS = frozenset(("cls", "cls2", "class")), frozenset(("json", "jsn"))
 _JSON_KEYS = ("label", "cls", "class", "class_id", "label_id", "target", "class_name", "category")
 
-Label = int | str
+LIST_KEY = "labels"
+"""Of the json, for several. It is looked at last, since release 0.1.0 did not know it."""
+_NUMBERS = re.compile(r"\[[\d\s,]*\]|\d+[\s,;|][\d\s,;|]*", re.ASCII)
+
+Label = int | str | tuple[int | str, ...]
+BLANK = (-1,)
+"""An empty cls: no class where other samples have lists, and else a fault."""
 NO_LABEL = "(none)"
 """In place of a label's field: no label is read, and each sample gets 0."""
 
@@ -84,6 +91,8 @@ class Sample(NamedTuple):
         if VALIDATION_IMAGE.fullmatch(name := self.key.rpartition("/")[2]):
             return "", name  # the source looks these up in the label file
         if not (found := [(field, *each) for field in self.members for each in list(self._labels_in(field))[:1]]):
+            if lists := [each for each in self._named_labels(LIST_KEY) if isinstance(each, list)]:
+                return "", self._checked(lists[0], may_be_a_name=True)
             raise self._incomplete("")
         if len(found) > 1:
             raise self._several_labels([field for field, _, _ in found])
@@ -123,7 +132,7 @@ class Sample(NamedTuple):
     def _labels_in(self, field: str) -> Iterator[tuple[str, Any]]:
         """Best first, each with the name that chooses it."""
         if extension_of(field) in NUMBER_ENDINGS:
-            yield field, _number_in(self._content(field).decode(errors="replace"))
+            yield field, _numbers_in(self._content(field).decode(errors="replace"))
         elif extension_of(field) in JSON_ENDINGS:
             if isinstance(value := self._json(field), dict):
                 yield from ((key, value[key]) for key in _JSON_KEYS if key in value)
@@ -172,13 +181,18 @@ class Sample(NamedTuple):
         return os.pread(self.descriptor, member.size, member.offset)  # which leaves the file's buffer as it is
 
     def _checked(self, label: object, may_be_a_name: bool) -> Label:
+        if isinstance(label, list):
+            return tuple(self._checked_one(each, may_be_a_name) for each in label)
+        return BLANK if label is BLANK else self._checked_one(label, may_be_a_name)
+
+    def _checked_one(self, label: object, may_be_a_name: bool) -> int | str:
         if isinstance(label, int | float) and 0 <= label < MOST_CLASSES and label == int(label):
             return int(label)
         if may_be_a_name and isinstance(label, str) and 0 < len(label) <= LONGEST_CLASS_NAME:
             return label
         raise self._refusal(
             f"with the label {label!r:.60}, which is out of range. A label is a whole number from 0 to "
-            f"{MOST_CLASSES - 1:,} or, in a json, a name of up to {LONGEST_CLASS_NAME:,} characters"
+            f"{MOST_CLASSES - 1:,} or, in a json, a name of up to {LONGEST_CLASS_NAME:,} characters; or a list of those"
         )
 
     def _incomplete(self, image: str) -> UnusableShardError:
@@ -196,6 +210,12 @@ class Sample(NamedTuple):
         return UnusableShardError(f"has the sample {self.key} {text}.")
 
 
-def _number_in(text: str) -> Label:
+def _numbers_in(text: str) -> object:
+    if _NUMBERS.fullmatch(text.strip()):
+        return [*map(_number_in, re.findall(r"\d+", text))]
+    return _number_in(text) if text.strip() else BLANK
+
+
+def _number_in(text: str) -> int | str:
     digits = text.strip().removeprefix("-")
     return int(text) if digits.isascii() and digits.isdigit() and len(digits) < 20 else text

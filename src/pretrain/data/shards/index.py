@@ -20,6 +20,7 @@ import numpy as np
 
 from pretrain.data.files.outputs import remove_partials_of
 from pretrain.data.files.tar import BLOCK
+from pretrain.data.labels.sets import LabelSets
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
 from pretrain.data.shards.fields import Fields, UnusableShardError
 from pretrain.data.shards.scan import SAMPLE, USUAL, Scan, scan_shard
@@ -29,6 +30,8 @@ from pretrain.host.paths import cache_folders, name_for
 from pretrain.runs.once import Product, obtain
 
 INDEX_FORMAT = 1
+_FORMAT_WITH_SETS = 2
+"""In the header only, where samples have lists of labels. Release 0.1.0 then passes it over, and refuses the shard."""
 INDEX_FOLDER = ".pretrain-index"
 _MAGIC = b"PTRAINIX"
 _HEADER = struct.Struct("<8sIQqqQIQiII")
@@ -65,6 +68,8 @@ class ShardIndex(NamedTuple):
     left_out: int
     image_field: str
     label_field: str
+    sets: LabelSets | None = None
+    """The lists that the records' labels stand for, if samples have several labels."""
     records_at: int = _HEADER.size
 
     @property
@@ -74,7 +79,8 @@ class ShardIndex(NamedTuple):
     def summary(self) -> bytes:
         """All but the records, as `index_from` reads it."""
         header = _HEADER.pack(*self.header)
-        rest = json.dumps({name: getattr(self, name) for name in _IN_JSON}).encode()
+        sets = self.sets and [self.sets.sizes.tolist(), self.sets.labels.tolist()]
+        rest = json.dumps({name: getattr(self, name) for name in _IN_JSON} | {"sets": sets}).encode()
         return header + rest + _seal(header, rest)
 
     def records(self, descriptor: int) -> np.ndarray:
@@ -126,14 +132,16 @@ def indexes_of(shards: Sequence[Path], workers: int | None = None, fields: Field
 def index_from(shard: Path, path: Path, summary: bytes) -> ShardIndex | None:
     """None if it is damaged, or of other content. Its header then describes this copy of the shard."""
     start, rest, seal = summary[: _HEADER.size], summary[_HEADER.size : -_SEAL_BYTES], summary[-_SEAL_BYTES:]
-    with suppress(struct.error, ValueError, TypeError, KeyError, RecursionError):
+    with suppress(struct.error, ValueError, TypeError, KeyError, RecursionError, OverflowError):
         header, stat = _Header._make(_HEADER.unpack(start)), shard.stat()
-        if header[:2] == (_MAGIC, INDEX_FORMAT) and seal == _seal(start, rest) and _is_of(shard, stat, header):
+        is_known = header.magic == _MAGIC and header.format in (INDEX_FORMAT, _FORMAT_WITH_SETS)
+        if is_known and seal == _seal(start, rest) and _is_of(shard, stat, header):
             header = header._replace(ctime_ns=stat.st_ctime_ns, inode=stat.st_ino)
             values = json.loads(rest)
-            if header.samples and "left_out" not in values:  # what release 0.1.0 read still holds, not what it refused
-                values |= {"left_out": 0, "image_field": "", "label_field": ""}
-            index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(values))
+            if header.samples:  # what an earlier release read still holds, not what it refused
+                values = {"left_out": 0, "image_field": "", "label_field": "", "sets": None} | values
+            sets = values["sets"] and LabelSets.of_sizes(*(np.array(each, np.int32) for each in values["sets"]))
+            index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(values))._replace(sets=sets)
             return index if _is_consistent(index) else None
     return None
 
@@ -160,11 +168,12 @@ def _is_of(shard: Path, stat: os.stat_result, header: _Header) -> bool:
 
 
 def _is_consistent(index: ShardIndex) -> bool:
-    is_sound = index.samples or index.left_out
+    is_sound, sets, classes = index.samples or index.left_out, index.sets, len(index.names) or MOST_CLASSES
     return (
         are_class_names(index.names)
+        and (index.header.format == INDEX_FORMAT if sets is None else sets.is_sound(classes))
         and index.samples * BLOCK <= index.header.shard_bytes
-        and index.header.highest_label < (len(index.names) or MOST_CLASSES)
+        and index.header.highest_label < (classes if sets is None else len(sets))
         and all(type(count) is int for count in (index.distinct_labels, index.label_changes, index.left_out))
         and type(index.image_field) is type(index.label_field) is str
         and (index.problem is None if is_sound else isinstance(index.problem, str) and index.problem != "")
@@ -174,17 +183,18 @@ def _is_consistent(index: ShardIndex) -> bool:
 def _build(shard: Path, fields: Fields) -> bytes:
     stat, problem = shard.stat(), None
     try:
-        records, names, left_out, taken, keys_crc = scan_shard(shard, fields)
+        records, names, left_out, taken, keys_crc, sets = scan_shard(shard, fields)
     except UnusableShardError as error:
-        (records, names, left_out, taken, keys_crc), problem = Scan(np.empty(0, SAMPLE), []), str(error)
-    labels = records["label"]
+        (records, names, left_out, taken, keys_crc, sets), problem = Scan(np.empty(0, SAMPLE), []), str(error)
+    labels, version = records["label"], INDEX_FORMAT if sets is None else _FORMAT_WITH_SETS
+    meaning = ascii(names) + ("" if sets is None else sets.fingerprint())
     header = _Header(
-        *(_MAGIC, INDEX_FORMAT, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _ends_crc(shard)),
-        *(len(records), labels.max(initial=-1), zlib.crc32(labels.tobytes() + ascii(names).encode(), keys_crc)),
+        *(_MAGIC, version, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _ends_crc(shard)),
+        *(len(records), labels.max(initial=-1), zlib.crc32(labels.tobytes() + meaning.encode(), keys_crc)),
         zlib.crc32(records.data),
     )
     mixing = len(np.unique(labels)), int(np.count_nonzero(np.diff(labels)))
-    summary = ShardIndex(shard, Path(), header, names, *mixing, problem, left_out, *taken).summary()
+    summary = ShardIndex(shard, Path(), header, names, *mixing, problem, left_out, *taken, sets).summary()
     return b"".join([summary[: _HEADER.size], records.tobytes(), summary[_HEADER.size :]])
 
 

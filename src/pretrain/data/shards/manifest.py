@@ -22,7 +22,8 @@ from pretrain.runs.files import safe_write
 from pretrain.settings.yaml_text import parse_yaml
 
 MANIFEST = "_info.json"
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2
+"""Written only where a split has several labels an image, so that release 0.1.0 goes on reading the others."""
 _OURS = "pretrain"
 _TIMMS_NAMES = (MANIFEST, "info.json", "info.yaml")
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, MemoryError)
@@ -78,12 +79,12 @@ def read_info(folder: Path) -> tuple[Path | None, dict[str, SplitEntry]]:
     return None, {}
 
 
-def add_split(folder: Path, name: str, entry: SplitEntry) -> None:
+def add_split(folder: Path, name: str, entry: SplitEntry, is_multi_label: bool = False) -> None:
     content = {"name": folder.resolve().name, "splits": {}, **_content(folder / MANIFEST)}
     left_out = list(entry.left_out[:_NAMED_LEFT_OUT])
     if unnamed := len(entry.left_out) - len(left_out):  # or the manifest could outgrow its limit
         left_out.insert(0, f"{unnamed:,} images that are not named here")
-    content[_OURS] = {"format": MANIFEST_FORMAT}
+    content[_OURS] = {"format": MANIFEST_FORMAT if is_multi_label else content.get(_OURS, {}).get("format", 1)}
     content["splits"][name] = {
         "name": name,
         "num_samples": sum(entry.lengths.values()),

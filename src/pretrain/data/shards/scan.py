@@ -17,13 +17,16 @@ import numpy as np
 from pretrain.data.files.decode import FIRST_EXTENSIONS, extension_of, is_image_name
 from pretrain.data.files.tar import DamagedTarError, Member, members_of
 from pretrain.data.files.tree import is_litter
+from pretrain.data.labels.sets import LabelSets
 from pretrain.data.limits import MOST_CLASSES, MOST_IMAGE_BYTES, MOST_LIST_BYTES
 from pretrain.data.shards.fields import (
+    BLANK,
     IMAGE_ENDINGS,
     JSON_ENDINGS,
     NO_LABEL,
     NUMBER_ENDINGS,
     Fields,
+    Label,
     Sample,
     UnusableShardError,
 )
@@ -47,6 +50,8 @@ class Scan(NamedTuple):
     """The fields of its first sample."""
     keys_crc: int = 0
     """Where no label is read, the samples' names tell one shard from another."""
+    sets: LabelSets | None = None
+    """If samples have lists of labels: each different one, as it is written. A record's label is then its place here."""
 
 
 class _Part(NamedTuple):
@@ -55,8 +60,54 @@ class _Part(NamedTuple):
     member: Member
 
 
+class _Numbering:
+    """Gives names, and lists of labels, the numbers that stand for them in the records."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, int] = {}
+        self._lists: dict[tuple[int, ...], int] = {}
+        self._is_by_name: bool | None = None
+        self._bytes, self._blank = 0, ""
+
+    def number_of(self, label: Label, key: str) -> int:
+        """Negative for a list, until `finish`."""
+        if not isinstance(label, tuple):
+            return self._number_of_one(label, key)
+        self._blank = self._blank or key * (label is BLANK)
+        numbers = () if label is BLANK else tuple(self._number_of_one(each, key) for each in label)
+        if numbers not in self._lists:
+            self._lists[numbers] = len(self._lists)
+            self._grow(len(str(numbers)) + 8, "different lists of labels", label)
+        return -1 - self._lists[numbers]
+
+    def finish(self, labels: np.ndarray) -> LabelSets | None:
+        """If there is any list, each of the labels becomes the place of one."""
+        if self._blank and len(self._lists) == 1:
+            raise UnusableShardError(f"has the sample {self._blank} with an empty label. Fill it in, or write [].")
+        if not self._lists:
+            return None
+        lists = self._lists
+        labels[:] = [-1 - each if each < 0 else lists.setdefault((each,), len(lists)) for each in labels.tolist()]
+        return LabelSets.of(lists)
+
+    def _number_of_one(self, label: int | str, key: str) -> int:
+        if self._is_by_name not in (None, isinstance(label, str)):
+            raise UnusableShardError(f"labels by number and by name, as in the sample {key}. Use one way.")
+        self._is_by_name = isinstance(label, str)
+        if isinstance(label, str) and label not in self.names:
+            self.names[label] = len(self.names)
+            self._grow(len(json.dumps(label)), "class names", label)
+        return self.names[label] if isinstance(label, str) else label
+
+    def _grow(self, size: int, what: str, label: Label) -> None:
+        self._bytes += size
+        if len(self.names) > MOST_CLASSES or self._bytes > MOST_LIST_BYTES // 2:
+            fix = "Are they captions?" if isinstance(label, str) else "Make smaller shards."
+            raise UnusableShardError(f"has too many {what}, such as {label!r:.60}. {fix}")
+
+
 def scan_shard(path: Path, fields: Fields = USUAL) -> Scan:
-    records, names, name_bytes, left_out = bytearray(), dict[str, int](), 0, 0
+    records, numbering, left_out = bytearray(), _Numbering(), 0
     first, keys_crc = None, 0
     with open(path, "rb", buffering=1 << 20) as file:
         try:
@@ -78,18 +129,13 @@ def scan_shard(path: Path, fields: Fields = USUAL) -> Scan:
                     raise UnusableShardError(
                         f"has the image {image.name} of over {MOST_IMAGE_BYTES:,} bytes. Remove it."
                     )
-                if records and isinstance(label, str) != bool(names):
-                    raise UnusableShardError(f"labels by number and by name, as in the sample {key}. Use one way.")
-                if isinstance(label, str) and label not in names:
-                    names[label], name_bytes = len(names), name_bytes + len(json.dumps(label))
-                    if len(names) > MOST_CLASSES or name_bytes > MOST_LIST_BYTES // 2:
-                        raise UnusableShardError(f"has too many class names, such as {label!r:.60}. Are they captions?")
-                records += RECORD.pack(image.offset, image.size, names[label] if isinstance(label, str) else label)
+                records += RECORD.pack(image.offset, image.size, numbering.number_of(label, key))
         except DamagedTarError as error:
             raise UnusableShardError(f"{error} after {len(records) // RECORD.size:,} samples. Copy it again.") from None
     if not first:
         raise UnusableShardError("has no samples. Copy it again, or remove it.")
-    return Scan(np.frombuffer(records, SAMPLE), list(names), left_out, first, keys_crc)
+    found = np.frombuffer(records, SAMPLE)
+    return Scan(found, list(numbering.names), left_out, first, keys_crc, numbering.finish(found["label"]))
 
 
 def passed_over(path: Path, fields: Fields) -> list[tuple[str, str, str]]:

@@ -14,13 +14,14 @@ from pretrain.augment.views import Picture
 from pretrain.data.files.contents import compression_of
 from pretrain.data.files.decode import decode
 from pretrain.data.files.outputs import refuse_unfinished
+from pretrain.data.labels.sets import Annotated, LabelSets, as_vectors
 from pretrain.data.shards.fields import NO_LABEL, Fields, how_to_name
 from pretrain.data.shards.index import ShardIndex, indexes_of, set_index
 from pretrain.data.shards.manifest import MANIFEST, set_info
 from pretrain.data.shards.naming import pattern_of, shards_matching
 from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shards.scan import fields_if_unlabelled, passed_over
-from pretrain.data.source import NoLabelsError, Source, checksum, numbered_classes
+from pretrain.data.source import NoLabelsError, checksum, numbered_classes
 from pretrain.data.sources.imagenet import VALIDATION_IMAGE, validation_classes
 from pretrain.errors import InputError, UnreadableImageError, counted, some_of
 from pretrain.host.paths import natural_order, user_path
@@ -37,7 +38,7 @@ class BadShardsError(InputError):
     fields: tuple[str | None, str | None]
 
 
-class ShardSource(Source):
+class ShardSource(Annotated):
     def __init__(
         self,
         shards: str | Sequence[str | Path],
@@ -84,6 +85,10 @@ class ShardSource(Source):
         self._to_class: list[np.ndarray] = []
         if self.fields.label == NO_LABEL:
             self.classes = ()
+        elif any(index.sets for index in indexes):
+            self._take_lists(listed_classes)
+            if not needs_labels:
+                self.earlier_readings = {"reads no labels": partial(ShardSource, paths, image, NO_LABEL)}
         elif any(index.names for index in indexes):
             self._take_names()
         else:
@@ -98,11 +103,15 @@ class ShardSource(Source):
         return self._reader.samples
 
     def label(self, index: int) -> int:
+        if self.is_multi_label:
+            return int(self._labels[index])
         shard, row = self._reader.locate(index)
         _, _, label = self._reader.record(shard, row)
         return int(self._to_class[shard][label]) if self._to_class else label
 
     def labels(self) -> np.ndarray:
+        if self.is_multi_label:
+            return self._labels
         stored = (np.array(self._reader.records(shard)["label"]) for shard in range(len(self.indexes)))
         return np.concatenate([self._to_class[at][each] if self._to_class else each for at, each in enumerate(stored)])
 
@@ -126,6 +135,8 @@ class ShardSource(Source):
         return f"{self._reader.member_name(shard, row)} in {self.indexes[shard].shard}"
 
     def used_labels(self) -> set[int] | None:
+        if self.is_multi_label:
+            return set(np.flatnonzero(self.class_counts()).tolist())
         return None if len(self) > _CHEAP_TO_COUNT else set(np.unique(self.labels()).tolist())
 
     def reading_warnings(self) -> list[str]:
@@ -139,12 +150,34 @@ class ShardSource(Source):
     def fingerprint(self) -> str:
         return checksum([(index.samples, index.header.labels_crc) for index in self.indexes], self.samples_per_block)
 
+    def _take_lists(self, listed_classes: list[str] | None) -> None:
+        """All of them are held in memory: an image's rarest class depends on all the others."""
+        if is_by_name := any(index.names for index in self.indexes):
+            self._take_names()
+        parts = []
+        for shard, index in enumerate(self.indexes):
+            stored = self._reader.records(shard)["label"]
+            own = index.sets.take(stored) if index.sets else LabelSets.of_sizes(np.ones(len(stored)), stored)
+            parts.append(own.renumbered(self._to_class[shard]) if is_by_name else own)
+        sets = LabelSets.joined(parts)
+        if not is_by_name:
+            numbers = numbered_classes(sets.labels.max(initial=-1) + 1)
+            if vectors := as_vectors(sets):
+                numbers, sets, note = vectors
+                self.notes = [*self.notes, note]
+            self.numbered, self.classes = listed_classes is None, listed_classes or numbers
+            if len(numbers) > len(self.classes):
+                raise InputError(f"the shards have labels past the class list in {MANIFEST}. Pack the set again.")
+        if self.classes:
+            self._take_sets(sets)
+
     def _take_names(self) -> None:
-        if unnamed := next((index.shard for index in self.indexes if not index.names), None):
+        have_labels = (index for index in self.indexes if not index.sets or len(index.sets.labels))
+        if unnamed := next((index.shard for index in have_labels if not index.names), None):
             raise InputError(f"{unnamed} labels by number, and other shards by name. Name one set of shards.")
         names, notes = [index.names for index in self.indexes], list[str]()
         for at, index in enumerate(self.indexes):
-            if VALIDATION_IMAGE.fullmatch(index.names[0]):
+            if not index.sets and VALIDATION_IMAGE.fullmatch(index.names[0]):
                 names[at], notes = validation_classes(index.names, index.shard)
         self.notes = [*notes, *self.notes]
         self.classes = sorted({name for each in names for name in each}, key=natural_order)

@@ -1,5 +1,6 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from pretrain.data.files.outputs import marker_of, refuse_unfinished, unfinished
 from pretrain.data.limits import MOST_CLASSES, MOST_SHARDS
 from pretrain.data.order import even_part, shuffled
 from pretrain.data.parallel import Advance, in_parallel
-from pretrain.data.shards.fields import NO_LABEL, Fields
+from pretrain.data.shards.fields import LIST_KEY, NO_LABEL, Fields
 from pretrain.data.shards.index import indexes_of, set_index
 from pretrain.data.shards.manifest import MANIFEST, SplitEntry, add_split, read_manifest
 from pretrain.data.shards.reader import ShardReader
@@ -68,7 +69,7 @@ def shard(source: Source, output: Output, split: str, per_shard: int | None = No
         output.refuse_too_many(left_out, len(source))
         lengths = {packer.path(number).name: samples for number, (samples, _) in enumerate(parts) if samples}
         set_index([folder / name for name in lengths], packer.fields)
-        add_split(folder, split, entry := SplitEntry(lengths, classes, description, left_out))
+        add_split(folder, split, entry := SplitEntry(lengths, classes, description, left_out), source.is_multi_label)
     return Packed(entry, notes)
 
 
@@ -114,7 +115,7 @@ class _Packer:
             advance(len(part))
             return len(part), []
         indices, left_out = self.order[part.start : part.stop].tolist(), []
-        _refuse_to_replace(path, indices, ("cls",) if self.source.classes else EXTENSIONS)
+        _refuse_to_replace(path, indices, self._first_endings)
         with safe_write(path) as file, webdataset.TarWriter(file, encoder=False, **_FIXED_HEADERS) as writer:
             for index in indices:
                 try:
@@ -122,13 +123,26 @@ class _Packer:
                 except UnreadableImageError as error:
                     left_out.append(str(error))
                 else:
-                    label = {"cls": b"%d" % self.to_label[self.source.label(index)]} if self.source.classes else {}
-                    writer.write({"__key__": f"{index:09}", **label, extension: content})
+                    writer.write({"__key__": f"{index:09}", **self._label_of(index), extension: content})
                 advance(1)
         if len(left_out) == len(part):
             path.unlink()
             return 0, left_out
         return indexes_of([path], 1, self.fields)[0].samples, left_out
+
+    @property
+    def _first_endings(self) -> Sequence[str]:
+        """webdataset writes a sample's files in the order of their names."""
+        if self.source.is_multi_label:
+            return ("json", *EXTENSIONS)
+        return ("cls",) if self.source.classes else EXTENSIONS
+
+    def _label_of(self, index: int) -> dict[str, bytes]:
+        """Several go under a key where no reader looks for a single label."""
+        if self.source.is_multi_label:
+            labels = sorted(self.to_label[list(self.source.label_set(index))].tolist())
+            return {"json": json.dumps({LIST_KEY: labels}).encode()}
+        return {"cls": b"%d" % self.to_label[self.source.label(index)]} if self.source.classes else {}
 
 
 def _refuse_to_replace(path: Path, indices: list[int], endings: Sequence[str]) -> None:
