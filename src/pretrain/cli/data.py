@@ -1,19 +1,24 @@
 """`pretrain data`: commands that work on a source."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from pretrain.data.limits import MOST_CLASSES
+from pretrain.host.paths import user_path
 from pretrain.host.process import usable_cores
+from pretrain.runs.folder import RunFolder
 from pretrain.settings.data import DataSettings
 from pretrain.settings.tables import TABLE_OPTIONS
 
-_SOURCE = "as in data.train; or a config, for the source that it names"
+_SOURCE = "as in data.train; or a config or a run's folder, for the sources that it names"
+_SPLIT = "train, val or test; or trained or held_out, the parts of data.train. It also names packed shards"
 _SUMMARIES = {
     "check": "read every image; report counts, classes, sizes and each bad file or shard",
     "preview": "draw a sheet of samples, plain or augmented",
+    "list": "write a CSV of the images and their labels, which can serve as a table",
     "index": "index shards, list folders, find fractal classes or download, ahead of a run",
     "shard": "pack into shuffled WebDataset shards",
     "render": "write the images as files, a folder for each class if it has any",
@@ -23,6 +28,9 @@ _SUMMARIES = {
 def main(command: str, arguments: list[str]) -> int:
     parser = parser_of(command)
     options, settings = parser.parse_known_args(arguments)
+    run_folder = RunFolder(user_path(options.source))
+    if options.source and os.path.isfile(run_folder.config) and os.path.isfile(run_folder.events):
+        options.source = str(run_folder.config)
     if settings and options.action != "preview" and not options.source.endswith((".yaml", ".yml")):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     from pretrain.cli.data_actions import run
@@ -37,7 +45,8 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add = action.add_argument
         add("source", metavar="SOURCE", help=_SOURCE)
-        add("--split", type=_word, help="which to take where there are several; it also names packed shards")
+        add("--split", type=_word, help=_SPLIT)
+        add("--held_out_share", type=_within(float, 0, 0.99), metavar="SHARE", help="cut it as a run with this does")
         add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help="by default, all cores")
         add("--no_labels", action="store_true", help="take every image, as pre-training without labels does")
         if name != "index":
@@ -51,11 +60,13 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             add("--max_unreadable", type=_within(float, 0, 1), default=share, metavar="SHARE", help="may be left out")
         if name == "shard":
             add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help="by default, about 256 MB")
+        if name == "list":
+            add("out", metavar="OUT.csv", type=Path)
         if name == "preview":
             add("out", metavar="OUT.png", type=Path)
             add("--count", type=_within(int, 1, 1024), default=32, metavar="N", help="how many images")
             add("--augment", action="store_true", help="as training sees them; --config and --data.* flags say how")
-        table = action.add_argument_group("a table as SOURCE")
+        table = action.add_argument_group("a table or Parquet files as SOURCE")
         for option, text in TABLE_OPTIONS.items():
             table.add_argument(f"--{option}", help=text)
     return parser

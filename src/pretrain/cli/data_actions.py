@@ -3,80 +3,31 @@
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
+from pretrain.cli.data_requests import Request, is_config, requests_of, settings_of
 from pretrain.data.classes import refuse_empty_classes
 from pretrain.data.files.outputs import remove_partials_of
-from pretrain.data.files.split_names import Split, names_of, split_in, split_named
-from pretrain.data.opening import open_for, open_source, splits_of
+from pretrain.data.labels.sets import groups_of
 from pretrain.data.shards import BadShardsError
-from pretrain.data.source import Source
-from pretrain.data.sources.formula import DrawnSource
-from pretrain.data.splits import describe_source, name_of
-from pretrain.data.subset import subset, without_labels
+from pretrain.data.source import Source, refuse_too_many_to_list
+from pretrain.data.splits import describe_source
+from pretrain.data.subset import without_labels
 from pretrain.data.survey import survey
 from pretrain.data.tools import preview
 from pretrain.data.tools.check import BAD, WARNING, check, notes_on
 from pretrain.data.tools.output import Output
-from pretrain.data.tools.render import render
+from pretrain.data.tools.render import TABLE, needs_table, render
 from pretrain.data.tools.shard import shard
+from pretrain.data.tools.table import group_heading, table_of
 from pretrain.data.tools.unpack import scratch_in, unpacked
-from pretrain.errors import EXIT_FINISHED, InputError, counted, printable
-from pretrain.formulas import NAMED_FORMULAS
+from pretrain.errors import EXIT_FINISHED, InputError, counted, printable, some_of
 from pretrain.host.paths import user_path
 from pretrain.runs.files import make_folder, safe_write
-from pretrain.settings.data import SourceSetting
-from pretrain.settings.layers import layers_from
-from pretrain.settings.resolve import resolve
-from pretrain.settings.schema import Settings
-from pretrain.settings.tables import TABLE_OPTIONS, table_in, with_options
-from pretrain.settings.yaml_text import parse_yaml
 
 _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-
-
-@dataclass(frozen=True)
-class Request:
-    setting: SourceSetting
-    split: Split | None
-    """None for a source that is one split, of whatever kind."""
-    classes: int | None = None
-    instances: int | None = None
-    seed: int | None = None
-    key: str = "SOURCE"
-    needs_labels: bool | None = None
-    """None if nothing says what the images are for."""
-
-    @property
-    def name(self) -> str:
-        return name_of(self.setting)
-
-    @property
-    def role(self) -> Split:
-        chosen = (table_in(self.setting) or {}).get("split_values", "")
-        return self.split or split_in(chosen) or split_in(Path(self.name).name) or "train"
-
-    def open(self) -> Source:
-        if not (isinstance(self.setting, str) and self.setting in NAMED_FORMULAS):
-            return self.open_with(partial(open_source, self.setting, self.key, self.split))
-        # Told its size, a formula searches no more classes than are wanted.
-        sizes = {"classes": self.classes, "instances": self.instances if self.seed is None else None}
-        source = DrawnSource(NAMED_FORMULAS[self.setting](**{name: size for name, size in sizes.items() if size}))
-        return source if self.seed is None else self.part_of(source)
-
-    def open_with(self, open_it: Callable[..., Source]) -> Source:
-        return self.part_of(open_for(self.needs_labels, open_it))
-
-    def part_of(self, source: Source) -> Source:
-        if not (self.classes or self.instances):
-            return source
-        if not len(part := subset(source, self.instances, self.seed, self.classes)):
-            raise InputError(f"the first {self.classes:,} classes have no images. Raise --classes.")
-        return part
 
 
 def run(options: Namespace, settings: list[str]) -> int:
@@ -88,13 +39,19 @@ def run(options: Namespace, settings: list[str]) -> int:
             return EXIT_FINISHED
         request, *others = requests
         options.out, origin = user_path(options.out), user_path(request.name)
-        if os.path.isdir(origin) and options.out.resolve().is_relative_to(origin.resolve()):
+        if (
+            options.action != "list"
+            and os.path.isdir(origin)
+            and options.out.resolve().is_relative_to(origin.resolve())
+        ):
             raise InputError(
                 f"{options.out} is within the source, and would become a part of it. Choose another place."
             )
         _say(("note", f"this is the {request.split} split; --split {other.split} takes another") for other in others)
         if options.action == "preview":
             _preview(options, request, settings)
+        elif options.action == "list":
+            _list(options, request)
         else:
             output = Output(options.out, options.resize, options.max_unreadable, options.workers)
             _shard(options, request, output) if options.action == "shard" else _render(options, request, output)
@@ -107,7 +64,7 @@ def run(options: Namespace, settings: list[str]) -> int:
 def _check(options: Namespace, requests: list[Request]) -> None:
     faults = warnings = 0
     for request in requests:
-        _say([("split", request.key if request.key.startswith("probe.") else str(request.split))] * bool(request.split))
+        _say([("split", request.key if request.key.startswith("probe.") else _split_of(request))] * bool(request.split))
         for line in check(
             request.name, request.open, options.workers, request.role == "train", request.needs_labels is not False
         ):
@@ -140,7 +97,7 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
         raise InputError(f"{options.out} is no name for the sheet. End it in .png or .jpg.")
     if settings and not (options.augment or is_config(options.source)):
         raise InputError(f"{shlex.join(settings)} has no effect on a plain sheet. Add --augment, or see --help.")
-    chosen = _settings_of(options, settings)
+    chosen = settings_of(options, settings)
     source, seed = _announced(options, request, request.open()), options.seed or 0
     if options.augment:
         from pretrain.objectives.choice import views_for
@@ -158,14 +115,19 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
 
 
 def _shard(options: Namespace, request: Request, output: Output) -> None:
-    split = options.split or request.role
+    split = request.role if request.cut else options.split or request.role
     with scratch_in(output.folder, split) as scratch:
         try:
             source = request.open()
         except BadShardsError as refusal:
+            if request.cut:
+                raise
             source = request.open_with(partial(unpacked, refusal, scratch))
         if split == "train" and not options.no_labels:
             refuse_empty_classes(source, request.name, "give --no_labels")
+        if (groups := groups_of(source)) and not request.cut:
+            fix = "--held_out_share SHARE with --split trained, then with --split held_out"
+            _say([(WARNING, f"shards keep no {groups.column}, so hold nothing out of them. Pack each part: {fix}")])
         packed = shard(
             _announced(options, request, source), output, split, options.samples_per_shard, options.seed or 0
         )
@@ -183,10 +145,42 @@ def _render(options: Namespace, request: Request, output: Output) -> None:
     left_out = render(source, output)
     _say(("left out", each) for each in left_out)
     _say([("wrote", f"{len(source) - len(left_out):,} images to {output.folder}")])
+    if needs_table(source):
+        _say(_about_table(source, output.folder / TABLE))
+
+
+def _list(options: Namespace, request: Request) -> None:
+    if options.out.suffix.lower() != ".csv":
+        raise InputError(f"{options.out} is no name for the list. End it in .csv.")
+    refuse_too_many_to_list(source := _announced(options, request, request.open()))
+    names = map(source.name_of, range(len(source)))
+    content = table_of(source, enumerate(map(os.path.abspath, names) if source.has_image_files else names))
+    if options.out.exists() and not (options.out.is_file() and options.out.read_bytes() == content):
+        raise InputError(f"{options.out} is there already, with other content. Choose another name, or remove it.")
+    make_folder(options.out.parent)
+    remove_partials_of(options.out)
+    with safe_write(options.out) as file:
+        file.write(content)
+    _say([("wrote", f"{counted(len(source), 'image')} to {options.out}")])
+    if source.has_image_files:
+        _say(_about_table(source, options.out))
+    else:
+        _say([("note", "these images have no files, so the list only names them. `pretrain data render` writes them")])
+
+
+def _about_table(source: Source, table: Path) -> Iterator[tuple[str, str]]:
+    groups = f" --data.train.group_column {shlex.quote(heading)}" if (heading := group_heading(source)) else ""
+    yield "table", f"to train on it, give --data.train {shlex.quote(str(table))}{groups}"
+    if source.classes and (absent := [source.classes[at] for at in (source.class_counts() == 0).nonzero()[0]]):
+        yield "note", f"not in the table, since no image has them: {some_of(absent)}"
+
+
+def _split_of(request: Request) -> str:
+    return request.cut.part if request.cut else str(request.split)
 
 
 def _title(request: Request) -> str:
-    return request.name + f", {request.split}" * bool(request.split)
+    return request.name + f", {_split_of(request)}" * bool(request.split)
 
 
 def _announced(options: Namespace, request: Request, source: Source) -> Source:
@@ -199,65 +193,3 @@ def _announced(options: Namespace, request: Request, source: Source) -> Source:
 def _say(lines: Iterable[tuple[str, str]]) -> None:
     for topic, text in lines:
         print(f"{topic:11}{printable(text)}", flush=True)
-
-
-def is_config(source: str) -> bool:
-    return source.endswith((".yaml", ".yml"))
-
-
-def requests_of(options: Namespace, settings: list[str]) -> list[Request]:
-    """One for each split that is meant, the training set first."""
-    if not (text := options.source):
-        raise InputError("SOURCE is empty. Is a shell variable not set?")
-    part: list = [getattr(options, name, None) for name in ("classes", "instances", "seed")]
-    of_table = {name: value for name in TABLE_OPTIONS if (value := getattr(options, name)) is not None}
-    wanted = split_named(options.split or "")
-    if is_config(text):
-        for name in of_table:
-            raise InputError(f"{text} is a config, so say which table --{name} is for, as in --data.train.{name}.")
-        found = _of_config(options, _settings_of(options, settings), part)
-    else:
-        setting = parse_yaml(text, "SOURCE") if text.startswith("{") and ":" in text else text
-        setting = with_options(setting, of_table) if of_table else setting
-        # Flags beside such a SOURCE say how to preview it.
-        is_told = options.no_labels or (
-            getattr(options, "augment", False) and not _classifies(_settings_of(options, settings))
-        )
-        whole = replace(Request(setting, None, *part), needs_labels=False if is_told else None)
-        if not (found := [replace(whole, split=split) for split in splits_of(setting, wanted, whole.needs_labels)]):
-            return [whole]
-    if not options.split:
-        return found
-    splits = [str(request.split) for request in found]
-    if not wanted or not (fitting := names_of(wanted, splits)):
-        raise InputError(f"{text} has no split {options.split}. Give --split {' or '.join(splits)}.")
-    return [found[splits.index(fitting[0])]]
-
-
-def _settings_of(options: Namespace, flags: list[str]) -> Settings:
-    return resolve(layers_from(["--config", options.source] * is_config(options.source) + flags)).settings
-
-
-def _classifies(settings: Settings) -> bool:
-    from pretrain.objectives.choice import objective_class  # which loads timm, and that takes seconds
-
-    return objective_class(settings).classifies
-
-
-def _of_config(options: Namespace, chosen: Settings, part: list) -> list[Request]:
-    data, needs_labels = chosen.data, _classifies(chosen) and not options.no_labels
-    found = [
-        replace(Request(setting, split, *part), key=f"data.{split}", needs_labels=needs_labels)
-        for split in get_args(Split)
-        if (setting := getattr(data, split))
-    ]
-    if not found:
-        raise InputError(f"{options.source} names no source. Set data.train in it.")
-    if data.train and data.images_per_class and not found[0].instances:
-        found[0] = replace(found[0], instances=data.images_per_class, seed=data.images_per_class_seed)
-    if options.action in ("check", "index") and not options.split:
-        probes: dict[Split, SourceSetting | None] = {"train": chosen.probe.train, "val": chosen.probe.val}
-        found += [
-            Request(each, split, key=f"probe.{split}", needs_labels=True) for split, each in probes.items() if each
-        ]
-    return found

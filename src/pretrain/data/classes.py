@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pretrain.data.labels.text import separator_among
 from pretrain.data.source import Source, numbered_classes
-from pretrain.data.table.labels import separator_among
 from pretrain.errors import InputError, some_of
 
 

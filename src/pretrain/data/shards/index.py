@@ -138,8 +138,10 @@ def index_from(shard: Path, path: Path, summary: bytes) -> ShardIndex | None:
         if is_known and seal == _seal(start, rest) and _is_of(shard, stat, header):
             header = header._replace(ctime_ns=stat.st_ctime_ns, inode=stat.st_ino)
             values = json.loads(rest)
-            if header.samples:  # what an earlier release read still holds, not what it refused
-                values = {"left_out": 0, "image_field": "", "label_field": "", "sets": None} | values
+            if header.samples and "left_out" not in values:  # what release 0.1.0 read still holds, not what it refused
+                values |= {"left_out": 0, "image_field": "", "label_field": ""}
+            if header.samples or values["left_out"]:
+                values.setdefault("sets", None)
             sets = values["sets"] and LabelSets.of_sizes(*(np.array(each, np.int32) for each in values["sets"]))
             index = ShardIndex(shard, path, header, *itemgetter(*_IN_JSON)(values))._replace(sets=sets)
             return index if _is_consistent(index) else None

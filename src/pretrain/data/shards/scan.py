@@ -51,7 +51,7 @@ class Scan(NamedTuple):
     keys_crc: int = 0
     """Where no label is read, the samples' names tell one shard from another."""
     sets: LabelSets | None = None
-    """If samples have lists of labels: each different one, as it is written. A record's label is then its place here."""
+    """If samples have lists of labels: each different one, as written. A record's label is then its place here."""
 
 
 class _Part(NamedTuple):

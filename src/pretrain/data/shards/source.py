@@ -15,6 +15,7 @@ from pretrain.data.files.contents import compression_of
 from pretrain.data.files.decode import decode
 from pretrain.data.files.outputs import refuse_unfinished
 from pretrain.data.labels.sets import Annotated, LabelSets, as_vectors
+from pretrain.data.labels.text import separator_among
 from pretrain.data.shards.fields import NO_LABEL, Fields, how_to_name
 from pretrain.data.shards.index import ShardIndex, indexes_of, set_index
 from pretrain.data.shards.manifest import MANIFEST, set_info
@@ -91,6 +92,8 @@ class ShardSource(Annotated):
                 self.earlier_readings = {"reads no labels": partial(ShardSource, paths, image, NO_LABEL)}
         elif any(index.names for index in indexes):
             self._take_names()
+            if found := separator_among(self.classes):
+                self.notes.append(f"warning: `{found[1]:.60}` is one class. For several, write a list in the json")
         else:
             highest = max(indexes, key=lambda index: index.header.highest_label)
             self.numbered = listed_classes is None

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from pretrain.data.labels.sets import Groups
+from pretrain.data.labels.text import look_alikes, whole_number
 from pretrain.data.table.columns import Columns, column_of
-from pretrain.data.table.labels import is_label, look_alikes, whole_number
+from pretrain.data.table.labels import is_label
 from pretrain.data.table.splits import Selection
 from pretrain.data.table.text import Row
 from pretrain.errors import InputError, counted, some_of

@@ -1,31 +1,25 @@
 """The labels in a table's cells: one an image, a list in a cell, or a column for each class."""
 
-import json
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from pretrain.data.labels.sets import LabelSets, as_vectors, named_sets
+from pretrain.data.labels.text import names_in, separator_among
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES
 from pretrain.data.table.columns import Columns, column_of
 from pretrain.data.table.text import Row, TableFile
 from pretrain.errors import InputError, some_of
 
-ONE_LABEL = "none"
 LIST_HEADING = "label_set"
 """A column with this heading holds lists, also without any option. pretrain writes its own tables so."""
+OWN_HEADINGS = ["path", "class_name"]
+"""Of pretrain's other tables, in which an apostrophe keeps a class such as 007 from a spreadsheet."""
 _NO_LABEL = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's errors
-_SEPARATORS = {"space": " ", "comma": ",", "semicolon": ";"}
-# As Python, JSON, NumPy, R and PostgreSQL write a list.
-_BRACKETED = re.compile(r"""\[(.*)\]|\{(.*)\}|c?\((['"\d][^()]*|)\)|set\(\)|character\(0\)""", re.DOTALL)
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ITEM = re.compile(rf"(?:np\.\w+\()?({_QUOTED}|-?[\d.]+)\)?(?:[\s,;]+|$)")
 _ANSWERS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "x", "wahr", "vrai"), 1),
     **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux"), 0),
@@ -42,55 +36,6 @@ class Labelling(NamedTuple):
 
 def is_label(cell: str) -> bool:
     return bool(cell) and not _NO_LABEL.fullmatch(cell)
-
-
-def whole_number(cell: str) -> str:
-    """pandas and spreadsheets may write 3 as 3.0."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", cell) if cell.endswith("0") else cell
-
-
-def look_alikes(classes: Iterable[str]) -> list[str]:
-    """Such as cat and Cat. A set of letters may mean that, so it is no error."""
-    spellings_of = defaultdict(list)
-    for name in classes:
-        spellings_of[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
-    return [" and ".join(names) for names in spellings_of.values() if len(names) > 1]
-
-
-def separator_named(name: str | None) -> str | None:
-    return None if name in (None, ONE_LABEL) else _SEPARATORS.get(name, name)
-
-
-def list_cell(names: Sequence[str]) -> str:
-    """Which `names_in` reads as these, whatever they hold."""
-    return json.dumps(list(names), ensure_ascii=False)
-
-
-def names_in(cell: str, separator: str) -> list[str]:
-    if found := _BRACKETED.fullmatch(cell):
-        inner = next(filter(None, found.groups()), "").strip()
-        if (items := _items(inner)) is not None:
-            return [name for name in items if name]
-        if not re.search(r"[][{}]", inner):  # unlike "[a] x; y [b]"
-            cell, separator = inner, separator if separator.strip() and separator in inner else ","
-    return [whole_number(name) for name in map(str.strip, cell.split(separator.strip() or None)) if name]
-
-
-def _items(text: str) -> list[str] | None:
-    """If each is a number or is quoted."""
-    items, at = [], 0
-    while at < len(text):
-        if not (found := _ITEM.match(text, at)):
-            return None
-        item, at = found[1], found.end()
-        items.append(_unquoted(item).strip() if item[0] in "'\"" else whole_number(item).rstrip("."))
-    return items
-
-
-def _unquoted(item: str) -> str:
-    with suppress(ValueError):
-        return json.loads(item)
-    return re.sub(r"\\(['\\])", r"\1", item[1:-1])
 
 
 def from_lists(file: TableFile, rows: list[Row], at: int, separator: str, images: Sequence[int]) -> Labelling:
@@ -163,21 +108,6 @@ def list_hint(file: TableFile, cells: Sequence[str]) -> str:
         return ""
     flag = file.flag("label_separator", "space" if found[0] == " " else found[0])
     return f"If `{found[1]:.60}` is a list of classes, give {flag}"
-
-
-def separator_among(names: Sequence[str]) -> tuple[str, str] | None:
-    """And an example. Names hold commas and spaces too, but their parts do not all come back in other names."""
-    for name in names:
-        if name.startswith(("[", "{", "c(", "('")) and _BRACKETED.fullmatch(name):
-            return ",", name
-    for separator in "|;, ":
-        lists = [[*map(str.strip, name.split(separator))] for name in names]
-        uses = Counter(part for each in lists for part in set(each))
-        longer = [(name, each) for name, each in zip(names, lists, strict=True) if len(each) > 1]
-        fitting = [name for name, each in longer if separator in "|;" or min(map(uses.__getitem__, each)) > 1]
-        if 2 * len(fitting) > len(longer) and (separator != " " or len(set(map(len, lists))) > 1):
-            return separator, fitting[0]
-    return None
 
 
 def columns_hint(columns: Columns, rows: list[Row], others: Sequence[int | None]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pretrain.data.files.decode import IMAGE_EXTENSIONS, is_image_name
 from pretrain.data.files.split_names import Split
 from pretrain.data.labels.sets import Annotated
+from pretrain.data.labels.text import ONE_LABEL, look_alikes, separator_named
 from pretrain.data.limits import LONGEST_CLASS_NAME
 from pretrain.data.source import NoLabelsError, checksum
 from pretrain.data.sources.image_files import FileList, FileSource
@@ -17,21 +18,20 @@ from pretrain.data.table.groups import groups_in, ungrouped_warning
 from pretrain.data.table.images import ImageSearch, Place, path_in, spread
 from pretrain.data.table.labels import (
     LIST_HEADING,
-    ONE_LABEL,
+    OWN_HEADINGS,
     Labelling,
     columns_hint,
     from_columns,
     from_lists,
     is_label,
     list_hint,
-    look_alikes,
-    separator_named,
 )
 from pretrain.data.table.rows import headings_and_body, samples_among
 from pretrain.data.table.splits import ALL, select_rows
 from pretrain.data.table.text import QUOTING, Row, TableFile, read_lines, rows_of, rows_of_one_cell, rows_with_spaces
 from pretrain.errors import InputError, counted, printable, some_of
 from pretrain.host.paths import user_path
+from pretrain.runs.spreadsheets import as_text
 
 _PERHAPS_NO_LABEL = ("nan", "na", "n/a", "null", "-1", "-", "?")
 _MOST_LOOKS = 1000
@@ -105,6 +105,8 @@ class TableSource(Annotated, FileSource):
             notes.append(f"{table}: some rows have no label, so none is given")
             one_label_at = None
         labels, repeated = _labels_by_path(columns, part.rows, path_at, one_label_at)
+        if headings[:2] == OWN_HEADINGS and not every_row and (marked := _marked(labels.values())):
+            labels, self.is_read_as_it_stands = {path: marked.get(name, name) for path, name in labels.items()}, False
         place, more = images.place_of([(path, labels[path]) for path in spread(list(labels))], part.split)
         names = [place.name(*sample) for sample in labels.items()]
         files = FileList.of(names, [] if one_label_at is None else list(labels.values()))
@@ -176,6 +178,11 @@ def _oddities(classes: Sequence[str], repeated: list[str]) -> list[str]:
         "alike, but taken as different classes": look_alikes(classes),
     }
     return [f"{what}: {some_of(names)}" for what, names in found.items() if names]
+
+
+def _marked(classes: Iterable[str]) -> dict[str, str]:
+    """Those with the apostrophe of `as_text`, and their names."""
+    return {name: name[1:] for name in set(classes) if name and as_text(name[1:]) == name}
 
 
 def _images_of(rows: list[Row], path_at: int, paths: Iterable[str]) -> list[int]:
