@@ -29,6 +29,7 @@ class Uneven(Source):
 
 class Tagged(Uneven):
     is_multi_label = True
+    label = Source.label
 
     def label_set(self, index):
         return [at for at, every in enumerate((2, 3, 5, 7)) if index % every == 0]

@@ -1,6 +1,7 @@
 """The held-out part: groups stay on one side of it, and the tools can take either side."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,12 @@ import numpy as np
 import pytest
 from sklearn.model_selection import StratifiedGroupKFold
 
+from pretrain.data.balance import BalancedOrder
 from pretrain.data.labels.groups import groups_to_hold_out
 from pretrain.data.labels.sets import LabelSets
 from pretrain.data.opening import open_source
+from pretrain.data.order import SampleOrder
+from pretrain.data.source import Source, checked
 from pretrain.data.splits import training_parts
 from pretrain.data.subset import split_off
 from pretrain.errors import InputError
@@ -71,8 +75,19 @@ def test_groups_stay_whole_and_the_shares_are_as_near_as_scikit_learns():
 
 def test_the_cut_never_changes():
     """Runs that have begun depend on it."""
-    groups, labels = random_set(1)
-    assert np.unique(groups[groups_to_hold_out(groups, one_each(labels), 0.1)]).tolist() == []
+    groups, labels = np.arange(200) ** 2 // 700, np.arange(200) % 7 // 3
+    assert np.unique(groups[groups_to_hold_out(groups, one_each(labels), 0.1)]).tolist() == [
+        22,
+        25,
+        32,
+        35,
+        40,
+        43,
+        46,
+        48,
+        52,
+        56,
+    ]
 
 
 def test_a_group_column_keeps_patients_together_and_its_lack_is_warned_of():
@@ -132,6 +147,7 @@ def test_each_side_is_listed_rendered_and_packed(says):
     assert "--held_out_share" in says("data", "list", "t.csv", "a.csv", "--split", "held_out", expect=2)
 
 
+@pytest.mark.thorough
 def test_a_run_names_the_images_that_it_was_scored_on(says):
     patients()
     fit("run", *GROUPED, "--data.global_batch_size", 8, "--trainer.max_steps", 2)
@@ -145,4 +161,34 @@ def test_a_run_names_the_images_that_it_was_scored_on(says):
 
 def test_without_groups_the_cut_is_that_of_the_release():
     patients()
-    assert numbers(split_off(open_source("t.csv"), 0.1)[1]) == []
+    assert numbers(split_off(open_source("t.csv"), 0.1)[1]) == [0, 2, 37, 47]
+
+
+@pytest.mark.parametrize("flags", [[], ["--augment"]])
+def test_a_preview_draws_as_the_run_does(says, flags):
+    write([["owl" if at < 4 else "cat", at] for at in range(48)])
+    data = "{train: t.csv, held_out_share: 0.25, balance: sample, global_batch_size: 6, image_size: 8}"
+    Path("c.yaml").write_text(f"{{seed_everything: 5, data: {data}}}")
+    said = says("data", "preview", "c.yaml", "a.png", "--count", 16, *flags)
+    trained, _ = cut("--config", "c.yaml")
+    order = BalancedOrder.of(SampleOrder(36, 6, 6, 5), trained)
+    drawn = [numbers(trained)[at] for step in range(3) for at in order.indices(step, np.arange(6))][:16]
+    assert [*map(int, re.findall(r"(\d+)\.png", said))] == drawn
+    assert sum(at < 4 for at in drawn) == 8
+
+
+class Tags(Source):
+    classes = ("common", "rare", "never")
+    picture = None
+
+    def __len__(self):
+        return 12
+
+    def label_set(self, index):
+        return [[0], [0], [1, 0], []][index % 4]
+
+
+def test_a_users_source_needs_only_its_label_sets():
+    source = checked(Tags())
+    assert (source.is_multi_label, source.labels()[:4].tolist(), source.label_set(2)) == (True, [0, 0, 1, 0], [0, 1])
+    assert [part.class_counts()[1] for part in split_off(source, 1 / 3)] == [2, 1]

@@ -265,6 +265,6 @@ class TwoViews(Views):
 
 def test_a_preview_shows_each_view_and_the_mask():
     views = build_views(DataSettings(image_size=8), TwoViews, False, Masking(side=2, hidden=3))
-    sheet = preview.sheet_of(list(preview.augmented_tiles(opened(flat("set")), 1, 0, views)))
+    sheet = preview.sheet_of(list(preview.augmented_tiles(opened(flat("set")), 1, preview.Draw(0, 1), views)))
     counts = dict(map(reversed, sheet.crop((0, 0, sheet.width, 6 + 192)).convert("L").getcolors()))
     assert [counts[level] / 96**2 for level in (255, 128, 0)] == [4 + 1, 3, 1]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from pretrain.cli.data_requests import Request, is_config, requests_of, settings_of
+from pretrain.cli.data_requests import Request, is_config, is_drawn_as_a_run, requests_of, settings_of
 from pretrain.data.classes import refuse_empty_classes
 from pretrain.data.files.outputs import remove_partials_of
 from pretrain.data.labels.sets import groups_of
@@ -98,13 +98,18 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
     if settings and not (options.augment or is_config(options.source)):
         raise InputError(f"{shlex.join(settings)} has no effect on a plain sheet. Add --augment, or see --help.")
     chosen = settings_of(options, settings)
-    source, seed = _announced(options, request, request.open()), options.seed or 0
+    source, data = _announced(options, request, request.open()), chosen.data
+    draw = preview.Draw(options.seed or 0, options.count)
+    if request.role == "train" and is_drawn_as_a_run(options, data):
+        seed = chosen.seed_everything if options.seed is None else options.seed
+        draw = preview.Draw(seed, data.global_batch_size, data.balance == "sample")
+        _say([("order", f"as a run with the seed {seed} draws them" + ", each class equally often" * draw.is_balanced)])
     if options.augment:
         from pretrain.objectives.choice import views_for
 
-        tiles = list(preview.augmented_tiles(source, options.count, seed, views_for(chosen)))
+        tiles = list(preview.augmented_tiles(source, options.count, draw, views_for(chosen)))
     else:
-        tiles = list(preview.plain_tiles(source, options.count, seed))
+        tiles = list(preview.plain_tiles(source, options.count, draw))
     sheet = preview.sheet_of(tiles)
     make_folder(options.out.parent)
     remove_partials_of(options.out)

@@ -98,6 +98,11 @@ def is_config(source: str) -> bool:
     return source.endswith((".yaml", ".yml"))
 
 
+def is_drawn_as_a_run(options: Namespace, data: DataSettings) -> bool:
+    """Whether a preview shows a run's first batches, and not just some images."""
+    return options.action == "preview" and (data.balance == "sample" or (options.augment and is_config(options.source)))
+
+
 def requests_of(options: Namespace, settings: list[str]) -> list[Request]:
     """One for each split that is meant, the training set first."""
     if not (text := options.source):
@@ -113,7 +118,10 @@ def requests_of(options: Namespace, settings: list[str]) -> list[Request]:
         found = _of_config(options, chosen := settings_of(options, settings), part)
         data = chosen.data
         stands_in = wanted == "val" and not (data.val or data.test) and (data.held_out_share or data.held_out_instances)
-        if data.train and (name := "held_out" if stands_in else options.split) in _PARTS:
+        name = "held_out" if stands_in else options.split
+        if name in (None, "train") and data.held_out_share and not data.val and is_drawn_as_a_run(options, data):
+            name = "trained"
+        if data.train and name in _PARTS:
             cut = Cut(data, name, _trained_on(user_path(text)))
             return [replace(Request(data.train, _PARTS[name], *part), needs_labels=found[0].needs_labels, cut=cut)]
     else:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import cast, get_args
 
@@ -12,6 +13,7 @@ from pretrain.data.files.decode import is_image_name
 from pretrain.data.files.outputs import is_output, refuse_unfinished, unfinished_splits
 from pretrain.data.files.split_names import Split, names_of, split_in
 from pretrain.data.files.tree import is_folder, visible_entries
+from pretrain.data.parquet.naming import is_parquet_name, parquet_files, splits_among
 from pretrain.data.public import PUBLIC_SETS, public_folder
 from pretrain.data.shards import ShardSource
 from pretrain.data.shards.manifest import MANIFEST, read_info
@@ -52,7 +54,9 @@ def open_source(
     split = split or _SPLIT_OF.get(key)
     try:
         made: Source | Formula
-        if options := _table(setting, key):
+        if parquet := _parquet(setting, key):
+            made = _open_parquet(*parquet, key, split, needs_labels)
+        elif options := _table(setting, key):
             made = TableSource(**options, key=key, role=split or "train", needs_labels=needs_labels)
         elif isinstance(setting, dict):
             kind = import_class(setting["class_path"], (Source, Formula), key) if "class_path" in setting else Source
@@ -89,6 +93,9 @@ def earlier_readings(setting: SourceSetting, key: str, source: Source | None) ->
     """How release 0.1.0 may have read it. A run's fingerprint tells which it was. `source` is None if it is refused."""
     if source is not None and (not isinstance(source, TableSource) or source.is_read_as_it_stands):
         return source.earlier_readings
+    named = (table_in(setting) or {}).get("table", "")
+    if is_parquet_name(named) or not os.path.isfile(user_path(named)):
+        return {}
     if not (options := _table(setting, key)) or "split_values" in options:
         return {}
     whole = partial(TableSource, **options, key=key, split_values=ALL, every_row=True)
@@ -108,7 +115,11 @@ def anchored(setting: SourceSetting | None) -> SourceSetting | None:
 
 def splits_of(setting: SourceSetting, wanted: Split | None = None, needs_labels: bool | None = None) -> list[Split]:
     """If it holds several."""
-    if _table(setting, "SOURCE"):
+    parquet = _parquet(setting, "SOURCE")
+    if parquet and parquet[0].is_dir() and any(by_files := splits_among(*parquet[:2])):
+        is_open = len(by_files) > 1 and "split_values" not in parquet[2]
+        return [split for split in get_args(Split) if is_open and split in by_files]
+    if parquet or _table(setting, "SOURCE"):
         named = cast(TableSource, open_for(needs_labels, partial(open_source, setting, split=wanted))).splits
         return [split for split in get_args(Split) if split in named]
     if not isinstance(setting, str) or setting in NAMED_FORMULAS:
@@ -122,6 +133,26 @@ def splits_of(setting: SourceSetting, wanted: Split | None = None, needs_labels:
     groups = [*filter(IMAGES_NAME.fullmatch, names)] or shards_by_split(path, filter(is_shard_name, names))
     found = [split for split in get_args(Split) if split in map(split_in, groups)]
     return found if len(found) > 1 else []
+
+
+def _parquet(setting: SourceSetting, key: str) -> tuple[Path, list[Path], dict[str, str]] | None:
+    """The path, the files of all its splits and the options, if it names a Parquet set."""
+    options = table_in(setting) or {}
+    text = options.get("table") or setting
+    if not isinstance(text, str) or text in NAMED_FORMULAS or _is_public(text):
+        return None
+    files = parquet_files(text := staged_path(text), key)
+    return (user_path(text), files, options) if files else None
+
+
+def _open_parquet(
+    path: Path, files: list[Path], options: dict[str, str], key: str, split: Split | None, needs_labels: bool
+) -> Source:
+    if not find_spec("pyarrow"):
+        raise InputError(f"{key}: Parquet is read only after `pip install pyarrow`, which is pretrain's extra parquet.")
+    from pretrain.data.parquet.source import ParquetSource
+
+    return ParquetSource(path, files, options, key, split, needs_labels)
 
 
 def _table(setting: SourceSetting, key: str) -> dict | None:
@@ -161,7 +192,7 @@ def _open_path(text: str, key: str, split: Split | None, needs_labels: bool) -> 
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
             raise InputError(f"{key}: cannot read {path}. {'Unpack it' if 'z' in path.suffix else 'Save it as CSV'}.")
         raise InputError(
-            f"{key}: {path} is of no known kind. Give a folder of images, tar shards, a CSV or a list of "
+            f"{key}: {path} is of no known kind. Give a folder of images, tar shards, Parquet, a CSV or a list of "
             "paths, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula or a public set."
         )
     if path.name.lower() == "none":

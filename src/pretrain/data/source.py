@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from types import MappingProxyType
 from typing import Any
@@ -64,10 +64,17 @@ class Source(ABC):
 
     def label(self, index: int) -> int:
         """The place of its class in `classes`. A source without labels leaves both out."""
-        return 0
+        if not self.is_multi_label:
+            return 0
+        ranks = self._ranks_by_rarity
+        return int(min(self.label_set(index), key=ranks.__getitem__, default=ranks.argmax()))
+
+    @cached_property
+    def _ranks_by_rarity(self) -> np.ndarray:
+        return np.argsort(np.argsort(self.class_counts(), kind="stable"))
 
     def label_set(self, index: int) -> Sequence[int]:
-        """All the classes of an image, in rising order. Define it, and set `is_multi_label`, if it can have several."""
+        """All the classes of an image, in rising order. Define it in place of `label` if there can be several."""
         return (self.label(index),)
 
     @abstractmethod
@@ -109,6 +116,8 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Changes when the data does, but not when it moves."""
         spread = np.linspace(0, len(self) - 1, 1000).astype(int)
+        if self.is_multi_label:
+            return checksum(list(self.classes), len(self), [sorted(map(int, self.label_set(at))) for at in spread])
         return checksum(list(self.classes), len(self), [int(self.label(index)) for index in spread])
 
 
@@ -129,24 +138,31 @@ class ListedSource(Source):
 
 def checked(source: Source) -> Source:
     """A user's source, which from now on checks each picture and label: a wrong one could be trained on in silence."""
-    name, has_labels = type(source).__name__, getattr(source.label, "__func__", None) is not Source.label
+    name, has_labels = type(source).__name__, _defines(source, "label")
+    has_sets = _defines(source, "label_set")
+    if has_sets and not has_labels:
+        source.is_multi_label = has_labels = True
     if not hasattr(source, "classes"):
         if has_labels:
             raise InputError(f"{name} has no classes. Set self.classes to the name of each label.")
         source.classes = ()
-    if source.is_multi_label and type(source).label_set is Source.label_set:
+    if source.is_multi_label and not has_sets:
         raise InputError(f"{name} sets is_multi_label, but has no method label_set. Define it.")
     if len(source.classes) and not has_labels:
         raise InputError(f"{name} has classes, but no method label. Define it, or leave out self.classes.")
+    if source.is_multi_label:
+        vars(source).update(label_set=partial(_label_set, source, source.label_set))
     if not (isinstance(source.classes, list | tuple) and all(type(name) is str for name in source.classes)):
         stored = source.fingerprint()  # which spells the classes as they were given, as by np.unique
         vars(source).update(classes=[*map(str, source.classes)], fingerprint=partial(str, stored))
-    if source.is_multi_label:
-        vars(source).update(label_set=partial(_label_set, source, source.label_set))
     if "stored" not in next(vars(kind) for kind in type(source).__mro__ if vars(kind).keys() & {"picture", "stored"}):
         vars(source).update(stored=partial(Source.stored, source))  # its picture may not be what the file holds
     vars(source).update(picture=partial(_picture, source, source.picture), label=partial(_label, source, source.label))
     return source
+
+
+def _defines(source: Source, method: str) -> bool:
+    return getattr(getattr(source, method), "__func__", None) is not getattr(Source, method)
 
 
 def _picture(source: Source, read: Callable[[int], Any], index: int) -> Picture:

@@ -31,7 +31,8 @@ class Product(Generic[T]):
     """Where it may lie, best first."""
     read: Callable[[Path], T | None]
     """None if that file is stale or damaged. It may raise OSError for a missing one."""
-    make: Callable[[], bytes]
+    make: Callable[[], bytes | Iterator[bytes]]
+    """A large one comes in pieces."""
 
     def find(self) -> T | None:
         for path in self.places:
@@ -88,17 +89,18 @@ def _find_or_make(product: Product[T]) -> T | None:
     """None while another process makes it."""
     if (found := product.find()) is not None:
         return found
-    content, cause = None, ""
+    content: bytes | Iterator[bytes] | None = None
+    cause = ""
     for path in product.places:
         with _claimed(path) as is_ours:
             if is_ours is None:
                 continue
             if not is_ours or (found := product.find()) is not None:
                 return found
-            content = content or product.make()
+            content = content if isinstance(content, bytes) else product.make()
             try:
                 with safe_write(path) as file:
-                    file.write(content)
+                    file.writelines([content] if isinstance(content, bytes) else content)
             except OSError as error:
                 cause = f" ({error.strerror})"
                 continue

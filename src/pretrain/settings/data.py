@@ -89,7 +89,7 @@ class AugmentSettings:
 @dataclass(frozen=True)
 class DataSettings:
     train: SourceSetting | None = None
-    """A formula or a public set by name, class folders, shards, a CSV, CIFAR or IDX files, or a class_path."""
+    """A formula or a public set by name, class folders, shards, a CSV, Parquet, CIFAR or IDX files, or a class_path."""
     val: SourceSetting | None = None
     """The source that `fit` and `validate` score."""
     test: SourceSetting | None = None

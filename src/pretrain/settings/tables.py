@@ -14,7 +14,7 @@ TABLE_CLASS = "pretrain.data.table.TableSource"
 TABLE_OPTIONS = {
     "root": "the folder that its paths start from",
     "ending": "what its paths lack, such as .jpg",
-    "path_column": "a heading, or a number from 1",
+    "path_column": "a heading, or a number from 1; of Parquet files, the column with the images",
     "label_column": "a heading, or a number from 1",
     "label_separator": "for several labels in a cell: what parts them, such as ';', '|', ',' or space",
     "label_columns": "for a column for each class: such as cat,dog or FIRST..LAST",

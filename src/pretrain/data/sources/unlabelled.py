@@ -8,6 +8,7 @@ from pretrain.augment.views import Picture
 from pretrain.data.files.decode import is_array_name, is_image_name, plugin_notes
 from pretrain.data.files.tree import BrokenLinksError, files_below, may_be_a_lost_folder, visible_entries
 from pretrain.data.opening import open_source
+from pretrain.data.parquet.naming import parquet_files
 from pretrain.data.shards.naming import is_shard_name
 from pretrain.data.source import NoLabelsError, Source
 from pretrain.data.sources.image_files import picture_at, read_image_file
@@ -53,7 +54,8 @@ def open_images(setting: SourceSetting, key: str) -> Source:
             names = [entry.name for entry in visible_entries(path)] if os.path.isdir(path) else []
             # Beside class folders, an array is more likely their labels or features.
             has_arrays = any(map(is_array_name, names)) and not any(os.path.isdir(path / name) for name in names)
-            if (has_arrays or any(map(is_image_name, names))) and not any(map(is_shard_name, names)):
+            is_loose = (has_arrays or any(map(is_image_name, names))) and not any(map(is_shard_name, names))
+            if is_loose and not parquet_files(setting, key):
                 return LooseImages(_loose_files(path))
         except OSError as error:
             raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None

@@ -40,6 +40,10 @@ def is_split_heading(heading: str) -> bool:
     return bool(_SPLIT_COLUMNS.fullmatch(plain(heading)))
 
 
+def is_group_heading(heading: str) -> bool:
+    return bool(_GROUP_COLUMNS.fullmatch(plain(heading)))
+
+
 def column_of(rows: Sequence[Row], at: int) -> list[str]:
     return [cells[at] if at < len(cells) else "" for _, cells in rows]
 
@@ -106,7 +110,7 @@ class Columns:
     def like_groups(self, taken: Sequence[int | None]) -> int | None:
         """By its heading."""
         others = (at for at in self.filled if at not in taken)
-        return next((at for at in others if _GROUP_COLUMNS.fullmatch(plain(self.heading(at)))), None)
+        return next((at for at in others if is_group_heading(self.heading(at))), None)
 
     def of_paths(self, rows: list[Row], label_at: int | None, images: ImageSearch) -> int:
         """The one that is named like images, is headed like paths, or leads to files."""

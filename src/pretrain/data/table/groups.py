@@ -31,10 +31,4 @@ def groups_in(columns: Columns, part: Selection, at: int, images: Sequence[int])
 
 def ungrouped_warning(columns: Columns, rows: list[Row], at: int) -> str:
     """For a column that is headed like groups. Empty if it has none."""
-    if not 1 < len(set(column_of(rows, at))) < len(rows):
-        return ""
-    name = columns.name(at)
-    return columns.file.warning(
-        f"images of one {name} may be both trained on and held out, which flatters the score. "
-        f"To keep them together, give {columns.file.flag('group_column', name)}"
-    )
+    return columns.file.ungrouped(columns.name(at)) if 1 < len(set(column_of(rows, at))) < len(rows) else ""

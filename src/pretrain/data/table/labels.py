@@ -25,7 +25,7 @@ _ANSWERS = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux"), 0),
     "-1": -1,
 }
-_BLANK = 2
+BLANK = 2
 
 
 class Labelling(NamedTuple):
@@ -76,7 +76,7 @@ def from_columns(
             )
         notes.append(f"{file.path}: -1 counts as {minus_one}, in {np.count_nonzero(answers == -1):,} cells")
         answers[answers == -1] = int(minus_one)
-    if blanks := np.count_nonzero(answers == _BLANK):
+    if blanks := np.count_nonzero(answers == BLANK):
         notes.append(f"{file.path}: an empty cell counts as 0, in {blanks:,} cells")
     is_present = answers == 1
     firsts = np.unique(images, return_index=True)[1]
@@ -86,13 +86,13 @@ def from_columns(
     return Labelling(classes, LabelSets.of_sizes(is_present.sum(axis=1), is_present.nonzero()[1]), notes)
 
 
-def _answer(cell: str) -> int | None:
-    return _ANSWERS.get(re.sub(r"^\+|[.,]0+(e\+?0+)?$", "", cell.lower().replace("\u2212", "-"))) if cell else _BLANK
+def answer_in(cell: str) -> int | None:
+    return _ANSWERS.get(re.sub(r"^\+|[.,]0+(e\+?0+)?$", "", cell.lower().replace("\u2212", "-"))) if cell else BLANK
 
 
 def _answers(columns: Columns, rows: list[Row], at: int) -> np.ndarray:
     cells = column_of(rows, at)
-    answer_of = {cell: _answer(cell) for cell in dict.fromkeys(cells)}
+    answer_of = {cell: answer_in(cell) for cell in dict.fromkeys(cells)}
     for cell in (cell for cell, answer in answer_of.items() if answer is None):
         raise InputError(
             f"{columns.file.path}:{rows[cells.index(cell)].line} has {cell:.60} in the column {columns.name(at)}, "
@@ -122,4 +122,4 @@ def columns_hint(columns: Columns, rows: list[Row], others: Sequence[int | None]
 
 
 def _are_answers(cells: set[str]) -> bool:
-    return all(_answer(cell) is not None for cell in cells) and cells != {"F"}
+    return all(answer_in(cell) is not None for cell in cells) and cells != {"F"}

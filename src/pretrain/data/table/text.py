@@ -59,6 +59,12 @@ class TableFile(NamedTuple):
     def warning(self, text: str) -> str:
         return f"warning: {self.path}: {text}"
 
+    def ungrouped(self, column: str) -> str:
+        return self.warning(
+            f"images of one {column} may be both trained on and held out, which flatters the score. "
+            f"To keep them together, give {self.flag('group_column', column)}"
+        )
+
     def guess(self, text: str, option: str, value: str) -> str:
         return f"{self.path}: a guess: {text}. Confirm or change it with {self.flag(option, value)}"
 

@@ -15,6 +15,7 @@ from pretrain.augment.deep import shown
 from pretrain.augment.device import DeviceAugment
 from pretrain.augment.masks import MASK
 from pretrain.augment.views import Views
+from pretrain.data.balance import BalancedOrder, require_balanceable
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.depth import fullest, is_deep
 from pretrain.data.files.flaws import NEEDS_RANGE
@@ -34,8 +35,29 @@ class Tile(NamedTuple):
     """Its other views, by name."""
 
 
-def plain_tiles(source: Source, count: int, seed: int) -> Iterator[Tile]:
-    for index in sorted(shuffled(len(source), seed, count).tolist()):
+class Draw(NamedTuple):
+    """What decides a run's batches."""
+
+    seed: int
+    batch_size: int
+    is_balanced: bool = False
+
+    def orders(self, source: Source, repeats: int) -> tuple[SampleOrder, BalancedOrder | None]:
+        size = min(self.batch_size, len(source))
+        order = SampleOrder(len(source), size, len(source) // size, self.seed, repeats, source.samples_per_block)
+        if self.is_balanced:
+            require_balanceable(source)
+        return order, BalancedOrder.of(order, source) if self.is_balanced else None
+
+
+def plain_tiles(source: Source, count: int, draw: Draw) -> Iterator[Tile]:
+    order, balanced = draw.orders(source, repeats=1)
+    if balanced:
+        steps, positions = range(-(-count // order.batch_size)), np.arange(min(count, order.batch_size))
+        indices = np.concatenate([balanced.indices(step, positions) for step in steps])[:count]
+    else:
+        indices = np.sort(shuffled(len(source), draw.seed, count))
+    for index in indices.tolist():
         caption = class_of(source, index)
         try:
             pixels, flaws = fullest(source, index)
@@ -45,15 +67,16 @@ def plain_tiles(source: Source, count: int, seed: int) -> Iterator[Tile]:
             yield Tile(Image.new("RGB", (1, 1), "red"), "unreadable", str(error))
 
 
-def augmented_tiles(source: Source, count: int, seed: int, views: Views) -> Iterator[Tile]:
+def augmented_tiles(source: Source, count: int, draw: Draw, views: Views) -> Iterator[Tile]:
     """Made by the code that trains, from the crop to erasing and mixing."""
-    device, size = DeviceAugment(views.settings, torch.device("cpu")), min(count, len(source))
-    order = SampleOrder(len(source), size, len(source) // size, seed, views.augment.repeats)
-    batches = TrainingBatches(source, views, order, Shares(size, 1, size), rank=0)
-    for first in range(0, count, size):
-        batch = batches[first // size]
+    device = DeviceAugment(views.settings, torch.device("cpu"))
+    order, balanced = draw.orders(source, views.augment.repeats)
+    batches = TrainingBatches(source, views, order, Shares(order.batch_size, 1, count), rank=0, balanced=balanced)
+    number = 0
+    while count > 0:
+        batch = batches[number]
         images = device.to_pixels(device.finish(batch.pixels, batch.erasures, batch.partners, batch.mixes))
-        for row, (image, mix) in enumerate(zip(images[: count - first], batch.mixes, strict=False)):
+        for row, (image, mix) in enumerate(zip(images[:count], batch.mixes, strict=False)):
             own, other = (class_of(source, int(batch.indices[each])) for each in (row, batch.partners[row]))
             caption = f"{1 - mix.taken:.0%} {own}, {other}" if mix.taken else own
             main = _image_of(image)
@@ -61,6 +84,7 @@ def augmented_tiles(source: Source, count: int, seed: int, views: Views) -> Iter
             if (mask := batch.views.get(MASK)) is not None and mask.ndim == 3:
                 others = {MASK: _masked(main, np.asarray(mask[row], bool)), **others}
             yield Tile(main, caption, source.name_of(batch.indices[row]), others)
+        number, count = number + 1, count - len(batch.mixes)
 
 
 def _image_of(planes: Tensor) -> Image.Image:

@@ -1,0 +1,1 @@
+"""Hugging Face's Parquet image sets. Only `naming` imports without pyarrow."""
