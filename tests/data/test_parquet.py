@@ -89,7 +89,7 @@ def test_each_setting_takes_its_split_of_a_snapshot(says):
     assert numbers(open_source("hub", "data.train")) == list(range(9))
     assert numbers(open_source("hub/data", "data.val")) == [10, 11, 12]
     assert numbers(open_images("hub", "predict.images")) == [20, 21]
-    assert numbers(opened("test", "--data.train", "hub", "--data.test.table", "hub", "--data.test.split_values", "val"))
+    assert numbers(opened("test", "--data.train", "hub", "--data.test.split_values", "val")) == [10, 11, 12]
     assert open_source("hub", "data.train").name_of(7) == "row 1 of hub/data/train-00001-of-00002-2e.parquet (7.png)"
     with pytest.raises(NoLabelsError, match="can be predicted, but not scored"):
         open_source("hub", "data.test")

@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
-from tests.samples import fashion, write_folders
+from tests.samples import encoded, fashion, write_folders
 
 _SMALL = {
     "model": {"warmup_steps": 1},
@@ -44,4 +46,11 @@ def write_images(folder):
         Image.fromarray(image).save(Path(folder, "scans", f"{at}.png"))
     rows = [f"photos/{label % 2}/{at:05}.png,{label % 2},{at % 5}\n" for at, label in enumerate(labels)]
     Path(folder, "labels.csv").write_text("".join(["path,label,fold\n", *rows]))
+    tags = [f"{row.split(',')[0]},{['cat', 'cat;dog', '', 'dog'][at % 4]},p{at // 3}\n" for at, row in enumerate(rows)]
+    Path(folder, "tags.csv").write_text("".join(["path,tags,patient\n", *tags]))
+    flowers = {"image": [{"bytes": encoded(each)} for each in images], "label": labels % 2}
+    Path(folder, "flowers/data").mkdir(parents=True)
+    for split in ("train", "validation", "test"):
+        path = Path(folder, f"flowers/data/{split}-00000-of-00001.parquet")
+        pq.write_table(pa.table(flowers | {"colours": [["red"], ["red", "blue"]] * 20}), path)
     np.savez(Path(folder, "scans.npz"), images=images, labels=labels)

@@ -69,6 +69,8 @@ def like_training(source: Any, train: Any) -> Any:
     Another table takes over how several labels are written, or which of a Parquet set's are meant.
     """
     shared = table_in(train) if has_table_options(train) or has_table_options(source) else None
+    if isinstance(train, str) and has_table_options(source):  # a Parquet set's folder has no ending to tell it by
+        shared = {"table": train}
     if shared and (isinstance(source, str) or has_table_options(source)):
         shared.pop("split_values", None)
         if (merged := shared | with_options(source, {}))["table"] == shared["table"]:

@@ -107,12 +107,14 @@ def _series(folder: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
     """By their path without the numbers: data/train for data/train-00000-of-00002.parquet."""
     series = defaultdict(list)
     for file in files:
-        if numbered := _NUMBERED.fullmatch(file.name):
-            stem = numbered[1]
-        else:
-            stem = re.sub(r"[-_.]?\d+$", "", file.stem) if split_in(file.stem) else ""
-        series[str(file.parent.relative_to(folder) / stem)].append(file)
+        series[str(file.parent.relative_to(folder) / _stem_of(file))].append(file)
     return series
+
+
+def _stem_of(file: Path) -> str:
+    if numbered := _NUMBERED.fullmatch(file.name):
+        return numbered[1]
+    return re.sub(r"[-_.]?\d[\d_-]*$", "", file.stem) if split_in(file.stem) else ""
 
 
 def _split_of(series: str) -> Split | None:
@@ -135,13 +137,10 @@ def _named(series: dict[str, list[Path]], name: str) -> list[str]:
 
 
 def _pattern_of(files: list[Path]) -> str:
-    start = os.path.commonprefix(list(map(str, files)))
-    return start if len(files) == 1 and not _NUMBERED.fullmatch(files[0].name) else _starred(start, files[0])
-
-
-def _starred(start: str, file: Path) -> str:
-    numbered = _NUMBERED.fullmatch(file.name)
-    return f"{file.parent / f'{numbered[1]}-' if numbered else start}*{file.suffix}"
+    first = files[0]
+    if numbered := _NUMBERED.fullmatch(first.name):
+        return str(first.with_name(f"{numbered[1]}-*{first.suffix}"))
+    return str(first.with_name(f"{_stem_of(first)}*{first.suffix}") if files[1:] else first)
 
 
 def _lacking(files: list[Path]) -> list[str]:

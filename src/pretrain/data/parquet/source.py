@@ -86,9 +86,8 @@ class ParquetSource(Annotated, ListedSource):
         self._copies.expect(self._rows[indices])
 
     def kind(self) -> str:
-        return printable(f"{counted(len(self._files), 'Parquet file')}, {some_of([self._files[0].path.name])}") + (
-            " and on" * (len(self._files) > 1)
-        )
+        first, *others = (printable(file.path.name) for file in self._files)
+        return f"{len(self._files):,} Parquet files, from {first}" if others else f"the Parquet file {first}"
 
     def name_of(self, index: int) -> str:
         name, _ = self._copies[self._rows[index]]
@@ -180,5 +179,5 @@ class ParquetSource(Annotated, ListedSource):
                     return root, dropped
         raise InputError(
             f"{self._table.path} has only the paths of its images, such as {printable(names[0]):.200}, and they are "
-            f"not there. Nothing is downloaded. If they lie in another folder, give {self._table.flag('root', 'FOLDER')}."
+            f"not there. Nothing is downloaded. If they lie elsewhere, give {self._table.flag('root', 'FOLDER')}."
         )
