@@ -4,6 +4,7 @@ import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pretrain.data.labels.sets import groups_of
 from pretrain.data.shards import BadShardsError
 from pretrain.data.source import Source, refuse_too_many_to_list
 from pretrain.data.splits import describe_source
+from pretrain.data.statistics import measured
 from pretrain.data.subset import without_labels
 from pretrain.data.survey import survey
 from pretrain.data.tools import preview
@@ -34,6 +36,7 @@ def run(options: Namespace, settings: list[str]) -> int:
     """`settings` are the flags that go over a config, or say how a preview is augmented."""
     try:
         requests = requests_of(options, settings)
+        options.has_range = bool(settings_of(options, settings).data.value_range)
         if options.action in ("check", "index"):
             (_check if options.action == "check" else _index)(options, requests)
             return EXIT_FINISHED
@@ -65,9 +68,8 @@ def _check(options: Namespace, requests: list[Request]) -> None:
     faults = warnings = 0
     for request in requests:
         _say([("split", request.key if request.key.startswith("probe.") else _split_of(request))] * bool(request.split))
-        for line in check(
-            request.name, request.open, options.workers, request.role == "train", request.needs_labels is not False
-        ):
+        for_training, classifies = request.role == "train", request.needs_labels is not False
+        for line in check(request.name, request.open, options.workers, for_training, classifies, options.has_range):
             _say([line])
             faults += line[0] == BAD
             warnings += line[0] == WARNING
@@ -107,7 +109,9 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
     if options.augment:
         from pretrain.objectives.choice import views_for
 
-        tiles = list(preview.augmented_tiles(source, options.count, draw, views_for(chosen)))
+        data, notes = measured(data, source, request.name)
+        _say(("note", note) for note in notes)
+        tiles = list(preview.augmented_tiles(source, options.count, draw, views_for(replace(chosen, data=data))))
     else:
         tiles = list(preview.plain_tiles(source, options.count, draw))
     sheet = preview.sheet_of(tiles)
@@ -191,7 +195,8 @@ def _title(request: Request) -> str:
 def _announced(options: Namespace, request: Request, source: Source) -> Source:
     source = without_labels(source) if options.no_labels and source.classes else source
     _say([("source", describe_source(_title(request), source)), *(("note", note) for note in source.notes)])
-    _say((WARNING, each) for each in survey(source, request.name).warnings)
+    warnings = source.reading_warnings() if options.has_range else survey(source, request.name, data=None).warnings
+    _say((WARNING, each) for each in warnings)
     return source
 
 

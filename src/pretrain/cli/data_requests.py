@@ -20,6 +20,7 @@ from pretrain.recovery.history import History
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.data import DataSettings, SourceSetting
 from pretrain.settings.layers import layers_from
+from pretrain.settings.measuring import as_measured
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import Settings
 from pretrain.settings.tables import TABLE_OPTIONS, table_in, with_options
@@ -158,7 +159,8 @@ def _trained_on(config: Path) -> str | None:
 
 
 def settings_of(options: Namespace, flags: list[str]) -> Settings:
-    return resolve(layers_from(["--config", options.source] * is_config(options.source) + flags)).settings
+    given = resolve(layers_from(["--config", options.source] * is_config(options.source) + flags))
+    return as_measured(given, {}, "data.value_range").settings
 
 
 def _classifies(settings: Settings) -> bool:

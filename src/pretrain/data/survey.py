@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pretrain.augment.boxes import Box
 from pretrain.augment.views import Picture
-from pretrain.data.depth import at_depth, doubts_about, is_valid
+from pretrain.data.depth import at_depth, doubts_about, is_deep, is_valid
 from pretrain.data.files.decode import NeedsRangeError
 from pretrain.data.files.flaws import NEEDS_RANGE, flaw_warnings, flaws_of
 from pretrain.data.parallel import Advance, in_parallel
@@ -34,8 +35,11 @@ class Survey(NamedTuple):
     warnings: list[str]
 
 
-def survey(source: Source, name: str, images: int | None = None, data: DataSettings = _IN_8_BITS) -> Survey:
-    """Of the first `images`. A fork reads them, or the loader's workers would share what a user's source opens."""
+def survey(source: Source, name: str, images: int | None = None, data: DataSettings | None = _IN_8_BITS) -> Survey:
+    """Of the first `images`. A fork reads them, or the loader's workers would share what a user's source opens.
+
+    Without `data` it is for a tool, which takes images of any depth.
+    """
     if isinstance(source, DrawnSource):  # it has no files, and its fingerprint holds pixels
         return Survey({}, [])
     indices = spread(images or len(source), _MOST_IMAGES)
@@ -49,10 +53,10 @@ def spread(images: int, most: int) -> list[int]:
     return [place * images // count for place in sorted(range(count), key=lambda place: place * _GOLDEN_RATIO % 1)]
 
 
-def _survey(source: Source, name: str, data: DataSettings, indices: list[int], advance: Advance) -> Survey:
+def _survey(source: Source, name: str, data: DataSettings | None, indices: list[int], advance: Advance) -> Survey:
     checksums, flawed, read, area, is_random = {}, [], 0, 0, False
     stalls: list[str] = []
-    read_picture = partial(at_depth, source, channels=data.channels) if data.value_range else source.picture
+    read_picture = partial(at_depth, source, channels=data.channels) if data and data.value_range else source.picture
     signal.signal(signal.SIGALRM, _give_up)
     for index in indices:
         if area > _MOST_PIXELS or stalls:
@@ -60,14 +64,17 @@ def _survey(source: Source, name: str, data: DataSettings, indices: list[int], a
         advance(1)
         signal.alarm(_PATIENCE_SECONDS)
         try:
-            pixels = (picture := read_picture(index)).whole()
+            picture = read_picture(index)
+            if not data and picture.deep_window and is_deep(picture.deep_window(Box(0, 0, 1, 1))):
+                raise NeedsRangeError
+            pixels = picture.whole()
             checksums[str(index)] = " ".join(map(checksum, filter(None, [pixels.tobytes(), picture.file])))
             is_random |= not (
                 picture.file or np.array_equal(pixels.copy(), read_picture(index).whole(), equal_nan=True)
             )
-            flaws = _deep_flaws(picture, pixels, data) if data.value_range else flaws_of(picture.file, pixels)
+            flaws = _deep_flaws(picture, pixels, data) if data and data.value_range else flaws_of(picture.file, pixels)
             flawed += [(flaw, index) for flaw in flaws]
-            read, area = read + 1, area + picture.height * picture.width * max(1, data.channels // 3)
+            read, area = read + 1, area + max(picture.height * picture.width, pixels.size // 3)
         except NeedsRangeError:
             flawed.append((NEEDS_RANGE, index))
             read += 1

@@ -30,6 +30,7 @@ _COMMON_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _FAST_JPEGS = {"YCbCr": "RGB", "Gray": "GRAY"}
 _LOST_PIXELS = ("premature end of data segment", "bad huffman code", "0xd9 instead of rst")
 _START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
+_UNKNOWN = "it is in no known format"
 _TOO_LARGE = f"it has over {MOST_PIXELS:,} pixels"
 
 
@@ -84,7 +85,7 @@ def decode(content: bytes, name: str) -> np.ndarray:
     except Image.DecompressionBombError:
         cause = _TOO_LARGE
     except Image.UnidentifiedImageError:
-        cause = "it is in no known format" if content else "it is empty"
+        cause = _UNKNOWN if content else "it is empty"
         if not _READS_HEIC and content.startswith(_HEIC_BRANDS, 4):
             cause = _NEEDS_PLUGIN
     except Exception as error:  # on damaged files Pillow raises anything from OSError to KeyError
@@ -94,9 +95,9 @@ def decode(content: bytes, name: str) -> np.ndarray:
             kind = f"{counted(array.pixels.shape[2], 'channel')} of {array.pixels.dtype}"
             raise NeedsRangeError(f"{name}: it holds {kind}, and is read only if data.value_range is set, as to auto")
     except NoTiffError:
-        cause += ". With data.value_range and the extra tiff, more kinds of TIFF are read"
+        cause += ". More kinds of TIFF are read with data.value_range, after `pip install tifffile imagecodecs`"
     except ValueError as error:
-        cause = str(error) if format_of(content) == "npy" else cause
+        cause = str(error) if format_of(content) == "npy" or cause == _UNKNOWN else cause
     raise UnreadableImageError(f"{name}: {cause}")
 
 

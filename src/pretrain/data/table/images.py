@@ -63,7 +63,8 @@ class ImageSearch:
             return found
         endings = self._endings(samples, _ENDINGS)
         nestings = (False, True) if all(label for _, label in samples) else (False,)
-        return _fitting(samples, self._below, endings, nestings) or _fitting(samples, self._above, endings)
+        found = _fitting(samples, self._below, endings, nestings) or _fitting(samples, self._above, endings)
+        return found or _fitting(samples, self._below, self._endings(samples, [".npy"]), nestings)  # else masks
 
     def place_of(self, samples: Sequence[tuple[str, str]], split: Split | None) -> tuple[Place, list[str]]:
         """And notes. `split` is what the table says its rows are, for train/ and test/ often hold the same names."""
