@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tifffile
 from PIL import Image
 
 from pretrain.settings.configs import SHIPPED_CONFIGS, names_in
@@ -53,4 +54,8 @@ def write_images(folder):
     for split in ("train", "validation", "test"):
         path = Path(folder, f"flowers/data/{split}-00000-of-00001.parquet")
         pq.write_table(pa.table(flowers | {"colours": [["red"], ["red", "blue"]] * 20}), path)
+    for at, image in enumerate(images):
+        Path(folder, "cells", str(at % 2)).mkdir(parents=True, exist_ok=True)
+        planes = image * np.arange(1, 6, dtype=np.uint16)[:, None, None]
+        tifffile.imwrite(Path(folder, "cells", str(at % 2), f"{at}.tif"), planes, imagej=True)
     np.savez(Path(folder, "scans.npz"), images=images, labels=labels)

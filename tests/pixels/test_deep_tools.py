@@ -6,6 +6,8 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -54,6 +56,14 @@ def test_packing_keeps_every_bit_and_resizing_the_type(action, name, says):
 def test_a_users_arrays_are_packed_whole(says):
     says("data", "shard", json.dumps({"class_path": f"{Own.__module__}.Own"}), "out", *ONE_WORKER)
     assert np.array_equal(pixels_in(open_source("out")), [FIVE] * 10)
+
+
+def test_parquet_cells_keep_their_depth(says, monkeypatch):
+    monkeypatch.setenv("PRETRAIN_CACHE", str(Path("cache").absolute()))
+    cells = [{"bytes": FILES[name][0], "path": None} for name in ("planar lzw", "npy first") * 5]
+    pq.write_table(pa.table({"image": cells, "label": [0, 1] * 5}), "cells.parquet")
+    assert np.array_equal(pixels_in(open_source("cells.parquet")), [FIVE] * 10)
+    assert "5 channels at full depth" in says("fit", *DEEP, "--data.train", "cells.parquet")
 
 
 def test_in_a_shard_an_array_never_stands_in_for_a_lost_image(says):

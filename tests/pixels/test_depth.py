@@ -2,6 +2,7 @@ import io
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -19,7 +20,8 @@ from pretrain.augment.geometry import Sampling
 from pretrain.augment.randaugment import OPERATIONS
 from pretrain.augment.views import Picture, Views
 from pretrain.data.batches import PredictionBatches
-from pretrain.data.depth import picture_for
+from pretrain.data.depth import at_depth, picture_for
+from pretrain.data.files import arrays
 from pretrain.data.files.arrays import read_array
 from pretrain.data.opening import open_source
 from pretrain.data.source import Source
@@ -29,6 +31,8 @@ from pretrain.models.formats.stored import StoredWeights
 from pretrain.models.weights.loading import load_weights
 from pretrain.settings.data import AugmentSettings, DataSettings
 from tests.commands import TINY, checkpoint, fit, pretrain, result, weight_gap
+from tests.data.mutations import mutated
+from tests.data.test_fuzz import fuzz
 from tests.models.networks import RESNET, VIT, trained
 from tests.objectives import small
 from tests.samples import photo
@@ -86,6 +90,10 @@ FILES = {  # the file, its pixels, and whether its layout has to be guessed
 }
 
 
+TILE_LENGTH = b"\x43\x01\x04\0\x01\0\0\0\x10\0\0"
+HUGE_TILE = FILES["tiled deflate"][0].replace(TILE_LENGTH + b"\0", TILE_LENGTH + b"\x40")
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_every_bit_reaches_the_batch(name):
     content, pixels, is_guessed = FILES[name]
@@ -100,15 +108,30 @@ def test_every_bit_reaches_the_batch(name):
     assert np.abs(batch.pixels[1].permute(1, 2, 0).double().numpy() * (high - low) + low - pixels).max() < 0.01
 
 
-@given(st.sampled_from(list(FILES)), st.floats(0, 1), st.none() | st.binary(min_size=1, max_size=4))
-def test_a_damaged_file_is_unreadable_and_a_cut_one_gives_no_other_pixels(name, place, damage):
+@given(st.sampled_from(list(FILES)), st.floats(0, 1))
+def test_a_cut_file_gives_no_other_pixels(name, share):
     content, pixels, _ = FILES[name]
-    at = int(place * len(content) if damage is None else place**4 * len(content))
-    try:
-        array = read_array(content[:at] + (damage + content[at + len(damage) :] if damage else b""))
-    except ValueError:
-        return
-    assert damage or array is None or np.array_equal(array.pixels, pixels[..., : array.pixels.shape[2]])
+    with suppress(ValueError):
+        array = read_array(content[: int(share * len(content))])
+        assert array is None or np.array_equal(array.pixels, pixels[..., : array.pixels.shape[2]])
+
+
+def test_a_damaged_file_is_read_or_counts_as_unreadable(monkeypatch):
+    monkeypatch.setattr(arrays, "MOST_VALUES", 1_000_000)  # which fits into what `fuzz` allows
+    source = folders([b""] * 2)
+
+    def case(draws):
+        content = draws.choice(list(FILES.values()))[0]
+        content = mutated(content, draws, spans=[(0, 300), (0, len(content)), (len(content) - 300, len(content))])
+        monkeypatch.setattr(source, "stored", lambda _: content)
+        try:
+            pixels = at_depth(source, 0).whole()
+        except UnreadableImageError:
+            return "refused"
+        assert pixels.size
+        return "read"
+
+    fuzz(case)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +141,10 @@ def test_a_damaged_file_is_unreadable_and_a_cut_one_gives_no_other_pixels(name, 
         (npy(FIVE).replace(b"(12, 20, 5), }      ", b"(92000, 20000, 5), }"), "over 256,000,000 values"),
         (npy(np.zeros((2, 3, 8, 8))), "not one image"),
         (tiff(np.stack([PLANES] * 2), imagej=True, metadata={"axes": "ZCYX"}), "axes ZCYX"),
+        (HUGE_TILE, "over 256,000,000 values"),
         (tiff(PLANES[:2]), "2 channels, and data.mean has 5"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_no_such_image_is_unreadable(content, cause):
     data = DataSettings(value_range=(0, 1), mean=(0.5,) * 5, std=(1,) * 5)
@@ -193,6 +217,12 @@ def test_three_channel_weights_adapt(model, first):
     assert five.state_dict()[first].equal(adapt_input_conv(5, colour[first]))
 
 
+def test_the_plan_warns_if_the_adapted_layer_can_hardly_learn(says, tiny_run):
+    folders([FILES["contiguous"][0]] * 10)
+    assert "has new channels to learn" not in says("fit", *DEEP, "--model.init_from", tiny_run)
+    assert "has new channels to learn" in says("fit", *DEEP, "--model.init_from", tiny_run, "--model.layer_decay", 0.7)
+
+
 @pytest.mark.parametrize("name", small.NAMES)
 def test_each_objective_takes_them(name, tiny_run):
     five = ["--data.value_range", "[0, 9]", "--data.mean", [0.5] * 5, "--data.std", [0.2] * 5]
@@ -227,6 +257,8 @@ def test_the_low_byte_of_the_fifth_channel_is_learnt_and_plain_timm_agrees(says)
     exec(lines.replace("THIS_FOLDER", "out"), found := {})
     assert "pretrain." not in lines
     assert np.diff(np.log(np.load("one.npy"))) == pytest.approx(found["output"].diff().detach().numpy(), abs=1e-3)
+    planes = tifffile.imread("image.tif")
+    assert found["transform"](planes.transpose(1, 2, 0)).allclose(found["transform"](planes), atol=1e-3)
     # What was measured is stored, and comes back from the run and from its export.
     std = checkpoint("run")["pretrain"]["settings"]["data.std"]
     for words in (

@@ -35,12 +35,13 @@ labels = config["label_names"]"""
 _AT_DEPTH = """
 
 def transform(pixels):
-    # Takes the stored numbers as (channels, height, width). If the channels are last, give np.moveaxis(pixels, -1, 0).
+    # Takes the numbers as the file stores them, with the channels first or last. np.load gives those of a .npy.
     cfg, x = config["pretrained_cfg"], torch.tensor(np.array(pixels, np.float64, ndmin=3))
+    channels, height, width = cfg["input_size"]
+    x = x.permute(2, 0, 1) if x.shape[0] != channels == x.shape[2] else x
     low, high = torch.tensor(config["pretrain"]["value_range"], dtype=x.dtype).view(-1, 2, 1, 1).unbind(1)
     mean, std = (torch.tensor(cfg[name]).view(-1, 1, 1) for name in ("mean", "std"))
     x = torch.where(x.abs() < 1e30, (x - low) / (high - low), mean).float()  # missing values become the mean
-    _, height, width = cfg["input_size"]
     size = [int(side / cfg["crop_pct"]) for side in (height, width)]{covering}
     x = torch.nn.functional.interpolate(x[None], size, mode=cfg["interpolation"], antialias=True)[0]
     top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)

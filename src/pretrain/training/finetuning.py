@@ -7,6 +7,11 @@ from pretrain.models.weights.loading import load_extras, load_weights
 from pretrain.models.weights.opening import FirstWeights
 from pretrain.training.modules import Pretraining
 
+_SLOW_FIRST_LAYER = (
+    "warning: the first layer has new channels to learn, but model.layer_decay gives it the lowest learning rate. "
+    "Set that to null"
+)
+
 
 class Finetuning(Pretraining):
     """Starts from the weights in `model.init_from`, under a new head unless their classes are the same."""
@@ -20,6 +25,9 @@ class Finetuning(Pretraining):
             rows, origin, notes = None, f"{weights.origin}, without a head", []
         adaptations = load_weights(self.network, weights, rows)
         adaptations += load_extras(self, weights)[0]
+        model, known = self.settings.model, len(weights.settings.get("data.mean", "RGB"))
+        if self.settings.data.channels not in (1, 3, known) and model.layer_decay:
+            notes.append(_SLOW_FIRST_LAYER)
         if self.ema:
             self.ema.load_state_dict(self.network.state_dict())
         return "; ".join([origin, *adaptations, *notes])

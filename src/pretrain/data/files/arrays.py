@@ -93,6 +93,7 @@ def _png_or_ppm(content: bytes, _: int | None) -> Array | None:
     _check((image.height, image.width, len(bands)), np.dtype(np.uint16))
     doubts = ("several frames, of which one is read",) * getattr(image, "is_animated", False)
     image.verify()  # with a cause, where libpng would write to the terminal
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise ValueError("it is damaged")
     return Array(np.atleast_3d(pixels)[..., bands], doubts)
@@ -120,6 +121,7 @@ def _tiff(content: bytes, channels: int | None) -> Array | None:
         taken = file.series if are_planes else [first]
         _check((len(taken), *first.shape), first.dtype)
         for each in taken:
+            _check(each.keyframe.chunks, first.dtype)  # a tile may claim to be larger than the image
             _refuse_lost_planes(each, len(content))
         planes = [each.asarray(maxworkers=1) for each in taken]
         # Given a bare array, tifffile takes the last two axes for the image, also if the channels are last.
