@@ -93,7 +93,7 @@ def test_each_setting_takes_its_split_of_a_snapshot(says):
     assert open_source("hub", "data.train").name_of(7) == "row 1 of hub/data/train-00001-of-00002-2e.parquet (7.png)"
     with pytest.raises(NoLabelsError, match="can be predicted, but not scored"):
         open_source("hub", "data.test")
-    assert "joins test and train" in open_source("hub/data/t*.parquet").notes[0]
+    assert "joins test and train" in open_source("hub/data/t*").notes[0]
     assert "owl (3), cat (3), dog (3)" in says("data", "check", "hub", "--workers", 1)
     says("data", "shard", "hub", "packed", "--workers", 1)
     packed = open_source("packed")
@@ -113,6 +113,13 @@ def test_a_snapshot_that_is_not_whole_or_not_one_set_is_refused():
     assert "only training files" in refusal("one", "data.val")
     write("one/train/0001.parquet", names=NAMES[::-1])
     assert "differ in the column label" in refusal("one")
+
+
+def test_a_folder_that_was_tried_during_its_download_is_read_after_it():
+    Path("hub/data").mkdir(parents=True)
+    refusal("hub")
+    write("hub/data/train-00000-of-00001.parquet")
+    assert len(open_source("hub")) == 6
 
 
 def test_class_folders_with_a_parquet_file_stay_class_folders():

@@ -51,6 +51,9 @@ class ParquetFile:
             self.rows, self.size = file.metadata.num_rows, path.stat().st_size
             if not 0 <= self.rows <= MOST_PARQUET_ROWS:
                 raise ValueError(f"it announces {self.rows:,} rows, and the most is {MOST_PARQUET_ROWS:,}")
+            self._most_bytes = max(FREELY_EXPANDED_BYTES, MOST_EXPANSION * self.size)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            self._refuse_expansion(sum(group.total_byte_size for group in groups))
             features = _features(file.schema_arrow.metadata or {})
             self.columns = {
                 field.name: Column(_kind_of(field.type), _classes_in(features.get(field.name)))
@@ -69,18 +72,24 @@ class ParquetFile:
                     yield (cell, None) if isinstance(cell, str) else ("", cell)
 
     def _batches(self, column: str, size: int) -> Iterator[Any]:
-        rows, most = 0, max(FREELY_EXPANDED_BYTES, MOST_EXPANSION * self.size)
+        rows = expanded = 0
         with self._opened() as file:
             for batch in file.iter_batches(size, columns=[column], use_threads=False):
                 batch.validate(full=True)
-                rows, most = rows + len(batch), most - batch.nbytes - len(batch)
-                if most < 0 and (self.columns[column].kind == "image" or most < -64 * self.rows):
-                    raise InputError(f"{self.path} expands to over {MOST_EXPANSION} times its size. Write it anew.")
+                rows, expanded = rows + len(batch), expanded + batch.nbytes + len(batch)
+                self._refuse_expansion(expanded)  # a repeated value is stored once
                 if rows > self.rows:
                     break
                 yield batch.column(column)
             if rows != self.rows:
                 raise ValueError(f"its column {column} has not the {self.rows:,} rows that it announces")
+
+    def _refuse_expansion(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise InputError(
+                f"{self.path} expands to over {MOST_EXPANSION} times its size. If that is as it should be, write it "
+                "again with pyarrow's compression='none' and use_dictionary=False."
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:

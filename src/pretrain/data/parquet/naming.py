@@ -5,22 +5,23 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pretrain.data.files.braces import expand_braces
 from pretrain.data.files.decode import is_array_name, is_image_name
 from pretrain.data.files.split_names import Split, names_of, split_in, split_named
-from pretrain.data.files.tree import files_below
+from pretrain.data.files.tree import is_folder, is_litter
 from pretrain.data.limits import MOST_SHARDS
 from pretrain.data.shards.naming import is_shard_name
-from pretrain.data.sources.listing import was_listed
 from pretrain.errors import InputError, some_of
 from pretrain.host.paths import glob_matches, missing_path, natural_order, user_path
 from pretrain.settings.tables import PARQUET_ENDINGS
 
 _NUMBERED = re.compile(r"(.*)-(\d{4,7})-of-(\d{4,7})(-[0-9a-f]+)?\.\w+")
 _MOST_ILLUSTRATIONS = 20  # a repository's card may have some
+_MOST_OTHER_FILES, _DEEPEST = 1000, 6
 
 
 def is_parquet_name(name: str) -> bool:
@@ -30,11 +31,12 @@ def is_parquet_name(name: str) -> bool:
 def parquet_files(text: str, key: str) -> list[Path]:
     """Of all splits. Empty if it names another kind of source, such as images with a metadata.parquet."""
     if os.path.isdir(path := user_path(text)):
-        files = [] if was_listed(path) else _files_in(path)
+        files = _files_in(path)
     elif os.path.lexists(path):
         files = [path] * is_parquet_name(text)
     elif "{" in text or glob.has_magic(text):
-        files = _files_matching(str(path), key) if is_parquet_name(text) else []
+        is_open = text.endswith("*") and any(map(is_parquet_name, glob_matches(str(path))))  # as a set's card writes it
+        files = _files_matching(str(path), key) if is_parquet_name(text) or is_open else []
     elif is_parquet_name(text):
         raise missing_path(f"{key}:", path)
     else:
@@ -78,10 +80,14 @@ def files_of_split(path: Path, files: list[Path], role: Split, name: str | None)
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files, images, has_arrow = [], 0, False
-    for name, _ in files_below(folder):
+    files, images, has_arrow = list[Path](), 0, False
+    for seen, name in enumerate(_some_names_below(folder, "", {folder.resolve()})):
         images, has_arrow = images + (is_image_name(name) or is_array_name(name)), has_arrow or name.endswith(".arrow")
-        if images > _MOST_ILLUSTRATIONS or is_shard_name(name):
+        if (
+            images > _MOST_ILLUSTRATIONS
+            or is_shard_name(name)
+            or seen - len(files) > _MOST_OTHER_FILES * (1 + len(files))
+        ):
             return []
         if is_parquet_name(name):
             files.append(folder / name)
@@ -92,6 +98,16 @@ def _files_in(folder: Path) -> list[Path]:
         )
     is_set = not images or any(_NUMBERED.fullmatch(file.name) for file in files)
     return sorted(files, key=lambda file: natural_order(str(file))) if is_set else []
+
+
+def _some_names_below(root: Path, prefix: str, visited: set[Path]) -> Iterator[str]:
+    """In no order, so that the first few show a folder of a million images for what it is."""
+    with suppress(PermissionError), os.scandir(root / prefix) as entries:
+        for entry in (entry for entry in entries if not is_litter(entry.name)):
+            yield (name := prefix + entry.name + "/" * is_folder(entry))
+            if name.endswith("/") and name.count("/") <= _DEEPEST and (real := (root / name).resolve()) not in visited:
+                visited.add(real)
+                yield from _some_names_below(root, name, visited)
 
 
 def _files_matching(pattern: str, key: str) -> list[Path]:
