@@ -163,9 +163,9 @@ def test_a_finished_run_counts_until_its_row_is_edited_and_status_needs_no_torch
     write_table({"name": "a"}, defaults=defaults)
     assert "12/12" in campaign("run", "--quick")
     assert (queued(), told().split()[:2]) == ([], ["finished", "a"])
-    write_table({"name": "a", "overrides": {"trainer.max_steps": 99}}, {"name": "b", "from": "a"}, defaults=defaults)
+    write_table({"name": "a", "overrides": {"trainer.max_steps": 9}}, {"name": "b", "from": "a"}, defaults=defaults)
     assert "1 mismatch, 1 blocked" in campaign("run", "--quick", expect=1)
-    assert "failed a  its folder holds a run with trainer.max_steps 12 (the row has 99)" in told()
+    assert "failed a  its folder holds a run with trainer.max_steps 12 (the row has 9)" in told()
     command = [sys.executable, "-X", "importtime", *PRETRAIN[1:], "campaign", "status", "t.yaml", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     line = json.loads(done.stdout.splitlines()[0])

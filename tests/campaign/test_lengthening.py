@@ -26,27 +26,24 @@ LONGER = {"trainer.max_steps": 150}
 
 
 class Lab:
-    """Rows a, a+b and a+b+c, all finished."""
+    """The runs a, a+b and a+b+c, all finished."""
 
-    def __init__(self, base=BASE):
+    def __init__(self, base=BASE, tuned=TUNED):
         Path("t.yaml").touch()
-        self.base, self.paths, self.queue, self.submitted = base, CampaignPaths("t.yaml"), {}, []
-        self.pretrain("a", base)
-        fine_tune("runs/a+b", "runs/a", 80, TUNED)
+        self.base, self.tuned, self.paths, self.queue, self.submitted = base, tuned, CampaignPaths("t.yaml"), {}, []
+        run("runs/a", 50, base)
+        fine_tune("runs/a+b", "runs/a", 80, tuned)
+        for name in ("a", "a+b"):
+            Path(f"runs/{name}/checkpoints").mkdir()
+            Path(f"runs/{name}/checkpoints/step-00000100.ckpt").touch()
         fine_tune("runs/a+b+c", "runs/a+b", 70, TUNED, time=350)
         self.state = State(self._table({}, {}), 0)
         self.poll()
 
-    @staticmethod
-    def pretrain(name, settings):
-        run(f"runs/{name}", 50, settings)
-        Path(f"runs/{name}/checkpoints").mkdir()
-        Path(f"runs/{name}/checkpoints/step-00000100.ckpt").touch()
-
     def _table(self, base, tuned):
         rows = [
             {"name": "a", "overrides": self.base | base},
-            {"name": "b", "from": "a", "overrides": TUNED | tuned},
+            {"name": "b", "from": "a", "overrides": self.tuned | tuned},
             {"name": "c", "from": "b", "overrides": TUNED},
         ]
         Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 3, "folder": "runs", "runs": rows}))
@@ -91,6 +88,7 @@ def test_a_longer_row_is_extended_and_then_each_fine_tune_is_made_again_in_turn(
     fine_tune("runs/a+b+c", "runs/a+b", 75, TUNED, time=800)
     assert lab.poll().states()[1:] == [("finished", 85), ("finished", 75)]
     assert [entry.verdict for entry in lab.state.entries.values()] == ["finished"] * 3
+    assert lab.state.entry("a").incident is None
     told = [(each.event, each.run) for each in lab.state.untold if each.event in ("extend", "redo")]
     assert told == [("extend", "a"), ("redo", "a+b"), ("redo", "a+b+c")]
 
@@ -99,6 +97,34 @@ def test_a_length_that_is_set_back_before_its_job_starts_costs_nothing():
     lab = Lab().edit(LONGER).poll().edit({}).poll()
     assert lab.states() == [("finished", 50), ("finished", 80), ("finished", 70)]
     assert (lab.submitted, lab.queue, Path("runs/.superseded").exists()) == (["a"], {}, False)
+
+
+def test_a_fine_tune_that_is_queued_gives_up_its_job_and_waits_for_the_new_weights():
+    lab = Lab()
+    shutil.rmtree("runs/a+b+c")
+    lab.state.entry("a+b+c").start_afresh(0)
+    assert list(lab.poll().queue) == ["a+b+c"]
+    assert list(lab.edit(LONGER).poll().queue) == ["a"]
+    assert lab.states()[2] == ("waiting", None)
+
+
+def test_a_run_that_finished_unseen_is_extended_without_a_retry():
+    lab = Lab()
+    shutil.move("runs", "done")
+    lab.state.entries.clear()
+    assert lab.poll().submitted == ["a"]
+    shutil.copytree("done/a", "runs/a")
+    lab.queue.clear()
+    lab.state.entry("a").submission.job_state = "ending"
+    lab.edit(LONGER).poll()
+    assert (lab.submitted, lab.state.entry("a").retries) == (["a", "a"], 0)
+    assert [each.event for each in lab.state.untold[-2:]] == ["extend", "submitted"]
+
+
+def test_a_fine_tunes_own_length_leaves_its_parent_alone():
+    lab = Lab(tuned=TUNED | {"trainer.max_steps": 100}).edit({}, LONGER)
+    assert lab.states() == [("finished", 50), ("extending", None), ("waiting", None)]
+    assert lab.poll().submitted == ["a+b"]
 
 
 def test_a_length_in_epochs_counts_the_steps_of_the_runs_own_epoch():

@@ -7,6 +7,7 @@ import pytest
 
 from pretrain.campaign.checks import Checker
 from pretrain.campaign.file_reader import sound_table
+from pretrain.campaign.mismatches import Comparison
 from pretrain.campaign.state import State
 from pretrain.campaign.status import lines_of, status_text
 from pretrain.campaign.table import CampaignPaths, Site
@@ -37,7 +38,7 @@ def line_with(changes):
 def test_teacher_and_probe_may_move_with_the_campaign_or_alone(tmp_path_factory, monkeypatch):
     finished_student()
     monkeypatch.chdir(shutil.move(os.getcwd(), tmp_path_factory.mktemp("moved")))
-    assert line_with({}).comparison == ("", (), True)
+    assert line_with({}).comparison == Comparison(is_finished=True)
     shutil.move("big", "large")
     shutil.move("pets", "fast/pets")
     line = line_with({"objective.teacher": "large", "probe.train": "fast/pets/train", "probe.val": "fast/pets/val"})

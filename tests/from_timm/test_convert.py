@@ -48,16 +48,16 @@ def test_the_batch_and_the_rate_are_those_of_all_gpus(flags, batch, rate):
 
 
 @pytest.mark.parametrize(
-    ("flags", "size", "mean"),
+    ("flags", "size", "mean", "value_range"),
     [
-        ("--img-size 64", 64, [0.5] * 3),
-        ("--input-size 1 32 96 --mean 0.2 --std 0.3", [32, 96], [0.2]),
-        ("--img-size 32 --in-chans 5", 32, [0.5] * 5),
+        ("--img-size 64", 64, [0.5] * 3, None),
+        ("--input-size 1 32 96 --mean 0.2 --std 0.3", [32, 96], [0.2], None),
+        ("--img-size 32 --in-chans 5", 32, [0.5] * 5, [0, 255]),
     ],
 )
-def test_the_input_has_timms_shape(flags, size, mean):
-    config = yaml.safe_load(pretrain.convert(f"python train.py --model test_vit --drop-path 0 {flags}"))
-    assert (config["data"]["image_size"], config["data"]["mean"]) == (size, mean)
+def test_the_input_has_timms_shape(flags, size, mean, value_range):
+    data = yaml.safe_load(pretrain.convert(f"python train.py --model test_vit --drop-path 0 {flags}"))["data"]
+    assert (data["image_size"], data["mean"], data.get("value_range")) == (size, mean, value_range)
 
 
 def test_the_model_gives_what_the_arguments_leave_to_it():
@@ -122,9 +122,9 @@ def test_drop_connect_counts_only_where_timm_still_read_it(release, rate):
 
 
 def test_what_is_lost_is_in_the_config_and_on_the_terminal(capsys):
-    assert main(["convert", f"python train.py {FLAGS} --jsd-loss --sched plateau --wieght-decay 1"]) == 0
+    assert main(["convert", f"python train.py {FLAGS} --jsd --sched plateau --wieght-decay 1"]) == 0
     for stream in capsys.readouterr():
-        assert all(f"not carried over: {each}" in stream for each in ("--jsd-loss", "--sched plateau", "--wieght"))
+        assert all(f"not carried over: {each}" in stream for each in ("--jsd", "--sched plateau", "--wieght"))
         assert "Did you mean --weight-decay?" in stream
 
 
@@ -146,7 +146,7 @@ def test_bad_input_is_named(source, cause):
         pretrain.convert(source)
 
 
-@pytest.mark.parametrize("words", [["--config", "args.yaml"], FLAGS.split()], ids=str)
+@pytest.mark.parametrize("words", [["--config", "args.yaml"], FLAGS.split(), ["-b", "4"]], ids=str)
 def test_fit_points_to_convert_in_one_line(words, says):
     Path("args.yaml").write_text(yaml.dump(SAVED))
     (line,) = says("fit", *words, expect=2).splitlines()

@@ -36,10 +36,9 @@ class Review:
         if progress.mismatch:
             if entry.verdict != "failed" or (run and entry.failed_as != self.table.request(run)):
                 self.conclude(name, "failed", progress.mismatch)
-        elif outlook := progress.extension or progress.outdated:
+        elif progress.extension or progress.outdated:
             if entry.is_settled_without_a_fault:
-                entry.start_afresh(progress.restarts)
-                self.state.tell(self.now, "extend" if progress.extension else "redo", name, outlook)
+                self._reopen(name, progress)
         elif progress.status.state == "finished" and entry.verdict != "finished":
             score, collapse = progress.status.describe_score(), progress.status.collapse
             entry.incident = None if entry.verdict == "failed" else entry.incident  # such as a mismatch, now mended
@@ -74,7 +73,9 @@ class Review:
         ending = _ending_of(submission, progress)
         if has_progressed := progress.saved_step > submission.step_before:
             entry.retries_without_progress, entry.suspects = 0, []
-        if ending.what == "failed" and submission.work != self.table.runs[name].work:
+        if has_progressed and progress.status.state == "finished" and (progress.extension or progress.outdated):
+            self._reopen(name, progress)  # it finished unseen, before the edit
+        elif ending.what == "failed" and submission.work != self.table.runs[name].work:
             self.state.tell(self.now, "retry", name, f"{ending.why.rstrip('.')}; its row has been edited since")
         elif ending.what in ("failed", "cancelled"):
             self.conclude(name, ending.what, ending.why)
@@ -87,6 +88,12 @@ class Review:
         if submission and submission.leaving_since is None:
             submission.leaving_since = self.now
             self.state.tell(self.now, event, name, why)
+
+    def _reopen(self, name: str, progress: Progress) -> None:
+        entry, event = self.state.entry(name), "extend" if progress.extension else "redo"
+        entry.start_afresh(progress.restarts)
+        self.state.tell(self.now, event, name, progress.extension or progress.outdated)
+        entry.incident = None  # `status` says it for as long as it holds
 
     def _pass_on_incidents(self, name: str, progress: Progress) -> None:
         """Tells, once, what a run and its jobs did about trouble by themselves."""

@@ -50,9 +50,8 @@ class Arguments:
         return self.changed(*[name for name in self.given if name in names and name not in self._seen])
 
     def shown(self, *names: str) -> str:
-        return " ".join(
-            _shown(flag_of(name), self.unknown[name] if name in self.unknown else self[name]) for name in names
-        )
+        values = {name: self.unknown[name] if name in self.unknown else self._value(name) for name in names}
+        return " ".join(_shown(flag_of(name), value) for name, value in values.items())
 
     def hint_for(self, unknown: str) -> str:
         name = nearest(unknown.lstrip("-"), CURRENT)

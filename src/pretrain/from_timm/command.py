@@ -48,7 +48,7 @@ def read_command(text: str, origin: str) -> Command:
 
 
 def _commands_in(text: str, origin: str) -> Iterator[list[str]]:
-    text = re.sub(r"\\[^\S\n]*\n", " ", text.replace("\u00a0", " ").replace("\r\n", "\n"))
+    text = re.sub(r"\\[^\S\n]*\n", " ", "\n".join(text.replace("\u00a0", " ").splitlines()))
     text = re.sub(r"(?m)(^|\s)#.*|(?<=\s)\d(?=>)", r"\1", text)  # shlex would take a comment's line end along
     text = re.sub(r"\s*\n\s*(?=-)|\s\\\s", " ", text)  # a paste may lose its backslashes, or its line ends
     if typeset := re.search("(?<!\\S)[\u2010-\u2015\u2212]\\S+|\\S*[\u2018-\u201d]\\S*", text):

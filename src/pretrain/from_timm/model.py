@@ -111,6 +111,9 @@ def _input(draft: Draft, published: _Published) -> Any:
                 raise InputError(f"{args.shown(name)} needs one value, or one for each of {channels} channels.")
             fitting = list(values) if len(values) == channels else [fmean(values)] * min(channels, 10**4)
             draft.put(f"data.{name}", fitting, name)
+    if channels not in (1, 3):
+        draft.put("data.value_range", [0, 255])
+        draft.notes.append("the pixels are taken to have 8 bits. For deeper ones, change data.value_range")
     if args["input_img_mode"] not in (None, {1: "L", 3: "RGB"}.get(channels)):
         draft.lose("input_img_mode", "images get as many channels as data.mean has")
     if crop := args["crop_pct"] or published.config.get("crop_pct"):

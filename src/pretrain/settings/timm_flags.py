@@ -82,7 +82,7 @@ def refuse_timms(names: Collection[str], problem: str, source: str) -> None:
     """`names` are the keys of a config, or flags. `problem` has a {} for some of them."""
     spelt = {name: SHORT.get(name) or name.removeprefix("--").replace("-", "_") for name in names}
     theirs = [name for name in names if spelt[name] in CURRENT and spelt[name] not in _OURS_TOO]
-    if len(theirs) >= _ENOUGH or any(spelt[name] in _TIMMS_ALONE for name in theirs):
+    if len(theirs) >= _ENOUGH or any(spelt[name] in _TIMMS_ALONE or name in SHORT for name in theirs):
         raise InputError(
             f"{problem.replace('{}', some_of(theirs))}. Make a config of them: "
             f"`pretrain convert {source} --gpus N > run.yaml`, where N is the number of GPUs that timm had."
