@@ -1,10 +1,13 @@
 """Colour operations. Most are one look-up table. Pillow's take 1.5 to 7 times as long."""
 
 import math
+from functools import partial
 
 import cv2
 import numpy as np
 from PIL import Image, ImageFilter
+
+from pretrain.augment.deep import by_plane
 
 _LEVELS = np.arange(256)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
@@ -73,7 +76,8 @@ def quick_blur(image: np.ndarray, radius: float) -> np.ndarray:
     # The two outer weights make up the variance that whole pixels cannot (Gwosdek et al., 2011).
     box[0] = box[-1] = (2 * reach + 1) * (variance - reach * (reach + 1) / 3) / (2 * ((reach + 1) ** 2 - variance))
     weights = np.convolve(np.convolve(box, box), box) / box.sum() ** 3
-    return cv2.sepFilter2D(image, -1, weights, weights, borderType=cv2.BORDER_REFLECT)
+    apply = partial(cv2.sepFilter2D, ddepth=-1, kernelX=weights, kernelY=weights, borderType=cv2.BORDER_REFLECT)
+    return apply(image) if image.dtype == np.uint8 else by_plane(image, apply)
 
 
 def auto_contrast(image: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
 """Colour jitter, grey, blur and solarisation, as DINO and DeiT III draw them."""
 
-from functools import partial
 from random import Random
 
 import numpy as np
 
-from pretrain.augment import colour, deep
+from pretrain.augment import colour
 from pretrain.draws import draw_real, draw_whole
 from pretrain.errors import InputError
 from pretrain.settings.data import AugmentSettings
@@ -55,8 +54,7 @@ class Distortion:
         return colour.to_grey(image)
 
     def _blur(self, image: np.ndarray, draws: Random) -> np.ndarray:
-        blur = partial(colour.quick_blur, radius=draw_real(draws, *self.augment.blur_radius))
-        return blur(image) if image.dtype == np.uint8 else deep.by_plane(image, blur)
+        return colour.quick_blur(image, draw_real(draws, *self.augment.blur_radius))
 
     def _solarise(self, image: np.ndarray, _: Random) -> np.ndarray:
         return colour.solarize(image, 128)

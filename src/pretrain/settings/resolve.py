@@ -9,6 +9,7 @@ from typing import Any
 
 from pretrain.errors import InputError, printable, suggest
 from pretrain.settings.conflicts import conflicts_in
+from pretrain.settings.data import AUTO
 from pretrain.settings.durations import EXAMPLES, seconds_in
 from pretrain.settings.keys import KEYS, flat_values, nested, replaced, setting_of, why_unknown
 from pretrain.settings.layers import Assignment, Layer, origin_of
@@ -109,6 +110,11 @@ def _withdraw_outdated(merged: dict[str, Assignment], layer: Layer) -> Iterator[
         for outdated in _ARGUMENTS_OF[choice] if is_another else [OUTDATES.get(key, "")]:
             if outdated in merged and value is not None and (earlier := merged.pop(outdated)).value:
                 yield f"{key} from {origin} sets aside {outdated} from {earlier.origin}"
+        if key == "data.value_range" and value and not (key in merged and merged[key].value):
+            for name in sorted({"data.mean", "data.std"} & merged.keys() - {each.key for each in layer}):
+                if (earlier := merged[name]).value != AUTO:  # it was for 8-bit images
+                    merged[name] = Assignment(name, AUTO, origin)
+                    yield f"{key} from {origin} sets aside {name} from {earlier.origin}"
 
 
 def _in_order(layer: Layer) -> Layer:
