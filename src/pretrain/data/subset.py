@@ -105,7 +105,7 @@ def split_off(source: Source, share: float) -> tuple[Part, Part]:
         cause = f"each group in {groups.column} stays whole" if groups else "an image has several classes"
         for part, lack in ((held, "is held out, and so none is scored"), (rest, "is left to train on")):
             if names := [
-                source.classes[at] for at in np.flatnonzero(source.class_counts() * (part.class_counts() == 0))
+                source.classes[at] for at in np.flatnonzero(source.class_counts() * (part.class_counts() == 0)).tolist()
             ]:
                 held.notes = [*held.notes, f"warning: as {cause}, no image of these classes {lack}: {some_of(names)}"]
     return rest, held

@@ -112,11 +112,12 @@ class TableSource(Annotated, FileSource):
         files = FileList.of(names, [] if one_label_at is None else list(labels.values()))
         super().__init__(place.root, files, printable(f"a table{part.which}"))
 
+        row_images = _images_of(part.rows, path_at, labels) if class_places or separator or group_column else []
         if class_places:
-            found = from_columns(columns, part.rows, class_places, minus_one, _images_of(part.rows, path_at, labels))
+            found = from_columns(columns, part.rows, class_places, minus_one, row_images)
             notes += self._take_labelling(found, file, needs_labels)
         elif separator and label_at is not None:
-            found = from_lists(file, part.rows, label_at, separator, _images_of(part.rows, path_at, labels))
+            found = from_lists(file, part.rows, label_at, separator, row_images)
             notes += self._take_labelling(found, file, needs_labels)
             repeated = []  # they add up
         if label_separator != ONE_LABEL and not (class_places or is_own) and (hint := list_hint(file, self.classes)):
@@ -124,7 +125,7 @@ class TableSource(Annotated, FileSource):
                 file.warning(f"{hint}; if it is one, {file.flag('label_separator', ONE_LABEL)} ends this warning")
             )
         if group_at is not None:
-            self.groups, warnings = groups_in(columns, part, group_at, _images_of(part.rows, path_at, labels))
+            self.groups, warnings = groups_in(columns, part, group_at, row_images)
             notes += warnings
         elif (likely := columns.like_groups((*taken, *known))) is not None:
             self.ungrouped = ungrouped_warning(columns, part.rows, likely)
