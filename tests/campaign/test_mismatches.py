@@ -74,6 +74,17 @@ def test_data_of_the_same_name_has_moved_only_if_it_is_a_copy(name, content, sta
     assert states()[1][0] == state
 
 
+def test_what_a_run_has_measured_is_what_its_row_left_to_measure():
+    measured = {"data.value_range": [0.0, 4095.0], "data.mean": [0.1] * 5, "data.std": [0.2] * 5}
+    shutil.rmtree("runs")
+    run("runs/a", 50, BASE | INHERITED | measured)
+    for own, state in (("auto", "finished"), ([0, 4095], "finished"), ([0, 255], "mismatch"), (None, "mismatch")):
+        overrides = {key: value for key, value in (BASE | INHERITED).items() if key not in measured}
+        row = {"name": "a", "overrides": overrides | {"data.value_range": own}}
+        Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "folder": "runs", "runs": [row]}))
+        assert lines()[0].state == state
+
+
 def test_a_real_fine_tune_may_move_but_not_drop_what_it_set_over_its_weights(tiny_run, monkeypatch):
     shutil.copytree(tiny_run, "lab/w")
     monkeypatch.chdir("lab")

@@ -76,7 +76,7 @@ def test_an_epsilon_that_timm_cannot_hold_is_measured_and_comes_back():
 def test_an_export_of_a_newer_format_is_refused():
     export(of_a_run(VIT)[1], "card", Path("out"))
     config = json.loads(Path("out/config.json").read_text())
-    config["pretrain"]["format"] += 1
+    config["pretrain"]["format"] = 3
     Path("out/config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match="newer pretrain"):
         open_weights("out")

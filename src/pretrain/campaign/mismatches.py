@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from pretrain.report.status import RunStatus, status_of
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment
+from pretrain.settings.measuring import measured_values
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import ARCHITECTURE, FOR_TRAINING, Settings
 from pretrain.settings.tables import TABLE_OPTIONS, has_table_options
@@ -143,9 +145,8 @@ class Mismatches:
             theirs = self._recorded(run.parent).settings if run.parent else {}
             inherited = {key: (stored if key in ARCHITECTURE else stored | theirs)[key] for key in FOR_TRAINING}
             inherited |= recorded
-        return flat_values(
-            resolve([[Assignment(*each, "its weights") for each in inherited.items()], *layers]).settings
-        )
+        wanted = resolve([[Assignment(*each, "its weights") for each in inherited.items()], *layers])
+        return flat_values(wanted.settings) | measured_values(replace(wanted, layers=layers), stored)
 
     def _of_parent(self, run: Run, found: RecordedRun) -> tuple[str, bool]:
         """What is wrong with its first weights, and whether that comes of an extension, so that it is made again."""

@@ -13,13 +13,16 @@ def left_to_measure(given: Resolved) -> list[str]:
     """A range that the user gives is a new scale, on which the default or the weights' mean and std say nothing."""
     data, chosen = given.settings.data, given.chosen()
     keys = {f"data.{name}": getattr(data, name) for name in MEASURABLE}
-    return [key for key, value in keys.items() if value == AUTO or (data.value_range and key not in chosen)]
+    has_own_range = data.value_range and RANGE in chosen
+    return [key for key, value in keys.items() if value == AUTO or (has_own_range and key not in chosen)]
+
+
+def measured_values(given: Resolved, stored: dict[str, Any]) -> dict[str, Any]:
+    """For those that are left to measure: what a run has `stored`, or else `auto`."""
+    is_of_this_scale = stored.get(RANGE) or not given.settings.data.value_range
+    return {key: (stored.get(key) if is_of_this_scale else None) or AUTO for key in left_to_measure(given)}
 
 
 def as_measured(given: Resolved, stored: dict[str, Any], origin: str) -> Resolved:
-    """With the values that a run has `stored`, and `auto` for the others."""
-    if not (keys := left_to_measure(given)):
-        return given
-    is_of_this_scale = stored.get(RANGE) or not given.settings.data.value_range
-    values = {key: (stored.get(key) if is_of_this_scale else None) or AUTO for key in keys}
-    return given.overridden([Assignment(key, value, origin) for key, value in values.items()])
+    layer = [Assignment(key, value, origin) for key, value in measured_values(given, stored).items()]
+    return given.overridden(layer) if layer else given

@@ -86,7 +86,7 @@ class StoredWeights:
     """Of their model and its input, under our dotted keys."""
     classes: list[str] | None = None
     """Empty if they have no head, and None if they do not say."""
-    is_multi_label: bool = False
+    is_multi_label: bool = field(default=False, kw_only=True)
     """Whether each of their outputs is the logit of a probability of its own."""
     train_fingerprint: str | None = None
     record: dict[str, Any] = field(default_factory=dict)
