@@ -15,6 +15,7 @@ from pretrain.data.files.split_names import Split, names_of, split_in, split_nam
 from pretrain.data.files.tree import is_folder, is_litter
 from pretrain.data.limits import MOST_SHARDS
 from pretrain.data.shards.naming import is_shard_name
+from pretrain.data.sources.listing import was_listed
 from pretrain.errors import InputError, some_of
 from pretrain.host.paths import glob_matches, missing_path, natural_order, user_path
 from pretrain.settings.tables import PARQUET_ENDINGS
@@ -31,7 +32,9 @@ def is_parquet_name(name: str) -> bool:
 def parquet_files(text: str, key: str) -> list[Path]:
     """Of all splits. Empty if it names another kind of source, such as images with a metadata.parquet."""
     if os.path.isdir(path := user_path(text)):
-        files = _files_in(path)
+        # A repository may have been listed as a folder of images before its download had ended.
+        is_repository = any(os.path.lexists(path / name) for name in ("data", ".gitattributes"))
+        files = _files_in(path) if is_repository or not was_listed(path) else []
     elif os.path.lexists(path):
         files = [path] * is_parquet_name(text)
     elif "{" in text or glob.has_magic(text):
