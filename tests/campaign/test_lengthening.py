@@ -150,6 +150,14 @@ def test_what_cannot_be_extended_is_a_mismatch_and_nothing_moves(edit, why):
     assert (lab.submitted, Path("runs/.superseded").exists()) == ([], False)
 
 
+def test_a_fine_tune_of_a_parent_that_was_never_extended_stays_where_it_is():
+    lab = Lab()
+    shutil.rmtree("runs/a+b")
+    fine_tune("runs/a+b", "runs/a", 80, TUNED, time=75)  # by hand, while its parent trained
+    assert lab.poll().states()[1] == ("mismatch", None)
+    assert (lab.submitted, Path("runs/.superseded").exists()) == ([], False)
+
+
 def test_a_fine_tune_that_was_edited_too_is_not_replaced_unasked():
     lab = Lab().edit(LONGER, {"model.lr": 0.5}).poll()
     lengthened("runs/a", BASE | LONGER)

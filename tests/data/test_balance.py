@@ -1,6 +1,7 @@
 """Classes of unequal size."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from pretrain.data.balance import BalancedOrder, class_weights
 from pretrain.data.order import SampleOrder
 from pretrain.objectives import Classify
+from pretrain.recovery.divergence import collapse_in
 from pretrain.settings.schema import Settings
 from tests.commands import TINY, fit, result, weight_gap
 from tests.faults import fault
@@ -99,3 +101,19 @@ def test_a_balanced_run_resumes_exactly_and_stops_early_by_a_balanced_score():
     assert weight_gap("whole", "killed") == 0
     assert (result("killed")["step"], result("killed")["majority_top1"]) == (12, pytest.approx(100 * 11 / 19))
     assert "always answering <b>cat</b> scores top-1 57.89%  balanced 25.00%" in said
+
+
+def test_a_run_that_is_monitored_by_balanced_accuracy_may_not_end_at_chance():
+    scores = {"top1": 68, "best_balanced_top1": 80, "val_classes": 4, "val_samples": 500, "val_loss": 9}
+    assert "fell from 80.0% to 25.0%" in collapse_in(scores | {"balanced_top1": 25}, classes=10)
+    assert not collapse_in(scores | {"balanced_top1": 60}, classes=10)
+
+
+@pytest.mark.thorough
+def test_the_tables_of_an_abandoned_step_do_not_pass_for_the_best():
+    fit("run", *UNEVEN, "--checkpoint.monitor", "top5")  # which is always 100%, so the first stays the best
+    stored = Path("run/validation/best/breakdown.json")
+    fit("run", *UNEVEN, "--checkpoint.monitor", "top5", "--trainer.max_steps", 13)
+    stored.write_text(stored.read_text().replace('"step": 4,', '"step": 8,'))
+    fit("run", *UNEVEN, "--checkpoint.monitor", "top5", "--trainer.max_steps", 14)
+    assert (result("run")["best_step"], list(stored.parent.iterdir())) == (4, [])

@@ -163,7 +163,9 @@ class Mismatches:
         if parent.saves and origin.source is not parent:
             return f"it began with another run than the one that is now in {run.parent}", was_superseded
         if parent.saves and not origin.is_current:
-            return f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since", is_sound
+            was_extended = any((origin.recipe or parent.recipe)[key] != parent.recipe[key] for key in LENGTHS)
+            cause = f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
+            return cause, is_sound and was_extended
         # A parent may be deleted once it has served, as long as it stays away.
         if theirs.outdated or not (parent.saves or "finished" in (parent.state, verdict)):
             is_outdated = was_superseded or bool(theirs.outdated)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from statistics import median
 
+from pretrain.runs.scores import BALANCED, SCORED_CLASSES
+
 STREAK = 4
 """Skips in a row that call for a diagnosis."""
 _WINDOW = 100
@@ -13,14 +15,16 @@ _BLOWN_UP, _BLOWN_UP_STEPS = 10, 5  # times the first loss, and for how long
 
 
 def collapse_in(scores: dict[str, float], classes: int) -> str | None:
-    """The training loss has not seen the last updates, and the last validation has. Only top-1 has a known floor."""
-    if not (classes and "top1" in scores and "best_top1" in scores):
+    """The training loss has not seen the last updates, and the last validation has. Only accuracy has a known floor."""
+    name = BALANCED if f"best_{BALANCED}" in scores and SCORED_CLASSES in scores else "top1"
+    if not (classes and name in scores and f"best_{name}" in scores):
         return None
-    chance, best = 100 / classes, scores["best_top1"]
+    chance, best = 100 / (classes if name == "top1" else scores[SCORED_CLASSES]), scores[f"best_{name}"]
     if best < chance + 20 or scores["val_samples"] < 100 or scores["val_loss"] < 2 * math.log(classes):
         return None
-    has_fallen = scores["top1"] < chance + (best - chance) / 10
-    return f"top-1 fell from {best:.1f}% to {scores['top1']:.1f}%" if has_fallen else None
+    has_fallen = scores[name] < chance + (best - chance) / 10
+    what = "top-1" if name == "top1" else "balanced accuracy"
+    return f"{what} fell from {best:.1f}% to {scores[name]:.1f}%" if has_fallen else None
 
 
 @dataclass

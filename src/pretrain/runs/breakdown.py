@@ -110,6 +110,14 @@ class Breakdown(NamedTuple):
                 return cls(record["step"], rows, [*mistakes], record["confusion"], record["confusion_picture"])
         return None
 
+    @classmethod
+    def remove_unless_of(cls, folder: Path, step: Any) -> None:
+        """The tables do not show their step, so those of an abandoned one would pass for the run's."""
+        with suppress(InputError, ValueError, LookupError, TypeError):
+            if not cls.read(folder, step):
+                for name in (CLASSES, CONFUSION, WHOLE):
+                    (folder / name).unlink(missing_ok=True)
+
 
 def _cell(value: Any) -> str:
     return "-" if value is None else format(value, {int: ",", float: ".1f"}.get(type(value), ""))

@@ -78,14 +78,15 @@ class AttemptLog:
 
     def validated(self, step: int, scores: dict[str, float], collapse: str | None, by_class: Breakdown | None) -> None:
         self.scores = self.monitored.with_best(scores, step, self.scores) | ({COLLAPSE: collapse} if collapse else {})
-        self.by_class = by_class
         if by_class and (writer := self.writer):
             writer.check_lease()
             with suppress(OSError):  # a full disk need not stop the run here, and a reader checks the step
-                for folder in [writer.last_validation] + [writer.best_validation] * (
-                    self.scores.get("best_step") == step
-                ):
-                    by_class.keep_in(folder)
+                by_class.keep_in(writer.last_validation)
+                if (best_step := self.scores.get("best_step")) == step:
+                    by_class.keep_in(writer.best_validation)
+                elif self.by_class is None:
+                    Breakdown.remove_unless_of(writer.best_validation, best_step)
+        self.by_class = by_class
         self.event("validation", step, **scores)
         if collapse:
             self.event(COLLAPSE, step, message=collapse)
