@@ -42,9 +42,8 @@ def main() -> None:
     few = labels[: options.images // _BATCH]
     assert abs(ours(logits, few[:1]) - theirs(logits, few[:1])) < 1e-3
     rivals = {"pretrain": partial(ours, logits, few), "torchmetrics": partial(theirs, logits, few)}
-    seconds = take_turns(
-        rivals | {"pretrain, ten times the images": partial(ours, logits, labels)}, 3, time.process_time
-    )
+    rivals["pretrain, ten times the images"] = partial(ours, logits, labels)
+    seconds = take_turns(rivals, 3, time.process_time)
     for name, each in seconds.items():
         print(f"{name}: {median(each):.2f} s")
     print(f"pretrain is {ratio(seconds['torchmetrics'], seconds['pretrain'])}")

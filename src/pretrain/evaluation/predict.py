@@ -201,4 +201,7 @@ def _chosen_images(trained: Trained) -> tuple[str, Source]:
             return name_of(setting), source
     if held_out := trained.held_out():
         return "held out of data.train", held_out
-    raise InputError("predict has no images. Give a folder, an image or any source as --predict.images.")
+    raise InputError(
+        "predict has no images. Give a folder, an image or any source as --predict.images. "
+        "For a run's own validation images, give its config.yaml as --config."
+    )
