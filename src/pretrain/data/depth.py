@@ -51,8 +51,8 @@ def is_valid(pixels: np.ndarray) -> np.ndarray:
 
 
 def _scaled(data: DataSettings, picture: Picture) -> Picture:
-    vary = picture.vary and (lambda draws, vary=picture.vary: _scaled(data, vary(draws)))
-    return picture._replace(window=partial(_scaled_window, data, picture), vary=vary)
+    vary, scaled = picture.vary, picture._replace(window=partial(_scaled_window, data, picture))
+    return scaled._replace(vary=lambda draws: _scaled(data, vary(draws))) if vary else scaled
 
 
 def _scaled_window(data: DataSettings, picture: Picture, box: Box) -> np.ndarray:

@@ -24,7 +24,7 @@ _FAINTEST = 1 / 256
 class _Moments(NamedTuple):
     """Of one image. Each array has a value for each channel, and NaN where that has no data."""
 
-    index: int
+    place: int
     is_wide: bool
     low: np.ndarray
     high: np.ndarray
@@ -98,7 +98,7 @@ def _moments(plane: np.ndarray) -> list[float]:
 
 def _channels(source: Source, key: str, images: list[_Moments], given: int | None) -> int:
     """Grey images may stand among coloured ones."""
-    examples = {len(each.mean): each.index for each in images}
+    examples = {len(each.mean): each.place for each in images}
     channels = given or max(examples)
     if examples.keys() <= ({1, 3} if channels == 3 else {channels}):
         return channels

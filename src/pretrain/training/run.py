@@ -68,8 +68,8 @@ class Run:
         assert data.train is not None
         begun_with = partial(_stored_fingerprint, folder, settings.ckpt_path, "data.train")
         whole, train, held_out = training_parts(data, begun_with, classifies)
-        data, measuring = measured(data, train, "data.train")
-        settings, notes = replace(settings, data=data), notes + measuring
+        with_values, measuring = measured(data, train, "data.train")
+        settings, notes = replace(settings, data=with_values), notes + measuring
         classes = training_classes(whole, data.num_classes) if classifies or data.num_classes else list(whole.classes)
         limit = int(trainer.fast_dev_run) or trainer.limit_val_batches
         val_begun_with = partial(_stored_fingerprint, folder, None, "data.val")
