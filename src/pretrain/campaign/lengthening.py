@@ -33,7 +33,8 @@ def extension_of(found: RecordedRun, finished_with: int, stored: dict[str, Any],
     if not RunFolder(found.path).checkpoint_steps():
         return Extension(None, ", and no checkpoint to extend it from")
     caution = "That is not the same as a run that was this long from the start; for one, give the row a new name"
-    return Extension(total, f"it finished with {finished_with:,} steps, and will be extended to {total:,}. {caution}")
+    steps = min(found.step, finished_with)  # a callback may have stopped it early
+    return Extension(total, f"it finished with {steps:,} steps, and will be extended to {total:,}. {caution}")
 
 
 def _is_in_steps(settings: dict[str, Any]) -> bool:
