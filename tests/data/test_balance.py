@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from pretrain.data.balance import BalancedOrder, class_weights
 from pretrain.data.order import SampleOrder
 from pretrain.objectives import Classify
-from pretrain.recovery.divergence import collapse_in
+from pretrain.recovery.divergence import LossHistory, collapse_in
 from pretrain.settings.schema import Settings
 from tests.commands import TINY, fit, result, weight_gap
 from tests.faults import fault
@@ -44,7 +44,8 @@ def test_balanced_batches_follow_the_seed_and_keep_their_repeats():
 
 def weighted(weights, is_multi_label=False):
     objective = Classify(torch.nn.Identity(), Settings())
-    objective.class_weights, objective.is_multi_label = torch.tensor(weights), is_multi_label
+    objective.is_multi_label = is_multi_label
+    objective.weigh_classes(torch.tensor(weights))
     return objective
 
 
@@ -55,6 +56,24 @@ def test_a_mixed_image_has_the_weighted_losses_of_its_two_classes():
     parts = [(0, 0, 0.7), (0, 3, 0.3), (1, 1, 1)]
     wanted = sum(s * weights[c] * F.cross_entropy(logits[r], torch.tensor(c), label_smoothing=0.1) for r, c, s in parts)
     assert weighted(weights).summed_loss(logits, targets) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(("shares", "batch"), [([0.99, 0.01], 64), (1 / np.arange(1, 101) ** 2, 8)])
+def test_the_guard_tells_the_swings_of_a_weighted_loss_from_a_divergence(shares, batch):
+    shares = np.divide(shares, np.sum(shares))
+    weights = 1 / len(shares) / shares
+
+    def explodes(seed, growth):
+        history, draws = LossHistory(), np.random.default_rng(seed)
+        history.let_rise_to(weighted(weights).chance_loss)
+        for step, heaviness in enumerate(draws.choice(weights, (300, batch), p=shares).mean(1), 1):
+            history.record(step, heaviness * np.log(len(shares)) * growth ** (step / 300), skipped=False)
+            if history.explosion(50, at_end=step == 300):
+                return True
+        return False
+
+    assert not any(explodes(seed, 0.8) for seed in range(40))
+    assert all(explodes(seed, 1000) for seed in range(5))
 
 
 def test_with_several_labels_having_a_class_and_lacking_it_weigh_the_same():

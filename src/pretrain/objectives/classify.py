@@ -1,5 +1,7 @@
 """Supervised classification."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -9,6 +11,9 @@ from pretrain.metrics.accuracy import TopK
 from pretrain.objectives.objective import Loss, Objective
 from pretrain.settings.schema import Settings
 
+_HEAVY_BATCH = 3
+"""Times the mean weight. At most a third of all batches can be heavier."""
+
 
 class Classify(Objective):
     classifies = True
@@ -17,6 +22,11 @@ class Classify(Objective):
     def __init__(self, network: nn.Module, settings: Settings) -> None:
         super().__init__(network, settings)
         self.register_buffer("class_weights", None, persistent=False)
+
+    def weigh_classes(self, weights: Tensor) -> None:
+        """A batch's loss then swings with the rare classes in it, which the guard must not take for a divergence."""
+        self.class_weights, is_binary = weights, self.is_multi_label or self.settings.model.loss == "bce"
+        self.chance_loss = _HEAVY_BATCH * math.log(2 if is_binary else weights.shape[-1])
 
     def forward(self, network: nn.Module, batch: Batch) -> Loss:
         logits = network(batch.images).float()

@@ -3,6 +3,7 @@
 import inspect
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ def weigh_classes(module: Pretraining, weights: np.ndarray) -> None:
     is_built_in = isinstance(objective, Classify) and type(objective).summed_loss is Classify.summed_loss
     if not is_built_in or module.overrides("summed_loss") or module.overrides("training_step"):
         raise InputError("data.balance weight is for the built-in loss of classify. With another, set it to sample.")
-    objective.class_weights = torch.from_numpy(weights)
+    cast(Classify, objective).weigh_classes(torch.from_numpy(weights))
 
 
 def _check_subclass(module: Pretraining) -> None:
