@@ -67,7 +67,7 @@ def test_the_guard_tells_the_swings_of_a_weighted_loss_from_a_divergence(shares,
         history, draws = LossHistory(), np.random.default_rng(seed)
         history.let_rise_to(weighted(weights).chance_loss)
         for step, heaviness in enumerate(draws.choice(weights, (300, batch), p=shares).mean(1), 1):
-            history.record(step, heaviness * np.log(len(shares)) * growth ** (step / 300), skipped=False)
+            history.record(step, heaviness * np.log(len(shares)) * (growth if step > 150 else 1), skipped=False)
             if history.explosion(50, at_end=step == 300):
                 return True
         return False

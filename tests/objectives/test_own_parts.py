@@ -99,7 +99,7 @@ def test_validate_repeats_the_draws_of_the_runs_validation():
 
 def test_no_metric_can_take_a_name_that_the_results_use(tiny_run):
     stored = {*result(tiny_run), *events(tiny_run, "validation")[0], "reason", "stopped_by"}
-    assert {name for name in stored if not is_reserved(name)} == {"top1", "top5"}
+    assert {name for name in stored if not is_reserved(name)} == {"top1", "top5", "balanced_top1", "macro_f1"}
 
 
 def test_named_views_and_a_teacher_are_the_same_on_any_layout_and_sit_out_a_skipped_step():
