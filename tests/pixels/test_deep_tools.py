@@ -109,3 +109,26 @@ def test_without_the_extra_the_message_has_the_fix(says, monkeypatch):
     monkeypatch.setitem(sys.modules, "tifffile", None)
     assert "pip install tifffile imagecodecs" in says("fit", *DEEP, expect=2)
     assert "pip install tifffile imagecodecs" in says("data", "check", "cells", *ONE_WORKER, expect=2)
+
+
+def test_resizing_keeps_three_pages_of_8_bits(says):
+    planes = np.broadcast_to(np.uint8([10, 20, 30])[:, None, None], (3, 12, 20))
+    folders([tiff(planes, imagej=True, metadata={"axes": "CYX"})] * 2)
+    says("data", "shard", "cells", "half", "--resize", 6, *ONE_WORKER)
+    assert np.array_equal(pixels_in(open_source("half"))[0], np.full((6, 10, 3), [10, 20, 30]))
+
+
+def test_without_the_extra_a_deep_tiff_is_still_resized_in_8_bits(says, monkeypatch):
+    folders([tiff(np.full((12, 20), 7 << 8, np.uint16))] * 2)
+    monkeypatch.setitem(sys.modules, "tifffile", None)
+    assert "more than 8 bits" in says("data", "shard", "cells", "half", "--resize", 6, *ONE_WORKER)
+    assert np.array_equal(open_source("half").picture(0).whole(), np.full((6, 10), 7))
+
+
+def test_a_campaign_checks_a_fine_tune_with_its_parents_channels(says):
+    folders([FILES["contiguous"][0]] * 10)
+    shared = {"data.train": "cells", "data.global_batch_size": 4, "trainer.max_steps": 2}
+    parent = {"model.arch": "test_vit", "data.image_size": 32, "data.value_range": "auto"}
+    runs = [{"name": "a", "overrides": shared | parent}, {"name": "b", "from": "a", "overrides": shared}]
+    Path("t.yaml").write_text(json.dumps({"site": "local", "gpu_budget": 1, "defaults": {"gpus": 0}, "runs": runs}))
+    assert "Set data.value_range" not in says("campaign", "check", "t.yaml")

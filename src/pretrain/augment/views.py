@@ -206,7 +206,7 @@ def build_views(
     if settings.value_range is None and settings.channels not in (1, 3):
         raise InputError(
             f"data.mean and data.std have {settings.channels} values, and need three each, or one each for a "
-            "one-channel model. For other channels, set data.value_range."
+            "one-channel model. Set both to auto or, for other channels, set data.value_range."
         )
     if len(shape := np.shape(settings.value_range or ())) == 2 and shape[0] != settings.channels:
         raise InputError(f"data.value_range has {shape[0]} ranges, but data.mean has {settings.channels} values.")

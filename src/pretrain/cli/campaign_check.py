@@ -22,9 +22,11 @@ from pretrain.cluster.ranks import Rank
 from pretrain.errors import EXIT_FINISHED, InputError, RunError, counted, printable
 from pretrain.recovery.verdicts import Verdict, verdict_of
 from pretrain.runs.folder import RunFolder
+from pretrain.settings.data import MEASURABLE
 from pretrain.settings.keys import flat_values
 from pretrain.settings.layers import Assignment, Layer
 from pretrain.settings.limits import MOST_PROBLEMS
+from pretrain.settings.measuring import measured_values
 from pretrain.settings.resolve import resolve
 from pretrain.settings.schema import FOR_TRAINING
 from pretrain.supervisor.heartbeat import Heartbeat
@@ -120,12 +122,14 @@ def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
     """A fine-tune's weights are not there yet, so it is tried on its parent's model without them."""
     if run.parent is None:
         return checker.layers(run)
-    theirs = resolve(_with_parents_model(checker, checker.table.runs[run.parent])).settings
+    parent = resolve(_with_parents_model(checker, checker.table.runs[run.parent]))
+    theirs, measured = parent.settings, measured_values(parent, {})
     own = [[each for each in layer if not each.key.startswith(_NEED_WEIGHTS)] for layer in checker.layers(run)]
     # Its own first weights may be all that names its model.
     keys = ("model.init_from", "model.init_from_part") if theirs.model.init_from else FOR_TRAINING
-    values = flat_values(theirs)
-    return [[Assignment(key, values[key], run.parent) for key in keys], *own]
+    values = flat_values(theirs) | measured
+    keys += tuple(f"data.{name}" for name in MEASURABLE) if measured or theirs.data.value_range else ()
+    return [[Assignment(key, values[key], run.parent) for key in dict.fromkeys(keys)], *own]
 
 
 def _dry_run(run: Run, layers: list[Layer]) -> tuple[str, str]:

@@ -85,7 +85,8 @@ def fullest(source: Source, index: int, content: bytes | None = None) -> tuple[n
     if flaws and picture.file:
         try:
             array = read_array(picture.file)
-            pixels = array.pixels if array and is_deep(array.pixels) else pixels
+            if array and (is_deep(array.pixels) or array.pixels.size > pixels.size):  # as of three 8-bit pages
+                pixels = array.pixels
         except (ValueError, NoTiffError) as error:
             flaws.append(f"a part that data.value_range cannot read either: {error}")
     return pixels, flaws

@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import warnings
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import cv2
@@ -62,7 +63,7 @@ def read_array(content: bytes, channels: int | None = None) -> Array | None:
 def write_array(pixels: np.ndarray, like: str) -> tuple[str, bytes]:
     """The extension and the content. The format is `like` where that can be, so that what read it before still does."""
     file, channels = io.BytesIO(), (pixels := np.atleast_3d(pixels)).shape[2]
-    if like == "tif":
+    if like == "tif" and find_spec("tifffile"):  # without it, only 8 bits were read
         import tifffile
 
         kind, layout = "rgb" if channels in (3, 4) else "minisblack", "contig" if channels > 1 else None
@@ -125,8 +126,9 @@ def _tiff(content: bytes, channels: int | None) -> Array | None:
             _refuse_lost_planes(each, len(content))
         planes = [each.asarray(maxworkers=1) for each in taken]
         # Given a bare array, tifffile takes the last two axes for the image, also if the channels are last.
-        axes = "???" if first.axes == "QYX" and len(taken) == 1 else "I" + first.axes
+        axes = "???" if first.axes in ("QYX", "QQYX") and len(taken) == 1 else "I" + first.axes
         pixels, doubts = _arranged(planes[0] if axes == "???" else np.stack(planes), axes, channels)
+        doubts += ("0 for white. Their values are taken as stored, not inverted",) * (kind == "MINISWHITE")
         return Array(pixels, doubts + ("further images, which are not read",) * (len(file.series) > len(taken)))
 
 
