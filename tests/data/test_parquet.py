@@ -15,11 +15,14 @@ from pretrain.data.source import NoLabelsError, class_of
 from pretrain.data.sources.unlabelled import open_images
 from pretrain.data.subset import split_off
 from pretrain.errors import InputError, UnreadableImageError
-from tests.commands import fit, reached, start_fit, weight_gap
+from pretrain.jobs.staging import stage
+from pretrain.settings.data import DataSettings
+from pretrain.settings.schema import Settings
+from tests.commands import TINY, fit, reached, start_fit, weight_gap
 from tests.data.mutations import mutated
 from tests.data.test_fuzz import _unsynced, fuzz  # noqa: F401
 from tests.data.test_table_options import first_flags, opened
-from tests.samples import encoded, numbered_images, write_folders
+from tests.samples import encoded, numbered_images, write_folders, write_idx
 
 PNGS = [encoded(image) for image in numbered_images(64)[0]]
 NAMES = ["owl", "cat", "dog"]
@@ -126,6 +129,9 @@ def test_class_folders_with_a_parquet_file_stay_class_folders():
     write_folders(Path("set"), *numbered_images(6))
     write("set/metadata.parquet")
     assert open_source("set").kind().startswith("class folders")
+    write_idx(Path("idx"), *numbered_images(5), "train")
+    write("idx/results.parquet")
+    assert len(open_source("idx")) == 5
 
 
 @pytest.mark.parametrize(
@@ -164,6 +170,30 @@ def test_columns_of_splits_and_groups_are_heeded():
     assert (len(held), len({at // 3 for at in numbers(held)})) == (3, 1)
     assert "split_values" in refusal(write("b.parquet", fold=[0, 1, 2] * 2))
     assert numbers(open_source({"table": "b.parquet", "split_values": [0, 2]})) == [0, 2, 3, 5]
+
+
+def test_a_column_is_one_of_splits_if_it_names_them():
+    assert numbers(open_source(write("a.parquet", usage=["Training"] * 4 + ["PublicTest"] * 2))) == [0, 1, 2, 3]
+    assert len(open_source(write("b.parquet", phase=["early", "late"] * 3))) == 6
+
+
+def test_the_plan_names_a_group_that_is_in_two_files(says):
+    write("hub/train.parquet", range(12), patient=list("abc") * 4)
+    write("hub/test.parquet", range(12, 18), patient=list("cd") * 3)
+    flags = [*TINY, "--data.train", "hub", "--data.train.group_column", "patient", "--data.val", "hub"]
+    said = says("fit", *flags, "--data.test", "hub/test.parquet")
+    assert "data.val shares groups of patient with data.train, which flatters its score: c\n" in said
+    assert "data.test has no group_column" in said
+
+
+def test_a_set_with_options_is_staged(tmp_path, monkeypatch):
+    setting = {"table": str(tmp_path / "hub"), "label_column": "label"}
+    write("hub/train.parquet")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("PRETRAIN_SCRATCH", str(scratch))
+    assert next(stage(Settings(data=DataSettings(train=setting)), scratch)).startswith("staged")
+    shutil.rmtree("hub")
+    assert numbers(open_source(setting)) == [*range(6)]
 
 
 def test_images_by_path_are_read_where_they_lie():

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from pretrain.augment.views import Views
 from pretrain.data.batches import EvaluationBatches
 from pretrain.data.classes import LabelMap, map_any_labels, map_labels
+from pretrain.data.labels.sets import groups_of
 from pretrain.data.opening import earlier_readings, open_source
 from pretrain.data.source import Source
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.sources.image_files import absent_among
 from pretrain.data.subset import split_off, subset
-from pretrain.errors import InputError
+from pretrain.errors import InputError, printable, some_of
 from pretrain.optim.steps import limited
 from pretrain.settings.data import DataSettings, SourceSetting
 
@@ -142,6 +143,17 @@ def mixing_notes(name: str, source: Source) -> list[str]:
         return []
     fix = f"pretrain data shard {shlex.quote(name)} OUT_DIR"
     return [f"warning: the shards are sorted by class, so training batches hold few classes. Shuffle them: {fix}"]
+
+
+def group_notes(train: Source, scored: Source, key: str) -> list[str]:
+    """Of a split that is given, and not held out."""
+    if not (ours := groups_of(train)):
+        return []
+    if not (theirs := groups_of(scored)):
+        return [f"{key} has no group_column, so it may share a {ours.column} with data.train"]
+    shared = sorted(set(ours.names[ours.of_image]) & set(theirs.names))
+    warning = f"warning: {key} shares groups of {ours.column} with data.train, which flatters its score"
+    return [printable(f"{warning}: {some_of(shared)}")] if shared else []
 
 
 def describe_source(name: str, source: Source) -> str:

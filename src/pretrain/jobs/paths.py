@@ -10,6 +10,7 @@ from pretrain.data.files.braces import expand_braces
 from pretrain.host.paths import glob_matches
 from pretrain.settings.keys import flat_values
 from pretrain.settings.schema import Settings
+from pretrain.settings.tables import TABLE_ENDINGS, table_in
 from pretrain.settings.weight_names import HUB
 
 _HUB_CACHE_VARIABLES = ("HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")
@@ -23,6 +24,9 @@ def input_paths(settings: Settings) -> dict[str, str]:
     if not (settings.run_dir and any(Path(settings.run_dir, "checkpoints").glob("step-*"))):
         named |= {"model.init_from": settings.model.init_from, "ckpt_path": settings.ckpt_path}
         named["model.class_names"] = settings.model.class_names
+    for key in ("data.train", "data.val"):
+        if (table := (table_in(named[key]) or {}).get("table")) and not table.lower().endswith(TABLE_ENDINGS):
+            named[key] = table  # a Parquet set with options
     return {
         key: os.path.abspath(os.path.expanduser(value))
         for key, value in named.items()

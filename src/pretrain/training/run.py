@@ -15,7 +15,7 @@ from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.probe_sets import ProbeSets
 from pretrain.data.source import Source, checksum, require_labels_alike
 from pretrain.data.sources.formula import DrawnSource
-from pretrain.data.splits import ScoredSplit, mixing_notes, name_of, training_parts, validation_split
+from pretrain.data.splits import ScoredSplit, group_notes, mixing_notes, name_of, training_parts, validation_split
 from pretrain.data.statistics import measured
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
@@ -78,6 +78,7 @@ class Run:
         warnings = list(filter(None, dict.fromkeys([whole.as_begun, val.source.as_begun if val else ""])))
         if data.test and settings.dry_run:
             test = open_source(data.test, "data.test", needs_labels=classifies)
+            notes += group_notes(train, test, "data.test")
             if classifies:
                 map_labels(test, "data.test", classes)
                 require_labels_alike(test, "data.test", train.is_multi_label)
@@ -85,6 +86,8 @@ class Run:
             notes.append("nothing will score the features. Give a few labelled images as probe.train")
         elif classifies and data.val is None and held_out is None and not isinstance(whole, DrawnSource):
             notes.append("there will be no accuracy. Set data.val, or data.held_out_share to 0.1")
+        if val and data.val:
+            notes += group_notes(train, val.source, "data.val")
         if data.balance != "none":
             require_balanceable(train)
         if classifies and val:

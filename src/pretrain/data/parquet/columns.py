@@ -8,7 +8,7 @@ from pretrain.data.files.split_names import Split, names_of, split_named, splits
 from pretrain.data.parquet.file import Cells, ParquetFile, cells_of
 from pretrain.data.source import NoLabelsError
 from pretrain.data.table.columns import is_group_heading, is_split_heading, plain
-from pretrain.data.table.splits import ALL
+from pretrain.data.table.splits import ALL, may_head_splits
 from pretrain.data.table.text import TableFile
 from pretrain.errors import InputError, some_of, suggest
 from pretrain.settings.tables import items_of
@@ -84,7 +84,9 @@ class Columns:
     def of_splits(self, given: str | None) -> str | None:
         if given:
             return self.named("split_column", given)
-        return next(filter(is_split_heading, self._of_kind(_CELLS)), None)
+        names = self._of_kind(_CELLS)
+        loose = (name for name in names if may_head_splits(name) and splits_named(self.texts(name).texts))
+        return next(filter(is_split_heading, names), None) or next(loose, None)
 
     def texts(self, name: str) -> Cells:
         """With a ClassLabel's names in place of its numbers."""

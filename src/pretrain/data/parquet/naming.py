@@ -15,6 +15,8 @@ from pretrain.data.files.split_names import Split, names_of, split_in, split_nam
 from pretrain.data.files.tree import is_folder, is_litter
 from pretrain.data.limits import MOST_SHARDS
 from pretrain.data.shards.naming import is_shard_name
+from pretrain.data.sources import cifar
+from pretrain.data.sources.idx import IMAGES_NAME
 from pretrain.data.sources.listing import was_listed
 from pretrain.errors import InputError, some_of
 from pretrain.host.paths import glob_matches, missing_path, natural_order, user_path
@@ -88,7 +90,7 @@ def _files_in(folder: Path) -> list[Path]:
         images, has_arrow = images + (is_image_name(name) or is_array_name(name)), has_arrow or name.endswith(".arrow")
         if (
             images > _MOST_ILLUSTRATIONS
-            or is_shard_name(name)
+            or _is_another_set(name)
             or seen - len(files) > _MOST_OTHER_FILES * (1 + len(files))
         ):
             return []
@@ -101,6 +103,12 @@ def _files_in(folder: Path) -> list[Path]:
         )
     is_set = not images or any(_NUMBERED.fullmatch(file.name) for file in files)
     return sorted(files, key=lambda file: natural_order(str(file))) if is_set else []
+
+
+def _is_another_set(name: str) -> bool:
+    """A folder's name ends in a slash, so train/ does not pass for CIFAR-100's file."""
+    is_cifar = name in cifar.FILE_NAMES or cifar.PACKAGE_NAME.fullmatch(name.rstrip("/"))
+    return bool(is_shard_name(name) or IMAGES_NAME.fullmatch(name) or is_cifar)
 
 
 def _some_names_below(root: Path, prefix: str, visited: set[Path]) -> Iterator[str]:

@@ -36,6 +36,10 @@ class Selection(NamedTuple):
     """The rows of the other splits."""
 
 
+def may_head_splits(heading: str) -> bool:
+    return bool(_LOOSE_HEADINGS.fullmatch(plain(heading)))
+
+
 def select_rows(
     columns: Columns,
     rows: list[Row],
@@ -118,7 +122,7 @@ class SplitColumn:
             is_a_choice = "fold" in plain(heading) and values != set(map(str, range(len(values))))
             return not (is_a_choice and self.columns.file.split)
         is_coded = all(map(_CODE.fullmatch, values)) and (bool(plain(heading)) or not self.columns.headings)
-        return len(values) <= 4 and bool(_LOOSE_HEADINGS.fullmatch(plain(heading))) and (is_coded or bool(named))
+        return len(values) <= 4 and may_head_splits(heading) and (is_coded or bool(named))
 
     def values_for(self, role: Split, given: str | None) -> list[str]:
         """Those that were given, or else the one that names this split."""
