@@ -128,8 +128,8 @@ def _with_parents_model(checker: Checker, run: Run) -> list[Layer]:
     # Its own first weights may be all that names its model.
     keys = ("model.init_from", "model.init_from_part") if theirs.model.init_from else FOR_TRAINING
     values = flat_values(theirs) | measured
-    keys += tuple(f"data.{name}" for name in MEASURABLE) if measured or theirs.data.value_range else ()
-    return [[Assignment(key, values[key], run.parent) for key in dict.fromkeys(keys)], *own]
+    pixels = [f"data.{name}" for name in MEASURABLE if measured or theirs.data.value_range]
+    return [[Assignment(key, values[key], run.parent) for key in dict.fromkeys([*keys, *pixels])], *own]
 
 
 def _dry_run(run: Run, layers: list[Layer]) -> tuple[str, str]:

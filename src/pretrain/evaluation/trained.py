@@ -13,6 +13,7 @@ from pretrain.data.opening import open_source
 from pretrain.data.source import Source, numbered_classes
 from pretrain.data.splits import training_parts
 from pretrain.data.statistics import measured
+from pretrain.data.subset import Part
 from pretrain.errors import InputError, some_of
 from pretrain.models.cost import Cost
 from pretrain.models.formats.checkpoint import Checkpoint
@@ -48,6 +49,10 @@ _OWN_CLASSES = {
     "metrics": (),
 }
 """The settings that name a run's own classes, and those with their arguments. Weights never bring them along."""
+_ANOTHER_CUT = (
+    "warning: the rest of data.train is not what these weights were trained on. If its files or the way of holding "
+    "out have changed since, this part has images that they have seen, which flatters the score"
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,10 @@ class Trained:
         if data.val or not (data.train and (data.held_out_instances or data.held_out_share)):
             return None
         begun_with = partial(self.weights.record.get, "train_fingerprint")
-        return training_parts(data, begun_with, objective_class(self.settings).classifies).held_out
+        _, used, held_out = training_parts(data, begun_with, objective_class(self.settings).classifies)
+        if isinstance(held_out, Part) and self.weights.train_fingerprint not in (None, used.fingerprint()):
+            held_out.notes = [*held_out.notes, _ANOTHER_CUT]
+        return held_out
 
     def print_plan(self, task: list[Line], notes: list[str]) -> None:
         if self.job.rank.index == 0:
