@@ -93,6 +93,8 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
 
     _refuse(problems())
     defaults = DEFAULTS_OF.get(values.get("objective.class_path") or values.get("objective.name", ""), {})
+    if values.get("data.value_range") and values.keys() & {"data.mean", "data.std"}:
+        defaults = defaults | {"data.mean": AUTO, "data.std": AUTO}  # the other one is for three channels
     settings = replaced(Settings(), nested(defaults | values))
     _refuse(conflicts_in(settings))
     return Resolved(settings, notes, layers)

@@ -170,6 +170,8 @@ def _arranged(pixels: np.ndarray, axes: str, channels: int | None) -> Array:
         doubts.append(f"several {_TIFF_AXES.get(others[0], 'pages')}, so it is a guess that these are their channels")
     pixels = np.moveaxis(pixels, (axes.index("Y"), axes.index("X")), (0, 1))
     pixels = pixels.reshape(*pixels.shape[:2], -1)
+    if axes[-1] == "X" and pixels.shape[2] > pixels.shape[1] < pixels.shape[0]:
+        doubts.append("more channels than columns. If their channels come last, save them with those first")
     if pixels.shape[2] > MOST_CHANNELS or pixels.shape[0] * pixels.shape[1] > MOST_PIXELS:
         raise ValueError(f"it has over {MOST_CHANNELS:,} channels or {MOST_PIXELS:,} pixels")
     return Array(pixels, tuple(doubts))
