@@ -12,7 +12,7 @@ build_args = $(foreach name,$(1),$(if $($(name)),--build-arg '$(name)=$($(name))
 
 LAUNCH_SCRIPTS := $(wildcard launch/*.sh launch/*.pbs launch/*.sge launch/lib/*.sh launch/sites/*.sh)
 
-.PHONY: demo image docker-image test test-cluster test-thorough test-image gpu-wheels gpu-check lint benchmark
+.PHONY: demo image docker-image test test-slow test-cluster test-thorough test-image gpu-wheels gpu-check lint benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke.yaml --run_dir runs/demo/pretrain
@@ -30,7 +30,10 @@ docker-image:
 	$(DOCKER) build $(call build_args,BASE TORCH TORCH_INDEX COMMIT) $(BUILD_FLAGS) --tag '$(TAG)' .
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not image and not cluster and not thorough and not gpu" --durations 10
+	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or image or cluster or thorough or gpu)" --durations 10
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not (image or cluster or thorough or gpu)" --durations 5
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m "cluster and not thorough" --durations 5

@@ -6,6 +6,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from pretrain import __version__
 from tests.commands import ROOT, result
 
@@ -20,6 +22,7 @@ def _files(folder, root):
     return {path.relative_to(root) for path in (root / folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_wheel_installs_writes_out_its_files_and_trains(tmp_path):
     pip = [sys.executable, "-m", "pip", "--isolated", "--quiet"]
     _run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--no-index", ROOT)

@@ -43,6 +43,7 @@ print(result["status"], state() == before)
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_guard_trains_its_own_class_and_stays_as_it_was():
     Path("script.py").write_text(SCRIPT)
     lines = Command(script=Path("script.py").absolute()).wait(expect=0).output.splitlines()
@@ -68,6 +69,7 @@ given = {"run_dir": "run", "trainer.max_steps": 10**5, "trainer.callbacks": [gre
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_uses_its_own_class_shows_the_output_and_survives_an_interrupt(tmp_path, monkeypatch):
     for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path))

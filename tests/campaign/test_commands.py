@@ -77,6 +77,7 @@ def told():
     return Path("told").read_text() if Path("told").exists() else ""
 
 
+@pytest.mark.slow
 def test_killed_while_it_submits_then_edited_hung_up_broken_and_cancelled():
     write_table({"name": "a"}, {"name": "b", "from": "a"})
     Path("slow").touch()
@@ -131,6 +132,7 @@ def test_ticks_wait_out_a_silent_scheduler_and_cancel_and_retry_need_no_driver()
     assert "if this is a copy" in campaign("cancel", expect=2)
 
 
+@pytest.mark.slow
 def test_a_colleague_takes_over_unless_the_site_hides_the_first_ones_jobs(monkeypatch):
     require(os.geteuid() == 0 and shutil.which("setpriv"), "root and setpriv, to act as two users")
 

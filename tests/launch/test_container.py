@@ -40,6 +40,7 @@ def test_a_wrappers_banner_changes_no_answer_and_no_status(wrapper):
     assert "a b" in in_library("find_runtime; pretrain_exec", expect=7, **IMAGE)
 
 
+@pytest.mark.slow
 def test_a_job_works_through_a_wrapper_under_a_strict_shell():
     Path("hosts").write_text(f"{socket.gethostname()} 1 q x\n")
     flags = [*TINY, "--run_dir", "run", "--job.check_nodes", "false", "--trainer.max_steps", 1]
@@ -47,6 +48,7 @@ def test_a_job_works_through_a_wrapper_under_a_strict_shell():
     assert result("run")["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_so_does_a_campaign_and_it_outlives_a_hang_up():
     program(
         "sbatch",

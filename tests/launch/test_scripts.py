@@ -117,6 +117,7 @@ def test_a_remote_image_is_pulled_once():
     assert Path("pulls").read_text() == "docker://example.org/pretrain:1\n"
 
 
+@pytest.mark.slow
 def test_ssh_starts_other_nodes_with_the_sites_set_up():
     program("ssh", 'echo "${@: -2:1}" >>reached; exec env -i bash -c "${@: -1}"')
     Path("site.sh").write_text("scheduler=sge start_by=ssh\r\nset_up() { echo x >>set-ups; }\r\n")
@@ -127,6 +128,7 @@ def test_ssh_starts_other_nodes_with_the_sites_set_up():
     assert (Path("reached").read_text(), len(Path("set-ups").read_text().split())) == ("localhost\n", 3)
 
 
+@pytest.mark.slow
 def test_mpirun_starts_another_node_and_its_variables_make_no_rank():
     require(shutil.which("mpirun.openmpi"), "Debian's openmpi-bin")
     program("mpirun", 'exec mpirun.openmpi --allow-run-as-root "$@"')
@@ -144,6 +146,7 @@ def test_a_job_whose_gpus_are_counted_but_not_there_says_so():
     assert "there is no NVIDIA driver, so the CPU trains" in log
 
 
+@pytest.mark.slow
 def test_local_can_detach():
     script(LAUNCH / "local.sh", *RUN, "--detach", "--time_limit", 300, "--trainer.max_steps", 10**6)
     wait_for(reached("my run", 2))

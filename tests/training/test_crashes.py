@@ -102,6 +102,7 @@ def test_the_budget_holds_across_the_starts_of_another_launcher():
     assert actions("run") == ["restart", "give_up"]
 
 
+@pytest.mark.slow
 def test_torchrun_can_restart_the_ranks_and_the_run_folder_tells_what_happened(unbroken):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--max-restarts=1"]
     trouble = fault("Crash", how="SIGKILL", step=9, rank=1, times=1)

@@ -62,6 +62,7 @@ def rows_of(folder):
         return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_a_run_is_one_run_to_each_logger_through_a_stop_a_kill_a_reload_and_a_lengthening(mlflow_runs):
     (example,) = (each for each in blocks("extending") if each.file_name() == "loggers.yaml")
     Path("loggers.yaml").write_text(example.text.replace("extends: smoke", ""))

@@ -178,6 +178,7 @@ class SameOnAllRanks(pl.Callback):
         assert torch.equal(*weights)
 
 
+@pytest.mark.slow
 def test_an_optimizer_that_draws_trains_an_added_module_alike_on_all_ranks_and_resumes_exactly():
     recipe = ["--model.optimizer", "lookahead_kron", "--model.class_path", f"{OWN}.Projected", "--trainer.devices", 2]
     recipe += [*EACH_STEP, "--trainer.max_steps", 8, *callback("NanGradient", steps=[2], rank=1)]

@@ -18,6 +18,7 @@ SWIN = [
     [([], "blocks.1.mlp"), pytest.param(SWIN, "layers.0.blocks.1.mlp", marks=pytest.mark.thorough)],
     ids=["vit", "swin"],
 )
+@pytest.mark.slow
 def test_only_the_module_that_overflows_is_promoted_and_the_run_ends_like_one_in_fp32(model, mlp, on_fashion):
     recipe = [*on_fashion, *model, "--trainer.devices", 2, "--data.global_batch_size", 32, "--model.lr", 3e-3]
     recipe += ["--trainer.max_steps", 400, "--trainer.log_every_n_steps", 50, "--model.ema_decay", 0.9]

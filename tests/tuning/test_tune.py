@@ -80,6 +80,7 @@ def test_one_tuner_starts_all_ranks_and_defaults_that_do_not_fit_are_not_the_end
     assert tuned()["data"]["micro_batch_size"] == 1
 
 
+@pytest.mark.slow
 def test_one_tuner_a_node_goes_on_when_a_trial_hangs_on_the_second():
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     flags = [*POOR, "--trainer.num_nodes", 2, *probe("HangsAt", images=4, rank=1)]
