@@ -66,7 +66,6 @@ class Tally(ABC):
 
     def __init__(self, classes: int, device: torch.device) -> None:
         self.classes, self.device = classes, device
-        self._batches: list[tuple[np.ndarray, ...]] = []
 
     @abstractmethod
     def add(self, batch: Batch, logits: Tensor) -> None: ...
@@ -77,15 +76,20 @@ class Tally(ABC):
 
 
 class OneLabel(Tally):
+    """Its few numbers an image stay on the device until the end, so that no batch waits for them."""
+
     SCORES = (BALANCED, MACRO_F1)
+
+    def __init__(self, classes: int, device: torch.device) -> None:
+        super().__init__(classes, device)
+        self._batches: list[tuple[Tensor, ...]] = []
 
     def add(self, batch: Batch, logits: Tensor) -> None:
         predicted = logits.topk(1).indices[:, 0].masked_fill(logits.isnan().any(1), _NO_CLASS)
-        columns = (batch.labels, predicted, logits.softmax(1).amax(1))
-        self._batches.append((_places(batch), *(each.cpu().numpy() for each in columns)))
+        self._batches.append((torch.tensor(_places(batch)), batch.labels, predicted, logits.softmax(1).amax(1)))
 
     def results(self) -> ClassResults:
-        own = [np.concatenate(column) for column in zip(*self._batches, strict=True)]
+        own = [torch.cat(column).cpu().numpy() for column in zip(*self._batches, strict=True)]
         places, labels, predicted, confidence = map(np.concatenate, zip(*filter(None, from_all(own)), strict=True))
         is_answered = predicted != _NO_CLASS
         wrong = np.flatnonzero(is_answered & (predicted != labels))
@@ -106,6 +110,7 @@ class SeveralLabels(Tally):
 
     def __init__(self, classes: int, device: torch.device) -> None:
         super().__init__(classes, device)
+        self._batches: list[tuple[np.ndarray, ...]] = []
         self._predicted = np.zeros(classes, np.int64)
         self._mistakes: list[Mistake] = []
 
