@@ -26,11 +26,16 @@ def picture_for(data: DataSettings, source: Source, index: int) -> Picture:
         return source.picture(index)
     picture = at_depth(source, index, data.channels)
     found = picture.window(_CORNER).size
-    if found != data.channels and (found, data.channels) != (1, 3):  # grey photos are common among coloured ones
+    if not fits_channels(found, data.channels):
         raise UnreadableImageError(
             f"{source.name_of(index)}: it has {counted(found, 'channel')}, and data.mean has {data.channels}"
         )
     return _scaled(data, picture)
+
+
+def fits_channels(found: int, wanted: int) -> bool:
+    """Grey photos are common among coloured ones."""
+    return found == wanted or (found, wanted) == (1, 3)
 
 
 def at_depth(source: Source, index: int, channels: int | None = None) -> Picture:
@@ -48,6 +53,10 @@ def at_depth(source: Source, index: int, channels: int | None = None) -> Picture
 
 def is_valid(pixels: np.ndarray) -> np.ndarray:
     return np.abs(pixels) < np.float32(NO_DATA)
+
+
+def valid_values(pixels: np.ndarray) -> np.ndarray:
+    return pixels[is_valid(pixels)] if pixels.dtype.kind == "f" else pixels
 
 
 def _scaled(data: DataSettings, picture: Picture) -> Picture:

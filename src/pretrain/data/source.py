@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from pretrain.augment.views import Picture, PixelTypeError, checked_pixels, in_8_bits
+from pretrain.data.files.decode import decode
 from pretrain.data.files.open_files import OpenFiles
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
-from pretrain.errors import InputError
+from pretrain.errors import InputError, UnreadableImageError
 
 
 class NoLabelsError(InputError):
@@ -206,6 +207,13 @@ def _label_set(source: Source, read: Callable[[int], Any], index: int) -> list[i
         f"{type(source).__name__}.label_set({index}) gives {labels!r:.60}. "
         f"Return the places of its classes in self.classes: different ints from 0 to {classes - 1:,}."
     )
+
+
+def decoded_picture(source: Source, index: int, content: bytes) -> Picture:
+    """For a source in which an image's name costs a read, so that only an error asks for it."""
+    with suppress(UnreadableImageError):
+        return Picture.of(decode(content, ""), content)
+    return Picture.of(decode(content, source.name_of(index)))
 
 
 def class_of(source: Source, index: int) -> str:

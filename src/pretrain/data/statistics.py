@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pretrain.data.depth import at_depth, is_valid
+from pretrain.data.depth import at_depth, fits_channels, valid_values
 from pretrain.data.parallel import Advance, in_parallel
 from pretrain.data.source import Source
 from pretrain.data.survey import spread
@@ -92,15 +92,14 @@ def _read(
 
 
 def _moments(plane: np.ndarray) -> list[float]:
-    values = (plane[is_valid(plane)] if plane.dtype.kind == "f" else plane).astype(np.float64)
+    values = valid_values(plane).astype(np.float64)
     return [values.min(), values.max(), values.mean(), values.var()] if values.size else [np.nan] * 4
 
 
 def _channels(source: Source, key: str, images: list[_Moments], given: int | None) -> int:
-    """Grey images may stand among coloured ones."""
     examples = {len(each.mean): each.place for each in images}
     channels = given or max(examples)
-    if examples.keys() <= ({1, 3} if channels == 3 else {channels}):
+    if all(fits_channels(each, channels) for each in examples):
         return channels
     found = ", ".join(f"{count} in {source.name_of(index)}" for count, index in sorted(examples.items())[:3])
     if len(examples) == 1:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pretrain.augment.boxes import Box
 from pretrain.augment.views import Picture
-from pretrain.data.depth import at_depth, doubts_about, is_deep, is_valid
+from pretrain.data.depth import at_depth, doubts_about, fits_channels, is_deep, is_valid
 from pretrain.data.files.decode import NeedsRangeError
 from pretrain.data.files.flaws import NEEDS_RANGE, flaw_warnings, flaws_of
 from pretrain.data.parallel import Advance, in_parallel
@@ -91,7 +91,7 @@ def _survey(source: Source, name: str, data: DataSettings | None, indices: list[
 def _deep_flaws(picture: Picture, pixels: np.ndarray, data: DataSettings) -> Iterator[str]:
     yield from doubts_about(picture, pixels)
     channels = (pixels := np.atleast_3d(pixels)).shape[2]
-    if channels != data.channels and (channels, data.channels) != (1, 3):
+    if not fits_channels(channels, data.channels):
         yield f"{counted(channels, 'channel')} where data.mean has {data.channels}, so they count as unreadable"
         return
     low, high = np.array(data.value_range).T

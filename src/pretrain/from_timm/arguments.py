@@ -9,10 +9,9 @@ from typing import Any
 from pretrain.errors import InputError, nearest
 from pretrain.from_timm.command import flag_of, read_command
 from pretrain.host.paths import missing_path, user_path
-from pretrain.settings.timm_flags import CURRENT, DEFAULTS_BEFORE, FORMER
+from pretrain.settings.timm_flags import CURRENT, DEFAULTS_BEFORE, KNOWN
 from pretrain.settings.yaml_text import bytes_of, decoded, dump_line, parse_yaml, read_config
 
-_KNOWN = CURRENT | FORMER
 _BEGINS_AS_YAML = re.compile(r"(?:\s|#.*\n)*+(?:---\s|\{|[\w-]+ *:\s)")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a mapping"}
 _LARGEST = 2**32
@@ -22,11 +21,11 @@ class Arguments:
     def __init__(self, given: Mapping[str, Any], gpus: int | None, release: tuple[int, int] | None) -> None:
         self.gpus = gpus
         """As the command's launcher says."""
-        self.defaults = {name: None if _is_a_kind(default) else default for name, default in _KNOWN.items()}
+        self.defaults = {name: None if _is_a_kind(default) else default for name, default in KNOWN.items()}
         for since, older in DEFAULTS_BEFORE.items():
             self.defaults |= older if release and release < since else {}
-        self.given = {name: _typed(name, value) for name, value in given.items() if name in _KNOWN}
-        self.unknown = {name: value for name, value in given.items() if name not in _KNOWN}
+        self.given = {name: _typed(name, value) for name, value in given.items() if name in KNOWN}
+        self.unknown = {name: value for name, value in given.items() if name not in KNOWN}
         self.is_before_0_5 = "validation_batch_size_multiplier" in given or bool(release and release < (0, 5))
         self.is_before_0_8 = "apex_amp" in given or bool(release and release < (0, 8))
         self._seen: set[str] = set()
@@ -82,7 +81,7 @@ def read_arguments(source: str | bytes, release: tuple[int, int] | None) -> Argu
 
 def _of_timm(values: Any, origin: str) -> dict[str, Any]:
     is_ours = isinstance(values, dict) and any(isinstance(values.get(name), dict) for name in ("model", "data"))
-    if is_ours or not (isinstance(values, dict) and values.keys() & _KNOWN.keys()):
+    if is_ours or not (isinstance(values, dict) and values.keys() & KNOWN.keys()):
         fix = "If it is a config of pretrain, give it to `pretrain fit --config`."
         raise InputError(f"{origin} holds no arguments of timm's train.py, such as `batch_size: 128`. {fix}")
     return dict(values)
@@ -93,7 +92,7 @@ def _is_a_kind(default: Any) -> bool:
 
 
 def _typed(name: str, value: Any) -> Any:
-    default = _KNOWN[name]
+    default = KNOWN[name]
     example = default[0] if isinstance(default, list) else default
     kind = example if isinstance(example, type) else type(example)
     if value in (None, "", []):

@@ -9,9 +9,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pretrain.errors import InputError, counted, some_of
-from pretrain.settings.timm_flags import CURRENT, FORMER, SHORT
+from pretrain.settings.timm_flags import CURRENT, FORMER, KNOWN, SHORT
 
-_KNOWN = CURRENT | FORMER
 _SCRIPT = re.compile(r"[\w-]*train[\w-]*\.py|distributed_train\.sh")
 _TORCHRUN = ("torchrun", "torch.distributed.launch", "torch.distributed.run")
 _FLAG = re.compile(r"-+[^\d.]")
@@ -90,7 +89,7 @@ def _flags_in(words: list[str]) -> dict[str, Any]:
             groups[-1][1].append(word)
     flags, bare = dict[str, Any](), groups.pop(0)[1]
     for flag, values in groups:
-        default = _KNOWN.get(name := _name_of(flag))
+        default = KNOWN.get(name := _name_of(flag))
         if default is None:
             flags[flag] = " ".join(values) or True
         elif default is False or (name == "torchcompile" and not values):
@@ -114,7 +113,7 @@ def _name_of(flag: str) -> str:
     """Empty if there is none. Like argparse, it takes any beginning that only one flag has."""
     if flag in SHORT or not flag.startswith("--"):
         return SHORT.get(flag, "")
-    if (spelt := flag[2:].replace("-", "_")) in _KNOWN:
+    if (spelt := flag[2:].replace("-", "_")) in KNOWN:
         return spelt
     for names in (CURRENT, FORMER):
         if len(matches := [name for name in names if name.startswith(spelt)]) > 1:
@@ -125,7 +124,7 @@ def _name_of(flag: str) -> str:
 
 
 def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}" if name in _KNOWN else name
+    return f"--{name.replace('_', '-')}" if name in KNOWN else name
 
 
 def _keyword(flag: str, word: str) -> tuple[str, Any]:

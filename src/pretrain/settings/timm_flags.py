@@ -62,6 +62,7 @@ FORMER: dict[str, Any] = {
     **_each("num_gpu validation_batch_size_multiplier", 1),
     **{"amp_impl": "native", "dynamo_backend": str, "alpha_kd": 5.0},
 }
+KNOWN = CURRENT | FORMER
 SHORT = {"-b": "batch_size", "-vb": "validation_batch_size", "-j": "workers", "-c": "config", "-d": "dataset"}
 SHORT |= {"--dr": "decay_rate", "--train-steps-per-epoch": "train_batches_per_epoch"}
 DEFAULTS_BEFORE: dict[tuple[int, int], dict[str, Any]] = {

@@ -1,13 +1,11 @@
 """A set of Parquet files as a source."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from pretrain.augment.views import Picture
-from pretrain.data.files.decode import decode
 from pretrain.data.files.split_names import Split
 from pretrain.data.labels.sets import Annotated, Groups
 from pretrain.data.labels.text import ONE_LABEL, separator_named
@@ -17,12 +15,12 @@ from pretrain.data.parquet.copies import Copies
 from pretrain.data.parquet.file import ParquetFile
 from pretrain.data.parquet.labels import Labels, from_column, from_columns
 from pretrain.data.parquet.naming import files_of_split, splits_among
-from pretrain.data.source import ListedSource, NoLabelsError, checksum
+from pretrain.data.source import ListedSource, NoLabelsError, checksum, decoded_picture
 from pretrain.data.sources.image_files import AbsentImageError, read_image_file
 from pretrain.data.table.labels import list_hint
 from pretrain.data.table.splits import ALL
 from pretrain.data.table.text import TableFile
-from pretrain.errors import InputError, UnreadableImageError, counted, printable, some_of
+from pretrain.errors import InputError, counted, printable, some_of
 from pretrain.host.paths import original_of
 
 _PROBES = 20
@@ -67,10 +65,7 @@ class ParquetSource(Annotated, ListedSource):
         self.notes = list(map(printable, self._notes))
 
     def picture(self, index: int) -> Picture:
-        content = self.stored(index)
-        with suppress(UnreadableImageError):  # the name costs a read
-            return Picture.of(decode(content, ""), content)
-        return Picture.of(decode(content, self.name_of(index)))
+        return decoded_picture(self, index, self.stored(index))
 
     def stored(self, index: int) -> bytes:
         name, content = self._copies[self._rows[index]]

@@ -4,7 +4,6 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from pretrain.augment.views import Picture
 from pretrain.data.files.contents import compression_of
-from pretrain.data.files.decode import decode
 from pretrain.data.files.outputs import refuse_unfinished
 from pretrain.data.labels.sets import Annotated, LabelSets, as_vectors
 from pretrain.data.labels.text import separator_among
@@ -22,9 +20,9 @@ from pretrain.data.shards.manifest import MANIFEST, set_info
 from pretrain.data.shards.naming import pattern_of, shards_matching
 from pretrain.data.shards.reader import ShardReader
 from pretrain.data.shards.scan import fields_if_unlabelled, passed_over
-from pretrain.data.source import NoLabelsError, checksum, numbered_classes
+from pretrain.data.source import NoLabelsError, checksum, decoded_picture, numbered_classes
 from pretrain.data.sources.imagenet import VALIDATION_IMAGE, validation_classes
-from pretrain.errors import InputError, UnreadableImageError, counted, some_of
+from pretrain.errors import InputError, counted, some_of
 from pretrain.host.paths import natural_order, user_path
 
 _CHEAP_TO_COUNT = 2_000_000
@@ -119,10 +117,7 @@ class ShardSource(Annotated):
         return np.concatenate([self._to_class[at][each] if self._to_class else each for at, each in enumerate(stored)])
 
     def picture(self, index: int) -> Picture:
-        content = self.stored(index)
-        with suppress(UnreadableImageError):  # the name costs a read
-            return Picture.of(decode(content, ""), content)
-        return Picture.of(decode(content, self.name_of(index)))
+        return decoded_picture(self, index, self.stored(index))
 
     def stored(self, index: int) -> bytes:
         return self._reader.content(*self._reader.locate(index))

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from pretrain.data.classes import training_classes
-from pretrain.data.depth import at_depth, doubts_about, fullest, is_deep, is_valid
+from pretrain.data.depth import at_depth, doubts_about, fullest, is_deep, valid_values
 from pretrain.data.files.flaws import flaw_warnings
 from pretrain.data.files.tree import BrokenLinksError
 from pretrain.data.opening import open_for
@@ -105,7 +105,7 @@ def _read(source: Source, has_range: bool, indices: range, advance: Advance) -> 
             found.sizes[pixels.shape[1], pixels.shape[0]] += 1
             found.kinds.setdefault((np.atleast_3d(pixels).shape[2], pixels.dtype.name), [0, index])[0] += 1
             found.flawed += [(flaw, index) for flaw in flaws]
-            if is_deep(pixels) and (values := pixels[is_valid(pixels)] if pixels.dtype.kind == "f" else pixels).size:
+            if is_deep(pixels) and (values := valid_values(pixels)).size:
                 found.low, found.high = min(found.low, float(values.min())), max(found.high, float(values.max()))
         advance(1)
     return found
