@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from pretrain.settings.keys import KEYS
 from tests.commands import PRETRAIN, ROOT, TINY, as_plain_user, pretrain, refusal, result
@@ -24,6 +25,41 @@ def test_help_and_typos_are_answered_without_torch(arguments, status):
     assert done.returncode == status
     assert "pretrain.cli.main" in imported
     assert not imported & {"torch", "numpy", "numba"}
+
+
+def test_the_data_tools_work_without_torch():
+    for name in ("cats/1.png", "cats/2.png", "dogs/1.png", "dogs/2.png"):
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((40, 30), 50).convert("RGB").save(Path("set", name))
+    actions = ["index set", "check set", "list set a.csv", "preview set a.png", "render set out", "shard set packed"]
+    program = f"""
+import sys
+from pretrain.cli.main import main
+
+sys.modules["torch"] = None  # so its import fails, also in a worker
+sys.exit(any(main(["data", *action.split()]) for action in {actions}))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "4 images in 1 train shard" in done.stdout
+
+
+def test_a_rank_loads_no_library_that_it_does_not_use_and_a_user_still_can():
+    program = """
+import sys
+from pretrain.host.imports import import_quickly
+
+import_quickly("pretrain.api.rank")
+assert not sys.modules.keys() & {"scipy.signal", "transformers", "torchmetrics.functional", "wandb.sdk"}
+from torchmetrics.regression import MeanAbsoluteError
+import torch, torchmetrics, wandb
+from pretrain.metrics.accuracy import TopK
+
+assert MeanAbsoluteError is torchmetrics.MeanAbsoluteError and issubclass(TopK, torchmetrics.Metric)
+assert torchmetrics.functional.mean_absolute_error(torch.ones(2), torch.zeros(2)) == 1
+assert wandb.run is None and wandb.Settings().mode
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize(

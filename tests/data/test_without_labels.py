@@ -18,6 +18,7 @@ from pretrain.data.order import SampleOrder, Shares
 from pretrain.data.source import Source
 from pretrain.data.splits import describe_source, training_parts, validation_split
 from pretrain.data.tools import preview
+from pretrain.data.tools.augmented import augmented_tiles
 from pretrain.errors import InputError
 from pretrain.settings.data import DataSettings
 from tests.samples import encoded, numbered_images, write_folders, write_shards, write_tar
@@ -265,6 +266,6 @@ class TwoViews(Views):
 
 def test_a_preview_shows_each_view_and_the_mask():
     views = build_views(DataSettings(image_size=8), TwoViews, False, Masking(side=2, hidden=3))
-    sheet = preview.sheet_of(list(preview.augmented_tiles(opened(flat("set")), 1, preview.Draw(0, 1), views)))
+    sheet = preview.sheet_of(list(augmented_tiles(opened(flat("set")), 1, preview.Draw(0, 1), views)))
     counts = dict(map(reversed, sheet.crop((0, 0, sheet.width, 6 + 192)).convert("L").getcolors()))
     assert [counts[level] / 96**2 for level in (255, 128, 0)] == [4 + 1, 3, 1]

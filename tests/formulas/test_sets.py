@@ -193,7 +193,7 @@ def test_a_users_family_with_randomness_of_its_own_is_refused():
 
 def test_a_late_kernel_is_compiled_once_and_only_if_it_is_called(monkeypatch):
     compilations = []
-    monkeypatch.setattr(compiled, "kernel", lambda: lambda function: compilations.append(function) or function)
+    monkeypatch.setattr(compiled, "_compile", lambda function, _: compilations.append(function) or function)
     absolute = compiled.late_kernel()(abs)
     assert compilations == []
     assert (absolute(-1), absolute(-2), compilations) == (1, 2, [abs])

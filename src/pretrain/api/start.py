@@ -4,8 +4,6 @@ These take over their process: its signals, its output and its environment. The 
 the functions for Python call them in a child process.
 """
 
-import gc
-import importlib
 import json
 import multiprocessing
 import os
@@ -23,6 +21,7 @@ from pretrain.cluster.job import Job
 from pretrain.cluster.layout import Layout, PlannedJob, choose_layout, planned_layout
 from pretrain.cluster.ranks import Rank, rank_from_launcher, ranks_of_this_node
 from pretrain.errors import EXIT_FINISHED, InputError
+from pretrain.host.imports import import_quickly
 from pretrain.host.output import protect_output
 from pretrain.host.provenance import provenance
 from pretrain.recovery.verdicts import ACCOUNT_VARIABLE, Verdict, verdict_of
@@ -164,10 +163,7 @@ def _run_rank(job: Job, rank: Rank, signals: StopSignals, heart: Heartbeat) -> i
 
 
 def _import_training() -> None:
-    """What torch makes on import lives for ever. Searching it for garbage takes a fifth of the import's time."""
-    gc.disable()
-    try:
-        importlib.import_module("pretrain.api.rank")
-        gc.freeze()
-    finally:
-        gc.enable()
+    import_quickly("pretrain.api.rank")
+    from pretrain.host.jit import compile_kernels
+
+    compile_kernels()

@@ -107,11 +107,12 @@ def _preview(options: Namespace, request: Request, settings: list[str]) -> None:
         draw = preview.Draw(seed, data.global_batch_size, data.balance == "sample")
         _say([("order", f"as a run with the seed {seed} draws them" + ", each class equally often" * draw.is_balanced)])
     if options.augment:
+        from pretrain.data.tools.augmented import augmented_tiles
         from pretrain.objectives.choice import views_for
 
         data, notes = measured(data, source, request.name)
         _say(("note", note) for note in notes)
-        tiles = list(preview.augmented_tiles(source, options.count, draw, views_for(replace(chosen, data=data))))
+        tiles = list(augmented_tiles(source, options.count, draw, views_for(replace(chosen, data=data))))
     else:
         tiles = list(preview.plain_tiles(source, options.count, draw))
     sheet = preview.sheet_of(tiles)

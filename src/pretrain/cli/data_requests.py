@@ -164,6 +164,8 @@ def settings_of(options: Namespace, flags: list[str]) -> Settings:
 
 
 def _classifies(settings: Settings) -> bool:
+    if settings.objective.title == "classify":
+        return True
     from pretrain.objectives.choice import objective_class  # which loads timm, and that takes seconds
 
     return objective_class(settings).classifies

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 from pretrain.data.batches import Images, TrainingBatches
 from pretrain.data.files.open_files import OpenFiles
 from pretrain.errors import InputError, RunError
+from pretrain.host.jit import compile_kernels
 from pretrain.host.process import STOP_SIGNALS, die_with_parent
 
 _LONGEST_SOCKET_FOLDER = 70
@@ -43,6 +44,7 @@ class Loader:
         self.batches, self.numbers, self.workers, self.pin = batches, numbers, workers, pin
         self.prefetch, self.cores = prefetch, cores
         cv2.setNumThreads(0)  # images are small, and workers are the parallelism
+        compile_kernels()
         allow_many_open_files()  # open shards and shared batches each take a descriptor
 
     def __len__(self) -> int:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pretrain.augment.views import Views
-from pretrain.data.batches import EvaluationBatches
 from pretrain.data.classes import LabelMap, map_any_labels, map_labels
 from pretrain.data.labels.sets import groups_of
 from pretrain.data.opening import earlier_readings, open_source
@@ -19,6 +18,9 @@ from pretrain.data.subset import split_off, subset
 from pretrain.errors import InputError, printable, some_of
 from pretrain.optim.steps import limited
 from pretrain.settings.data import DataSettings, SourceSetting
+
+if TYPE_CHECKING:
+    from pretrain.data.batches import EvaluationBatches
 
 Begun = Callable[[], str | None]
 """Looks up the fingerprint that a run has stored for a split."""
@@ -50,7 +52,9 @@ class ScoredSplit:
         labels = (map_labels if needs_labels else map_any_labels)(source, key, classes)
         return cls(name, source, labels, batch_size, samples)
 
-    def batches(self, views: Views, rank: int, ranks: int) -> EvaluationBatches:
+    def batches(self, views: Views, rank: int, ranks: int) -> "EvaluationBatches":
+        from pretrain.data.batches import EvaluationBatches  # it loads torch, which `pretrain data` does without
+
         source = self.source
         batches = EvaluationBatches(source, views, self.batch_size, self.samples, rank, ranks, self.labels.to_model)
         if source.has_image_files and source.absent is None:

@@ -9,6 +9,7 @@ import numpy as np
 from numba import types
 
 Kernel = Callable[..., Any]
+_USUAL: list[Callable[[], Kernel]] = []
 
 
 def array(dtype: Any, dimensions: int, writable: bool = False) -> Any:
@@ -16,26 +17,33 @@ def array(dtype: Any, dimensions: int, writable: bool = False) -> Any:
     return types.Array(dtype, dimensions, "C", readonly=not writable)
 
 
-def kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
-    """Compile at import, so that the loader's workers inherit the code instead of each compiling it."""
-
-    def compile_now(function: Kernel) -> Kernel:
-        try:
-            return numba.njit(argument_types, cache=True, error_model="numpy")(function)
-        except (RuntimeError, OSError):  # numba has nowhere to keep its cache
-            return numba.njit(argument_types, error_model="numpy")(function)
-
-    return compile_now
-
-
-def late_kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
-    """Compile at the first call, for code that most runs never use. Call it once before the workers fork."""
+def kernel(*argument_types: Any, is_usual: bool = True) -> Callable[[Kernel], Kernel]:
+    """Compiled at its first call, since even loading it from numba's cache takes time that a quick command lacks."""
 
     def compile_later(function: Kernel) -> Kernel:
-        compiled = cache(lambda: kernel(*argument_types)(function))
+        compiled = cache(lambda: _compile(function, argument_types))
+        _USUAL.extend([compiled] * is_usual)
         return wraps(function)(lambda *arguments: compiled()(*arguments))
 
     return compile_later
+
+
+def late_kernel(*argument_types: Any) -> Callable[[Kernel], Kernel]:
+    """For code that most runs never use, which `compile_kernels` leaves out. Call it once before the workers fork."""
+    return kernel(*argument_types, is_usual=False)
+
+
+def compile_kernels() -> None:
+    """Before workers fork, so that they inherit the code instead of each compiling it."""
+    for compiled in _USUAL:
+        compiled()
+
+
+def _compile(function: Kernel, argument_types: tuple) -> Kernel:
+    try:
+        return numba.njit(argument_types, cache=True, error_model="numpy")(function)
+    except (RuntimeError, OSError):  # numba has nowhere to keep its cache
+        return numba.njit(argument_types, error_model="numpy")(function)
 
 
 def inlined(function: Kernel) -> Kernel:

@@ -1,8 +1,10 @@
 """Packs a source into shuffled WebDataset shards, with their class list and their index."""
 
+import io
 import json
 import os
 import re
+import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import webdataset
 
 from pretrain.data.classes import LabelMap, map_labels
 from pretrain.data.files.outputs import marker_of, refuse_unfinished, unfinished_splits
@@ -31,7 +32,6 @@ from pretrain.runs.files import remove_partials, safe_write
 _SHARD_BYTES = 256 << 20
 _MOST_SAMPLES = 5000
 _MEASURED_SAMPLES = 16
-_FIXED_HEADERS = {"mtime": 0, "user": "", "group": "", "mode": 0o644}  # so that a command always gives the same bytes
 _OF_A_SET = re.compile(rf"\w+-\d{{6,}}\.tar|UNFINISHED-\w+\.txt|{re.escape(MANIFEST)}")
 
 
@@ -116,14 +116,14 @@ class _Packer:
             return len(part), []
         indices, left_out = self.order[part.start : part.stop].tolist(), []
         _refuse_to_replace(path, indices, self._first_endings)
-        with safe_write(path) as file, webdataset.TarWriter(file, encoder=False, **_FIXED_HEADERS) as writer:
+        with safe_write(path) as file, tarfile.open(fileobj=file, mode="w|") as tar:
             for index in indices:
                 try:
                     extension, content = file_of(self.source, index, self.output.short_side)
                 except UnreadableImageError as error:
                     left_out.append(str(error))
                 else:
-                    writer.write({"__key__": f"{index:09}", **self._label_of(index), extension: content})
+                    _add_sample(tar, index, {**self._label_of(index), extension: content})
                 advance(1)
         if len(left_out) == len(part):
             path.unlink()
@@ -132,7 +132,7 @@ class _Packer:
 
     @property
     def _first_endings(self) -> Sequence[str]:
-        """webdataset writes a sample's files in the order of their names."""
+        """A sample's files are in the order of their names."""
         if self.source.is_multi_label:
             return ("json", *EXTENSIONS)
         return ("cls",) if self.source.classes else EXTENSIONS
@@ -143,6 +143,14 @@ class _Packer:
             labels = sorted(self.to_label[list(self.source.label_set(index))].tolist())
             return {"json": json.dumps({LIST_KEY: labels}).encode()}
         return {"cls": b"%d" % self.to_label[self.source.label(index)]} if self.source.classes else {}
+
+
+def _add_sample(tar: tarfile.TarFile, index: int, files: dict[str, bytes]) -> None:
+    """As webdataset would, whose import loads torch. Without time or owner, a command always gives the same bytes."""
+    for ending, content in sorted(files.items()):
+        header = tarfile.TarInfo(f"{index:09}.{ending}")
+        header.size = len(content)
+        tar.addfile(header, io.BytesIO(content))
 
 
 def _refuse_to_replace(path: Path, indices: list[int], endings: Sequence[str]) -> None:
