@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -59,6 +59,14 @@ class TrainingImages(Images):
     loss_weight: float
 
 
+class SmallerImages(NamedTuple):
+    """A stage of progressive resizing. More of its images fit into a micro-batch."""
+
+    steps: int
+    views: Views
+    shares: Shares
+
+
 @dataclass(frozen=True)
 class TrainingBatches:
     source: Source
@@ -70,12 +78,30 @@ class TrainingBatches:
     balanced: BalancedOrder | None = None
     label_columns: int = 0
     """With several labels an image, the number of classes."""
+    smaller: Sequence[SmallerImages] = ()
+    """They come first."""
+
+    def first_of(self, step: int) -> int:
+        """The number of that step's first micro-batch."""
+        number = 0
+        for stage in self.smaller:
+            number, step = number + min(step, stage.steps) * stage.shares.accumulation, max(0, step - stage.steps)
+        return number + step * self.shares.accumulation
 
     def __getitem__(self, number: int) -> TrainingImages:
-        step, micro_batch = divmod(number, self.shares.accumulation)
+        since = 0
+        for steps, views, shares in self.smaller:
+            if number < steps * shares.accumulation:
+                return self._made(since * shares.accumulation + number, views, shares)
+            since, number = since + steps, number - steps * shares.accumulation
+        return self._made(since * self.shares.accumulation + number, self.views, self.shares)
+
+    def _made(self, number: int, views: Views, shares: Shares) -> TrainingImages:
+        """`number` counts as if the whole run had these shares."""
+        step, micro_batch = divmod(number, shares.accumulation)
         step += sum(length for since, length in self.skipped if step >= since)
-        augment, size, seed = self.views.augment, self.views.settings.image_size, self.order.seed
-        share = self.shares.positions(self.rank, micro_batch)
+        augment, size, seed = views.augment, views.settings.image_size, self.order.seed
+        share = shares.positions(self.rank, micro_batch)
         own = list(share) or [0]
         partners = [partner_of(position, self.order.batch_size) for position in own] if augment.mixes else own
         rows = {position: row for row, position in enumerate(dict.fromkeys(own + partners))}
@@ -88,19 +114,19 @@ class TrainingBatches:
         for row, position in enumerate(rows):
             indices[row], picture = read(int(indices[row]))
             draws = draws_for("image", seed, step, position)
-            images.append(self.views.named(picture, draws))
+            images.append(views.named(picture, draws))
             erasures.append(draw_erasure(augment, size, draws))
         pairs = {position // 2 for position in own} if augment.mixes else ()
         mixes = {pair: draw_mix(augment, size, draws_for("mix", seed, step, pair)) for pair in pairs}
         return TrainingImages(
             pixels=_stacked([each[MAIN] for each in images]),
-            views=_other_views(self.views, images[: len(own)]),
+            views=_other_views(views, images[: len(own)]),
             labels=_labels_of(self.source, indices.tolist(), self.label_columns, int),
             indices=indices,
             erasures=erasures,
             partners=[rows[partner] for partner in partners],
             mixes=[mixes.get(position // 2, Mix()) for position in own],
-            loss_weight=self.shares.loss_weight if share else 0.0,
+            loss_weight=shares.loss_weight if share else 0.0,
             unreadable=unreadable,
         )
 

@@ -35,7 +35,7 @@ def convert_optimizer(draft: Draft) -> None:
         name = name.removeprefix("fused")
         draft.notes.append(f"{args.shown('opt')} needs apex, so {name} takes its place")
     is_sgd = name in ("sgd", "nesterov", "momentum")
-    draft.put("model.optimizer", "sgd" if is_sgd else name)
+    chosen: Any = "sgd" if is_sgd else name
     draft.carry("weight_decay", "model.weight_decay")
     if is_sgd:
         draft.carry("momentum", "model.momentum")
@@ -48,6 +48,9 @@ def convert_optimizer(draft: Draft) -> None:
     else:
         draft.carry_changed("momentum", "model.momentum")
         keywords = {each: args[f"opt_{each}"] for each in ("eps", "betas") if args[f"opt_{each}"]} | keywords
+    if name == "muon":  # ours has other defaults, and leaves the head and the first layer to AdamW
+        chosen, keywords = {"class_path": "timm.optim.Muon", "init_args": {"momentum": args["momentum"]} | keywords}, {}
+    draft.put("model.optimizer", chosen)
     if keywords:
         draft.put("model.optimizer_kwargs", keywords)
     draft.carry("layer_decay", "model.layer_decay")

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 from pretrain.errors import InputError
-from pretrain.settings.data import Size, in_pixels, sides_of
+from pretrain.settings.data import Sides, Size, in_pixels, sides_of
 
 
 class Cost(NamedTuple):
@@ -21,6 +21,8 @@ class Cost(NamedTuple):
     activation_bytes_per_image: int
     """Kept for the backward pass in fp32, with unfused attention: an upper estimate."""
     loader_bytes_per_image: int = 0
+    smaller: tuple[tuple[Sides, "Cost"], ...] = ()
+    """With progressive resizing: at each of the earlier sizes."""
 
 
 @contextmanager

@@ -4,10 +4,11 @@ from math import isqrt
 from typing import Any
 
 import torch
-from timm.layers import PatchEmbed, resample_abs_pos_embed
+from timm.layers import PatchEmbed
 from timm.models import SwinTransformer, SwinTransformerV2, VisionTransformer, checkpoint_seq
 from torch import Tensor, nn
 
+from pretrain.models.sizes import position_resampling
 from pretrain.settings.data import Size, sides_of
 
 VITS = "timm's plain ViTs, such as vit_base_patch16_224, deit_small_patch16_224 or deit3_base_patch16_224"
@@ -83,19 +84,15 @@ def feature_map(network: Any, output: Any, images: Tensor) -> Tensor | None:
 
 
 class AtAnotherSize(nn.Module):
-    """A ViT's features of smaller images.
-
-    timm would interpolate the positions at each call, and on a GPU that has no deterministic gradient. A matrix has.
-    """
+    """A ViT's features of smaller images."""
 
     resampling: Tensor
 
     def __init__(self, vit: Any, image_size: Size) -> None:
         super().__init__()
         vit.patch_embed.img_size = None  # or it insists on that size
-        grid, smaller = vit.patch_embed.grid_size, [side // patch_size(vit) for side in sides_of(image_size)]
-        matrix = resample_abs_pos_embed(torch.eye(grid[0] * grid[1])[None], smaller, grid, num_prefix_tokens=0)
-        self.register_buffer("resampling", matrix, persistent=False)
+        rows, columns = (side // patch_size(vit) for side in sides_of(image_size))
+        self.register_buffer("resampling", position_resampling(vit, (rows, columns)), persistent=False)
 
     def features(self, vit: Any, images: Tensor) -> Tensor:
         patches, prefix = embedded(vit, images).flatten(1, 2), vit.num_prefix_tokens

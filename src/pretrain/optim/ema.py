@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from torch import Tensor, nn
-from torch.optim.sgd import sgd
+
+from pretrain.optim.fused import descend
 
 
 class Average(NamedTuple):
@@ -18,19 +19,6 @@ class Average(NamedTuple):
         kept = [(own, theirs) for own, theirs in pairs if own.is_floating_point() and not theirs.isinf().any()]
         return cls([own for own, _ in kept], [theirs for _, theirs in kept], decay)
 
-    def update(self, skipped: Tensor) -> None:
+    def update(self, skipped: Tensor | None) -> None:
         """`skipped` is 1 or 0 on the device, so the host need not wait to learn which."""
-        # The one fused kernel that can skip. With these numbers it is: average += (1 - decay) * (live - average).
-        sgd(
-            self.averaged,
-            self.live,
-            [None] * len(self.live),
-            fused=True,
-            found_inf=skipped,
-            lr=self.decay - 1,
-            weight_decay=-1.0,
-            momentum=0.0,
-            dampening=0.0,
-            nesterov=False,
-            maximize=False,
-        )
+        descend(self.averaged, self.live, self.decay - 1, -1.0, skipped)  # average += (1 - decay) * (live - average)

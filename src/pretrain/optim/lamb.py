@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
+from pretrain.optim.fused import adamw_step
 from pretrain.optim.gradients import gradients_of, tensor_norms
 
 _MOST_GRADIENT_NORM = 1.0  # as in timm and apex, whatever other clipping there is
@@ -41,27 +41,8 @@ class Lamb(torch.optim.Optimizer):
         weights = [weight for weight in group["params"] if weight.grad is not None]
         if not weights:
             return
-        states = [self._state_of(weight) for weight in weights]
         moves = list(torch._foreach_mul(weights, -group["weight_decay"]))
-        # No foreach operation can mask a NaN, but fused Adam can skip. So it takes its step on the moves, at rate 1.
-        adam(
-            params=moves,
-            grads=[weight.grad for weight in weights],
-            exp_avgs=[state["exp_avg"] for state in states],
-            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
-            max_exp_avg_sqs=[],
-            state_steps=[state["step"] for state in states],
-            fused=True,
-            grad_scale=gradient_divisor,
-            found_inf=skipped,
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=1.0,
-            weight_decay=0.0,
-            eps=group["eps"],
-            maximize=False,
-        )
+        adamw_step(moves, weights, self.state, group | {"lr": 1.0, "weight_decay": 0.0}, skipped, gradient_divisor)
         rate = group["lr"] * (1 - skipped)
         if group["weight_decay"]:
             weight_norms, move_norms = tensor_norms(weights), tensor_norms(moves)
@@ -70,9 +51,3 @@ class Lamb(torch.optim.Optimizer):
         else:
             torch._foreach_mul_(moves, rate)
         torch._foreach_add_(weights, moves)
-
-    def _state_of(self, weight: Tensor) -> dict[str, Tensor]:
-        if not (state := self.state[weight]):
-            state["step"] = torch.zeros((), dtype=torch.float32, device=weight.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
-        return state

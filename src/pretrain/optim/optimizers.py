@@ -1,9 +1,9 @@
-"""Builds the optimizer: one of three fused ones, which skip a step without asking the host, or timm's, or any class."""
+"""Builds the optimizer: one of four fused ones, which skip a step without asking the host, or timm's, or any class."""
 
 import inspect
 import io
 import pickle
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
 from typing import Any
 from weakref import WeakSet
@@ -11,11 +11,12 @@ from weakref import WeakSet
 import torch
 from timm.optim import Lookahead, get_optimizer_info, list_optimizers, param_groups_layer_decay
 from timm.optim import get_optimizer_class as timm_class
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pretrain.errors import InputError, gist_of, suggest
 from pretrain.optim.lamb import Lamb
+from pretrain.optim.muon import Muon
 from pretrain.settings.class_paths import import_class, instantiate
 from pretrain.settings.model import ModelSettings, choice_name
 
@@ -77,13 +78,19 @@ def set_rate(optimizer: Optimizer, rate: float) -> None:
         group["lr"] = rate * group.get("lr_scale", 1.0)
 
 
-def build_optimizer(groups: list[Group], settings: ModelSettings) -> Optimizer:
+def build_optimizer(
+    groups: list[Group], settings: ModelSettings, matrices: Collection[Tensor] | None = None
+) -> Optimizer:
+    """`matrices` are the weights that Muon takes."""
     name, arguments = settings.optimizer, settings.optimizer_kwargs
     if name not in FUSED:
         groups = [group for group in groups if group["params"]]  # some look at a group's first parameter
     try:
         if isinstance(name, dict):
             optimizer = _from_class_path(groups, name, settings)
+        elif name == "muon":
+            options = _changed_options(Muon, settings) | _checked_arguments(Muon, settings)
+            optimizer = Muon(groups, settings.lr, matrices, **options)
         elif name in FUSED and not (name == "lamb" and arguments):  # only timm's LAMB has more arguments
             optimizer = _fused(groups, settings)
         else:

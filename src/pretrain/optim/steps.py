@@ -1,10 +1,20 @@
 """Turns every duration into steps, once, so that the loop knows nothing else."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from pretrain.errors import InputError
 from pretrain.optim.schedule import Schedule, build_schedule
+from pretrain.settings.data import Sides
 from pretrain.settings.schema import Settings
+
+
+class Stage(NamedTuple):
+    """Of progressive resizing."""
+
+    first_step: int
+    size: Sides
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,18 @@ class Steps:
     """Before which no callback may end the run."""
     validate_every: int | None
     learning_rate: Schedule
+    stages: tuple[Stage, ...]
+    """The last is at data.image_size, and in most runs the only one."""
+
+    def stage_at(self, step: int) -> Stage:
+        """Of the update that follows `step` earlier ones."""
+        return next(stage for stage in reversed(self.stages) if stage.first_step <= step)
+
+    def growing_through(self, sizes: Sequence[Sides], full_size_share: float) -> Self:
+        """These smaller sizes come first, and each takes as many steps."""
+        each = int(round(self.total * (1 - full_size_share), 6)) // max(len(sizes), 1)
+        stages = [Stage(each * at, size) for at, size in enumerate([*sizes, self.stages[-1].size])]
+        return replace(self, stages=tuple(stages if each else stages[-1:]))
 
     @property
     def epochs(self) -> int:
@@ -47,7 +69,9 @@ def count_steps(settings: Settings, samples: int) -> Steps:
     elif isinstance(interval, float):
         interval = max(1, int(interval * per_epoch))
     least = (trainer.min_epochs or 0) * per_epoch if trainer.min_steps is None else trainer.min_steps
-    return Steps(total, per_epoch, least, interval, build_schedule(model, per_epoch, total))
+    return Steps(
+        total, per_epoch, least, interval, build_schedule(model, per_epoch, total), (Stage(0, settings.data.sides),)
+    )
 
 
 def limited(batches: int, limit: int | float | None) -> int:

@@ -75,6 +75,11 @@ class LossHistory:
         """After a change of precision, which ends the skips and may raise the loss for good."""
         self.best_level, self.noise, self.losses, self.high_since, self.skips = None, 0.0, [], None, []
 
+    def expect_another_level(self) -> None:
+        """At a new image size. Trouble that is going on is not forgotten."""
+        if self.high_since is None:
+            self.best_level, self.noise, self.losses = None, 0.0, self.losses[-1:]
+
     @property
     def streak(self) -> int:
         return next(count for count in range(len(self.skips) + 1) if self.step - count not in self.skips)

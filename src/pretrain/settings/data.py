@@ -18,9 +18,10 @@ Finite = Annotated[float, Range(least=-1e30, most=1e30)]
 Side = Annotated[int, Range(least=1, most=8192)]
 Size = int | Sequence[int]
 """The side of a square, or a height and a width."""
+Sides = tuple[int, int]
 
 
-def sides_of(size: Size) -> tuple[int, int]:
+def sides_of(size: Size) -> Sides:
     height, width = size if isinstance(size, Sequence) else (size, size)
     return height, width
 
@@ -110,6 +111,10 @@ class DataSettings:
     """For a training set with numbered classes whose highest numbers have no images."""
     image_size: Side | tuple[Side, Side] = 224
     """Of the model's input: the side of a square, or [height, width]."""
+    start_image_size: Side | tuple[Side, Side] | Literal["auto"] | None = None
+    """Progressive resizing: train at this size first, then half way to image_size. auto is about half of image_size."""
+    full_size_share: Share = 0.3
+    """With start_image_size: the last share of the steps, which are at image_size."""
     value_range: tuple[Finite, Finite] | tuple[tuple[Finite, Finite], ...] | Literal["auto"] | None = None
     """The pixel values that become 0 and 1, for all channels or for each, or auto to measure them. With it, images keep
     all their bits and channels, and mean and std are measured unless you give them. null reads 8-bit grey or RGB."""
@@ -144,5 +149,5 @@ class DataSettings:
         return len(self.normalisation[0])
 
     @property
-    def sides(self) -> tuple[int, int]:
+    def sides(self) -> Sides:
         return sides_of(self.image_size)

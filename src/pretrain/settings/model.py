@@ -33,8 +33,8 @@ class ModelSettings:
     """Train the head alone. The rest computes as in evaluation, so without drop_path."""
     frozen: list[str] = field(default_factory=list)
     """Names or patterns of modules and parameters that stay as they are, such as patch_embed or blocks.[0-5]."""
-    optimizer: Literal["adamw", "sgd", "lamb"] | str | dict = "adamw"
-    """One of these, any other of timm's names such as muon or lion, or the class_path and init_args of an Optimizer."""
+    optimizer: Literal["adamw", "sgd", "lamb", "muon"] | str | dict = "adamw"
+    """One of these, any other of timm's names such as lion, or the class_path and init_args of an Optimizer."""
     optimizer_kwargs: dict = field(default_factory=dict)
     """More keyword arguments of a named optimizer."""
     schedule: Literal["cosine", "cosine_after_warmup", "linear", "steps", "cooldown"] | dict = "cosine"

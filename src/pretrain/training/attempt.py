@@ -74,15 +74,16 @@ def run_attempt(
 ) -> Outcome:
     """An error leaves the attempt open. The supervisor, which hears from all ranks, records it."""
     run, attempt, heart = journal.run, journal.attempt, roll_call.heart
-    settings, rank, shares = run.settings, run.job.rank, run.shares(hardware)
+    settings, rank, shares = run.settings, run.job.rank, run.shares(hardware, attempt.first_step)
     worker_cores = settle(rank.index, hardware, settings.speed)
     parts.module.compile_mode = hardware.compile
     parts.module.apply_remedies(attempt.remedies)
-    data = run.data_from(attempt.first_step, parts.module.views, hardware, attempt.remedies, worker_cores)
+    data = run.data_from(attempt.first_step, parts.module, hardware, attempt.remedies, worker_cores)
     has_own_bar = any(isinstance(each, pl.callbacks.ProgressBar) for each in parts.assembly.callbacks)
     shows_progress = settings.trainer.enable_progress_bar and not has_own_bar
     display = choose_display(rank.index == 0, shows_progress, run.steps, settings.data.global_batch_size)
-    peak_images = peak_flops(hardware) * rank.world_size / max(parts.cost.flops_per_image, 1)
+    peak, costs = peak_flops(hardware) * rank.world_size, [*parts.cost.smaller, (settings.data.sides, parts.cost)]
+    peak_images = {size: peak / max(cost.flops_per_image, 1) for size, cost in costs}
     metrics = StepMetrics(journal, data, display, hardware, peak_images)
     step_end = StepEnd(journal, metrics, data, hardware, signals, heart)
     callbacks = [Heartbeats(roll_call), step_end, *more_callbacks]
@@ -106,6 +107,7 @@ def run_attempt(
         step_end.end_step,
         metrics.clock.note_fetch,
         run.is_scored,
+        lambda step: run.shares(hardware, step).accumulation,
     )
     journal.start(micro_batch=len(shares.positions(0, 0)), workers=hardware.workers, on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()

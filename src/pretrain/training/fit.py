@@ -45,7 +45,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     parts = Parts.of(run)
     run.notes.extend(check(parts.module))
     run.notes.extend(wrong_directions(parts.assembly.callbacks, parts.module.score_directions()))
-    run = run.with_choices_of(parts.module)
+    run = run.with_choices_of(parts.module).with_stages(parts.cost)
     run.notes.extend(unseen_margin(parts.module.network, settings.data.image_size))
     hardware = run.fitted_to(device, parts.cost, Remedies())
     has_checkpoint = settings.ckpt_path or (run.folder and run.folder.checkpoints_newest_first())

@@ -33,12 +33,14 @@ class StepLoop(_FitLoop):
         end_step: Callable[["StepLoop"], None],
         on_fetch: Callable[[], None],
         is_scored: bool,
+        accumulation_at: Callable[[int], int],
     ) -> None:
         super().__init__(trainer, min_epochs=0, max_epochs=steps.epochs)
         first_step, owes_validation = attempt.first_step, attempt.owes_validation
         self.steps, self.first_step, self.owes_validation, self.end_step = steps, first_step, owes_validation, end_step
         self.epoch_loop = _MicroBatches(trainer, steps, on_fetch)
-        self.seed, self._is_in_epoch = seed, False
+        self.seed, self._is_in_epoch, self.accumulation_at = seed, False, accumulation_at
+        self._stage_starts = {stage.first_step for stage in steps.stages}
         # Lightning's saved progress is in micro-batches, which another layout would misread. So all follows the step.
         self.epoch_progress.increment_by((first_step - owes_validation) // steps.per_epoch)
         self.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.increment_by(first_step)
@@ -103,17 +105,27 @@ class StepLoop(_FitLoop):
 
     def _start_epoch(self) -> None:
         """Also where an attempt starts within one. Its callbacks are new objects, and have seen no start."""
-        done = (self.step - self.trainer.current_epoch * self.steps.per_epoch) * self.trainer.accumulate_grad_batches
         self.epoch_loop.reset()
-        self.epoch_loop.batch_progress.current.increment_by(done)
-        self._fetcher.length, self._fetcher.done = self._fetcher.fetched + self.max_batches - done, False
+        self._count_micro_batches()
         self._is_in_epoch = True
         self.on_advance_start()
+
+    def _count_micro_batches(self) -> None:
+        """As if the whole epoch had as many in each step as there are now."""
+        trainer, progress = self.trainer, self.epoch_loop.batch_progress.current
+        done = (self.step - trainer.current_epoch * self.steps.per_epoch) * trainer.accumulate_grad_batches
+        self.max_batches = self.steps.per_epoch * trainer.accumulate_grad_batches
+        progress.reset()
+        progress.increment_by(done)
+        self._fetcher.length, self._fetcher.done = self._fetcher.fetched + self.max_batches - done, False
 
     def _train_step(self) -> None:
         """Lightning steps the schedulers in here, also those whose interval is an epoch."""
         trainer, device = self.trainer, self.trainer.strategy.root_device
         self.epoch_loop._batches_that_stepped = self.step + 1  # stock callbacks log at this number
+        if self.step in self._stage_starts:
+            trainer.accumulate_grad_batches = self.accumulation_at(self.step)
+            self._count_micro_batches()
         if not self._is_in_epoch:
             self._start_epoch()
         try:

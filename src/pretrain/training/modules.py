@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Self
 
@@ -23,16 +24,19 @@ from pretrain.models.formats.stored import OwnCode
 from pretrain.models.fp32 import attention_modules, matching_modules, path_of, promote
 from pretrain.models.network import network_for
 from pretrain.models.own_network import complete
+from pretrain.models.sizes import take_any_size
 from pretrain.models.weights.opening import FirstWeights
 from pretrain.objectives.choice import build_objective, objective_class, views_of
 from pretrain.objectives.classify import Classify
 from pretrain.objectives.objective import Tallied, terms_of
 from pretrain.optim.freezing import Frozen
+from pretrain.optim.muon import hidden_matrices
 from pretrain.optim.optimizers import build_optimizer, groups_beside, parameter_groups
 from pretrain.optim.recomputation import recompute_activations, require_recomputation, statistics_kept
 from pretrain.optim.schedule import Schedule
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.scores import KNN, MAP, RANK, Monitored, is_knn
+from pretrain.settings.data import Sides
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
 from pretrain.training.device.compilation import CUDA_GRAPHS, compile_options
@@ -83,6 +87,8 @@ class Pretraining(pl.LightningModule):
             require_recomputation(self.network, str(model.arch))
         if model.ema_decay:
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
+        if self.settings.data.start_image_size:
+            take_any_size(self.network)
 
     def take_several_labels(self) -> None:
         self.objective.is_multi_label = True
@@ -147,9 +153,18 @@ class Pretraining(pl.LightningModule):
         self.dropout_seed = seed
         seed_generators(self.device, seed)
 
-    def blank_batch(self, count: int) -> Batch:
-        data = ImageData(self.settings.data, self.head_size, None, None)
-        return data.transfer_batch_to_device(blank_images_of(self.views, count, self.label_columns), self.device, 0)
+    def views_at(self, size: Sides) -> Views:
+        if size == self.settings.data.sides:
+            return self.views
+        data = replace(self.settings.data, image_size=size[0] if size[0] == size[1] else size)
+        return views_of(self.objective, replace(self.settings, data=data))
+
+    def blank_batch(self, count: int, size: Sides | None = None) -> Batch:
+        data, views = (
+            ImageData(self.settings.data, self.head_size, None, None),
+            self.views_at(size) if size else self.views,
+        )
+        return data.transfer_batch_to_device(blank_images_of(views, count, self.label_columns), self.device, 0)
 
     def blank_images(self, count: int) -> Tensor:
         data = self.settings.data
@@ -208,7 +223,8 @@ class Pretraining(pl.LightningModule):
         """A subclass that overrides this gives its own modules to the optimizer itself."""
         model, whole = self.settings.model, self.objective if self.overrides("configure_optimizers") else self
         groups = parameter_groups(self.network, model.weight_decay, model.layer_decay)
-        return build_optimizer(groups + groups_beside(self.network, whole, model.weight_decay), model)
+        groups += groups_beside(self.network, whole, model.weight_decay)
+        return build_optimizer(groups, model, hidden_matrices(self.network, self.objective))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The moving average can be turned on or off between attempts."""

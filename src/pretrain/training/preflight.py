@@ -16,7 +16,9 @@ from pretrain.models.cost import Cost, evaluating, measure_cost, measure_pass
 from pretrain.objectives.classify import Classify
 from pretrain.objectives.objective import terms_of
 from pretrain.settings.class_paths import naming_the_line
+from pretrain.settings.data import AUTO, Sides
 from pretrain.training.modules import Pretraining
+from pretrain.training.resizing import smaller_sizes
 
 _OWN_DATA = "Give data.train or data.val a class_path of your own instead"
 _CANNOT_HONOUR = {
@@ -31,16 +33,28 @@ _LEAST_GROWTH = 2
 
 def cost_of(module: Pretraining) -> Cost:
     """Also proves that the model can take these images."""
+    try:
+        smaller = tuple((size, _cost_at(module, size)) for size in smaller_sizes(module))
+    except InputError as error:
+        _cost_at(module, module.settings.data.sides)  # the fault may have nothing to do with the size
+        if module.settings.data.start_image_size != AUTO:
+            raise InputError(f"data.start_image_size: {error}") from None
+        smaller = ()
+    return _cost_at(module, module.settings.data.sides)._replace(smaller=smaller)
+
+
+def _cost_at(module: Pretraining, size: Sides) -> Cost:
     trained = (each for name, each in module.named_parameters() if not name.startswith("ema."))
-    model, data = module.scored_model(), module.settings.data
+    model, loader_bytes = module.scored_model(), module.views_at(size).bytes_per_image
     if type(module.objective) is Classify:  # whose loss costs next to nothing
-        cost = measure_cost(model, data.channels, data.image_size)
+        cost = measure_cost(model, module.settings.data.channels, size)
     else:
         with _blaming(module.objective):
-            one, two = (measure_pass(module, partial(module.objective, model, module.blank_batch(n))) for n in (1, 2))
+            batches = (module.blank_batch(count, size) for count in (1, 2))
+            one, two = (measure_pass(module, partial(module.objective, model, batch)) for batch in batches)
         # Without what is kept once for any batch, such as DINO's normalised prototypes.
         cost = one._replace(activation_bytes_per_image=two.activation_bytes_per_image - one.activation_bytes_per_image)
-    return cost._replace(parameters=sum(map(torch.numel, trained)), loader_bytes_per_image=module.views.bytes_per_image)
+    return cost._replace(parameters=sum(map(torch.numel, trained)), loader_bytes_per_image=loader_bytes)
 
 
 def check(module: Pretraining) -> list[str]:

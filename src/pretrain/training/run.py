@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
-from pretrain.augment.views import Views
 from pretrain.cluster.job import Job
 from pretrain.data.balance import BalancedOrder, require_balanceable
-from pretrain.data.batches import TrainingBatches
+from pretrain.data.batches import SmallerImages, TrainingBatches
 from pretrain.data.classes import map_labels, training_classes
 from pretrain.data.loader import Loader, check_shared_memory
 from pretrain.data.opening import open_source
@@ -27,6 +27,7 @@ from pretrain.optim.steps import Steps, count_steps
 from pretrain.recovery.history import History, Recipe
 from pretrain.recovery.remedies import Remedies
 from pretrain.runs.folder import RunFolder
+from pretrain.settings.data import AUTO, in_pixels
 from pretrain.settings.keys import flat_values
 from pretrain.settings.objective import ProbeSettings
 from pretrain.settings.schema import Settings
@@ -134,6 +135,13 @@ class Run:
         notes = self.notes + (teacher.notes if teacher else [])
         return replace(self, recipe=recipe, notes=notes, warnings=self.warnings + warnings)
 
+    def with_stages(self, cost: Cost) -> "Run":
+        """Only the network can tell at which smaller sizes it trains."""
+        data, sizes = self.settings.data, [size for size, _ in cost.smaller]
+        note = f"all steps are at {in_pixels(data.sides)}, since this model or objective takes no smaller images"
+        notes = self.notes + [note] * (data.start_image_size == AUTO and not sizes)
+        return replace(self, steps=self.steps.growing_through(sizes, data.full_size_share), notes=notes)
+
     def fitted_to(self, device: Device, cost: Cost, remedies: Remedies) -> Hardware:
         return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
 
@@ -142,13 +150,22 @@ class Run:
         batch_bytes = images * cost.loader_bytes_per_image
         check_shared_memory(batch_bytes, hardware.workers, self.settings.speed.prefetch)
 
-    def shares(self, hardware: Hardware) -> Shares:
-        return Shares(self.settings.data.global_batch_size, self.job.rank.world_size, hardware.micro_batch_limit)
+    def shares(self, hardware: Hardware, step: int | None = None) -> Shares:
+        """At that step, or else at the full image size."""
+        limit = hardware.micro_batch_limit
+        if step is not None:
+            limit = hardware.smaller_limits.get(self.steps.stage_at(step).size, limit)
+        return Shares(self.settings.data.global_batch_size, self.job.rank.world_size, limit)
 
     def data_from(
-        self, first_step: int, views: Views, hardware: Hardware, remedies: Remedies, worker_cores: Sequence[int] | None
+        self,
+        first_step: int,
+        module: Pretraining,
+        hardware: Hardware,
+        remedies: Remedies,
+        worker_cores: Sequence[int] | None,
     ) -> ImageData:
-        rank, shares = self.job.rank, self.shares(hardware)
+        rank, shares, views = self.job.rank, self.shares(hardware), module.views
         order = SampleOrder(
             samples=len(self.train),
             batch_size=shares.batch_size,
@@ -159,10 +176,14 @@ class Run:
         )
         balanced = BalancedOrder.of(order, self.train) if self.settings.data.balance == "sample" else None
         columns = len(self.classes) * self.is_multi_label
+        smaller = [
+            SmallerImages(then.first_step - since, module.views_at(size), self.shares(hardware, since))
+            for (since, size), then in pairwise(self.steps.stages)
+        ]
         batches = TrainingBatches(
-            self.train, views, order, shares, rank.index, remedies.skipped_data, balanced, columns
+            self.train, views, order, shares, rank.index, remedies.skipped_data, balanced, columns, smaller
         )
-        numbers = range(first_step * shares.accumulation, self.steps.total * shares.accumulation)
+        numbers = range(batches.first_of(first_step), batches.first_of(self.steps.total))
         loading = (hardware.workers, hardware.device.is_gpu, self.settings.speed.prefetch, worker_cores)
         training, evaluation = Loader(batches, numbers, *loading), None
         if self.val:

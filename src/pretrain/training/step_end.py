@@ -89,6 +89,8 @@ class StepEnd(pl.Callback):
             raise Stopped(self.stopper.reason)
 
     def _take_report(self, report: StepReport) -> None:
+        if self.attempt_log.run.steps.stage_at(report.step - 1).first_step == report.step - 1:
+            self.attempt_log.loss_history.expect_another_level()
         self.attempt_log.loss_history.record(report.step, report.loss, report.skipped, report.is_for_loss_scale)
         self.metrics.note(report)
         if "unreadable" in report.requests:

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -17,6 +17,7 @@ from pretrain.errors import InputError
 from pretrain.host.accelerator import data_sheet_tflops, describe, gpu_count, gpu_device, why_unsupported
 from pretrain.models.cost import Cost
 from pretrain.recovery.remedies import Remedies
+from pretrain.settings.data import Sides
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import PRECISION_NAMES
 from pretrain.training.device.compilation import choose_compile, is_long
@@ -56,6 +57,8 @@ class Hardware:
     """That this rank may use."""
     compile: bool | str
     channels_last: bool
+    smaller_limits: dict[Sides, int] = field(default_factory=dict)
+    """With progressive resizing: the micro-batch limit at each of the earlier sizes."""
 
 
 def device_of(job: Job) -> Device:
@@ -112,11 +115,15 @@ def fit_to_device(
     cores = max(1, planned.cores // job.rank.local_size) if planned else cores_of(job.rank)
     workers, threads = divide_cores(cores, device.is_gpu, heavy, settings.data.num_workers, speed.threads)
     share = ONE_BLOCK_SHARE if settings.model.activation_checkpointing or settings.model.linear_probe else 1.0
-    limit = chosen or _images_that_fit(device, precision, cost, share) or settings.data.global_batch_size
     images = -(-settings.data.global_batch_size // job.rank.world_size)
-    if device.is_gpu and not chosen:
-        limit = even_micro_batch(images, limit)
-    limit = min(limit, remedies.micro_batch_limit or limit)
+
+    def limit_for(cost: Cost) -> int:
+        limit = chosen or _images_that_fit(device, precision, cost, share) or settings.data.global_batch_size
+        if device.is_gpu and not chosen:
+            limit = even_micro_batch(images, limit)
+        return min(limit, remedies.micro_batch_limit or limit)
+
+    limit = limit_for(cost)
     if settings.data.num_workers is None and not planned and os.path.isdir("/dev/shm"):
         batch_bytes = min(limit, images) * job.rank.local_size * cost.loader_bytes_per_image
         workers = min(workers, max(1, shutil.disk_usage("/dev/shm").total // (batch_bytes * (speed.prefetch + 1))))
@@ -131,6 +138,7 @@ def fit_to_device(
         cores,
         choose_compile(settings, has_tensor_cores, is_long(steps, images)),
         prefers_channels_last or speed.memory_format == "channels_last",
+        {size: limit_for(each) for size, each in cost.smaller},
     )
 
 

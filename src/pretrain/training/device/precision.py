@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pretrain.errors import InputError
 from pretrain.optim.gradients import clip_layers, gradients_of, normalise_layers, tensor_norms
+from pretrain.optim.muon import Muon
 from pretrain.optim.optimizers import prepare_for_skips, skips_on_device
 from pretrain.optim.statistics import RunningStatistics
 from pretrain.training.device.hardware import DTYPES, precision_name
@@ -55,6 +56,8 @@ class SkippingPrecision(Precision):
         self._statistics = RunningStatistics(model)
         for optimizer in optimizers:
             prepare_for_skips(optimizer)
+            if isinstance(optimizer, Muon):
+                optimizer.dtype = DTYPES[self.name]
         return model, optimizers, lr_schedulers
 
     def train_step_context(self) -> Any:

@@ -15,7 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pretrain.cluster.ranks import Rank
 from pretrain.errors import InputError, some_of
+from pretrain.host.accelerator import describe
+from pretrain.host.collectives import from_all
 from pretrain.models.fp32 import InFp32, promote
+from pretrain.optim.muon import Muon
 from pretrain.settings.schema import SpeedSettings
 from pretrain.training.loop import outside_the_loop
 
@@ -110,6 +113,9 @@ class RepeatableDDP(DDPStrategy):
         super().setup(trainer)
         if trainer.state.fn == "fit":
             self._settle_buckets()
+            for optimizer in self.optimizers:
+                if isinstance(optimizer, Muon):
+                    optimizer.ranks = self._ranks_that_share_work()
 
     def on_validation_start(self) -> None:
         for buffer in self._module.buffers():
@@ -119,6 +125,14 @@ class RepeatableDDP(DDPStrategy):
     @property
     def _module(self) -> Any:
         return self.lightning_module
+
+    def _ranks_that_share_work(self) -> Any:
+        """Those of a node, whose links are fast. But unlike nodes would round differently, and drift apart."""
+        device, world = self.root_device, torch.distributed.group.WORLD
+        if device.type == "cpu" or self.num_processes == self.world_size:
+            return world
+        are_alike = len(set(from_all((describe(device).name, self.num_processes)))) == 1
+        return torch.distributed.new_subgroups(self.num_processes)[0] if are_alike else world
 
     def _settle_buckets(self) -> None:
         """DDP regroups its gradients after the first backward pass, which changes the order of the sums.

@@ -94,6 +94,7 @@ def training_plan(
         *([("probe", f"k-NN of {run.probe.val}, among {run.probe.train}; {every}")] if run.probe else []),
         ("batch", batch),
         ("steps", length),
+        *_stage_lines(run, hardware),
         ("optimizer", describe_optimization(settings.model, steps, run.recipe.in_effect or {})),
         ("memory", host_memory(run, hardware, cost)),
         *remedy_lines(attempt),
@@ -101,6 +102,12 @@ def training_plan(
         *(("note", note) for note in run.notes),
         *(("warning", text) for text in [*run.warnings, starvation_warning(run, hardware, cost)] if text),
     ]
+
+
+def _stage_lines(run: Run, hardware: Hardware) -> Iterator[Line]:
+    for since, size in run.steps.stages if len(run.steps.stages) > 1 else ():
+        images = len(run.shares(hardware, since).positions(0, 0))
+        yield "" if since else "resizing", f"{in_pixels(size)} from step {since:,}, in micro-batches of {images:,}"
 
 
 def _task_lines(module: Pretraining) -> Iterator[Line]:

@@ -14,6 +14,7 @@ from torchvision.utils import make_grid
 
 from pretrain.metrics.breakdown import breakdown_of, confusion_picture
 from pretrain.runs.scores import describe_scores
+from pretrain.settings.data import Sides
 from pretrain.training.datamodule import ImageData
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.distributed.step_reports import StepReport
@@ -36,8 +37,10 @@ _TAGS = {
 
 
 class StepMetrics:
-    def __init__(self, log: AttemptLog, data: ImageData, display: Display, hardware: Hardware, peak: float) -> None:
-        """`peak` is how many images a second all devices would train on at their peak FLOP/s."""
+    def __init__(
+        self, log: AttemptLog, data: ImageData, display: Display, hardware: Hardware, peak: dict[Sides, float]
+    ) -> None:
+        """`peak` is how many images of each size a second all devices would train on at their peak FLOP/s."""
         self.log, self.data, self.display, self.peak = log, data, display, peak
         self.clock = DeviceClock(hardware.device.torch_device, log.run.job.rank.index)
         self._advisor = DataWaitAdvisor(hardware)
@@ -113,7 +116,7 @@ class StepMetrics:
             "loss_scale": self._reports[-1].loss_scale,
             "skipped_steps": len(self._reports) - len(taken),
             "images_per_second": speed,
-            "mfu": speed / self.peak,
+            "mfu": speed * fmean(1 / self.peak[run.steps.stage_at(each.step - 1).size] for each in self._reports),
             "data_wait": float(times[:, IDLE].max()) / (now - self._since),
         }
         is_first = trainer.global_step == self.log.attempt.first_step + 1
