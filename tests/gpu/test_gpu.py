@@ -113,6 +113,7 @@ def test_a_real_overflow_promotes_only_its_module(device, mode):
     [
         ["--trainer.precision", "fp16"],
         ["--model.optimizer", "lamb", "--model.normalise_layer_gradients", "--model.loss", "bce"],
+        ["--model.optimizer", "muon", "--trainer.precision", "fp16"],
     ],
     [[*SWIN, "--model.compile", *callback("OneGraph")]],
 )
@@ -122,6 +123,32 @@ def test_no_step_waits_for_the_device(device, recipe):
     fit("run", *GPU, *busy, *quiet, *recipe, *probe("NoWaiting", since=2, until=9), *probe("Inputs"), **device)
     assert json.loads(Path("inputs.json").read_text()) == {"pinned": True, "dtype": "torch.uint8", "tf32": True}
     assert "--model.compile" not in recipe or compiled()["breaks"] == []
+
+
+@on_both(
+    "flags",
+    [["--data.image_size", 28], SWIN],
+    [["--data.image_size", 28, "--model.compile"], [*SWIN, "--model.compile"]],
+)
+def test_the_fast_part_learns_as_on_the_cpu_and_resumes_bit_for_bit(device, flags):
+    fast = [
+        *EXACT,
+        "--config",
+        "parts/fast",
+        "--model.optimizer",
+        "muon",
+        "--model.lr",
+        1e-3,
+        "--model.eps",
+        1e-4,
+        *flags,
+    ]
+    fit("cpu", *fast, "--model.compile", "false")
+    fast += [*GPU, "--trainer.deterministic", "--checkpoint.every_steps", 3]
+    assert "21 px from step 4" in fit("whole", *fast, **device).output
+    fit("killed", *fast, *fault("Crash", how="SIGKILL", step=9, times=1), **device)
+    assert weight_gap("cpu", "whole") < 2e-4
+    assert weight_gap("whole", "killed") == 0
 
 
 @on_both("name", NAMES)
@@ -206,6 +233,23 @@ def test_two_compiled_ranks_on_one_gpu_reach_the_weights_of_the_cpu(mode, on_cpu
     for node in [start_fit("run", *flags, env={**meeting, "NODE_RANK": rank}) for rank in "01"]:
         node.wait(expect=0)
     assert weight_gap(on_cpu, "run") < 1e-5
+
+
+def test_two_second_devices_share_muon_and_never_wait():
+    flags = [*GPU, *EXACT, "--model.optimizer", "muon", "--model.lr", 1e-3, "--model.eps", 1e-4]
+    fit("one", *flags, **SECOND)
+    fit(
+        "two",
+        *flags,
+        "--trainer.devices",
+        2,
+        "--trainer.log_every_n_steps",
+        50,
+        *probe("NoWaiting", since=2, until=9),
+        env={"SECOND_DEVICES": "0,1"},
+        **SECOND,
+    )
+    assert weight_gap("one", "two") < 1e-4
 
 
 def test_two_second_devices_reach_the_weights_of_the_cpu_and_never_wait(on_cpu):

@@ -76,7 +76,8 @@ def test_it_is_timms_despite_skipped_steps_and_a_resume(name):
         theirs.step()
     torch.testing.assert_close(resumed.state(), ours.state(), rtol=0, atol=0)
     gap = 1e-6 if name in FUSED or "lamb" in name else 0  # LAMB sums its norms in the groups' order
-    torch.testing.assert_close(ours.network.state_dict(), reference.state_dict(), rtol=0, atol=gap)
+    if name != "muon":  # ours: test_muon.py
+        torch.testing.assert_close(ours.network.state_dict(), reference.state_dict(), rtol=0, atol=gap)
     try_optimizer(ModelSettings(optimizer=name))
 
 

@@ -13,6 +13,8 @@ import torch
 from torch._dynamo.backends.distributed import DDPOptimizer
 from torch.utils._pytree import tree_leaves
 
+from pretrain.optim import muon
+from pretrain.training.device import hardware
 from pretrain.training.logging import attempt_log, data_wait
 
 
@@ -94,3 +96,46 @@ class Collectives:
 
     def stop(self):
         self._library._destroy()
+
+
+class CountsMatrices(pl.Callback):
+    """Those that this rank orthogonalises."""
+
+    def __init__(self):
+        self.count, work = 0, muon.orthogonalised
+
+        def counted(matrices, *arguments):
+            self.count += len(matrices) * (matrices.shape[1] <= matrices.shape[2])  # a tall one comes again
+            return work(matrices, *arguments)
+
+        muon.orthogonalised = counted
+
+    def on_train_start(self, *_):
+        self.count = 0  # the optimizer has been tried out
+
+    def on_train_end(self, trainer, pl_module):
+        Path(f"matrices-{trainer.global_rank}").write_text(str(self.count))
+
+
+class LittleMemory(pl.Callback):
+    """Room for the tiny ViT and about three images of 28 px."""
+
+    def __init__(self):
+        hardware._CPU_MEMORY_BYTES = 1_050_000
+
+
+class Shapes(pl.Callback):
+    """Of each micro-batch, by step; and the steps at which epochs end."""
+
+    def __init__(self):
+        self.seen = {"train": {}, "val": [], "epoch_ends": []}
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        self.seen["train"].setdefault(trainer.global_step, []).append([len(batch.images), batch.images.shape[-1]])
+
+    def on_validation_batch_start(self, trainer, pl_module, batch, *_):
+        self.seen["val"].append(batch.images.shape[-1])
+
+    def on_train_epoch_end(self, trainer, pl_module):
+        self.seen["epoch_ends"].append(trainer.global_step)
+        Path("shapes.json").write_text(json.dumps(self.seen))

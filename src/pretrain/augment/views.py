@@ -157,6 +157,11 @@ class Views:
         return self.named(Picture.of(np.dstack([grey] * 3)), Random(0))
 
     @property
+    def is_single(self) -> bool:
+        """Whether a picture gives one view, without a mask."""
+        return len(self.blank) == 1
+
+    @property
     def bytes_per_image(self) -> int:
         """At most: a view that is grey here has colours in another draw."""
         views = map(np.asarray, self.blank.values())

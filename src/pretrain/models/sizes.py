@@ -80,6 +80,7 @@ class _FollowsImages:
 
 def _with_window(block: Any, sides: list[int], own: Sides, window: Iterable[int], device: torch.device) -> Attributes:
     block.window_size = rows, columns = tuple(window)
+    block.window_area = rows * columns
     fits = zip(sides, block.window_size, block.target_shift_size, strict=True)
     block.shift_size = tuple(
         part // 2 if shift and (side > part or block.always_partition) else 0 for side, part, shift in fits

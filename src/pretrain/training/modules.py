@@ -87,7 +87,7 @@ class Pretraining(pl.LightningModule):
             require_recomputation(self.network, str(model.arch))
         if model.ema_decay:
             self.ema = copy.deepcopy(self.network).requires_grad_(False).eval()
-        if self.settings.data.start_image_size:
+        if self.settings.data.start_image_size and self.views.is_single:
             take_any_size(self.network)
 
     def take_several_labels(self) -> None:

@@ -13,7 +13,7 @@ def smaller_sizes(module: Pretraining) -> list[Sides]:
     data, strides = module.settings.data, stride_of(module.network)
     if data.start_image_size is None:
         return []
-    if module.views.masking or len(module.views.blank) > 1:
+    if not module.views.is_single:
         raise InputError(f"the views of {module.settings.objective.title} are made for one size. Set it to null.")
     if data.start_image_size == AUTO:
         first = _rounded_up([side * _AUTO_SHARE for side in data.sides], strides)
