@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -121,7 +122,8 @@ class LittleMemory(pl.Callback):
     """Room for the tiny ViT and about three images of 28 px."""
 
     def __init__(self):
-        hardware._CPU_MEMORY_BYTES = 1_050_000
+        estimate = hardware._images_that_fit
+        hardware._images_that_fit = lambda device, *more: estimate(replace(device, memory_bytes=1_400_000), *more)
 
 
 class Shapes(pl.Callback):
