@@ -6,7 +6,8 @@ import importlib.metadata
 import importlib.util
 import logging
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -15,57 +16,65 @@ def import_quickly(name: str) -> None:
     """What torch makes on import lives for ever. Searching it for garbage takes a fifth of the import's time."""
     gc.disable()
     try:
-        _defer("wandb")  # timm imports it, for its own train.py
-        _defer_all_but_the_base_metrics()
-        importlib.import_module(name)
+        with _put_off("wandb"):  # timm imports it, for its own train.py
+            _import_only_base_metrics()
+            importlib.import_module(name)
         gc.freeze()
     finally:
         gc.enable()
 
 
-def _defer_all_but_the_base_metrics() -> None:
-    """With all its metrics, torchmetrics loads transformers and much of SciPy. Lightning and we need two classes."""
-    if package := _defer("torchmetrics", keep_path=True):
-        with suppress(ImportError, AttributeError):  # a later release may be laid out otherwise
-            vars(package)["_logger"] = logging.getLogger("torchmetrics")
-            importlib.import_module("torchmetrics.utilities")  # first, since these import each other
-            vars(package).update(
-                __version__=importlib.metadata.version("torchmetrics"),
-                Metric=importlib.import_module("torchmetrics.metric").Metric,
-                MetricCollection=importlib.import_module("torchmetrics.collections").MetricCollection,
-            )
-        if "__getattr__" in vars(package):  # it is still put off
-            del package.__path__
+@contextmanager
+def _put_off(name: str) -> Iterator[None]:
+    """An import in here gives a stand-in, which loads the package at its first use. A later import is as ever."""
+    stand_in = ModuleType(name)
+
+    def withdraw() -> None:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+
+    def attribute(asked: str) -> Any:
+        if asked.startswith("__") and asked not in ("__path__", "__version__"):
+            raise AttributeError(asked)  # `inspect` and torch ask every module for such names
+        withdraw()
+        return getattr(importlib.import_module(name), asked)
+
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+        vars(stand_in).update(__getattr__=attribute, __spec__=spec)
+        sys.modules[name] = stand_in
+    try:
+        yield
+    finally:
+        withdraw()
 
 
-def _defer(name: str, keep_path: bool = False) -> ModuleType | None:
-    """The package's own code runs when it is first asked for something that it lacks.
+def _import_only_base_metrics() -> None:
+    """With all its metrics, torchmetrics loads transformers and much of SciPy. Lightning and we need two classes.
 
-    Without its `__path__`, that includes the import of a submodule. importlib's LazyLoader would not do: it runs the
-    code at the next `import` statement. None if the package is absent, or has been imported.
+    The package's own code runs when it is first asked for any other name.
     """
-    spec = None if name in sys.modules else importlib.util.find_spec(name)
-    if not (spec and (loader := spec.loader) and spec.submodule_search_locations):
-        return None
-    package = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec = None if "torchmetrics" in sys.modules else importlib.util.find_spec("torchmetrics")
+    if not (spec and (loader := spec.loader)):
+        return
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     names = vars(package)
 
-    def finish() -> ModuleType:
+    def completed() -> ModuleType:
         del names["__getattr__"], names["__dir__"]
-        names["__path__"] = spec.submodule_search_locations
-        try:
-            loader.exec_module(package)
-        except BaseException:
-            sys.modules.pop(name, None)
-            raise
+        loader.exec_module(package)
         return package
 
     def attribute(asked: str) -> Any:
-        if asked.startswith("_") and asked not in ("__all__", "__path__", "__version__"):
-            raise AttributeError(asked)  # `warnings`, `inspect` and torch probe each module for such names
-        return getattr(finish(), asked)
+        if asked.startswith("_") and asked != "__all__":
+            raise AttributeError(asked)
+        return getattr(completed(), asked)
 
-    names.update(__getattr__=attribute, __dir__=lambda: dir(finish()))
-    if not keep_path:
-        del names["__path__"]
-    return package
+    names |= {"__version__": importlib.metadata.version(spec.name), "_logger": logging.getLogger(spec.name)}
+    try:
+        importlib.import_module("torchmetrics.utilities")  # first, since these import each other
+        names["Metric"] = importlib.import_module("torchmetrics.metric").Metric
+        names["MetricCollection"] = importlib.import_module("torchmetrics.collections").MetricCollection
+    except (ImportError, AttributeError):  # a release that is laid out otherwise
+        loader.exec_module(package)
+    else:
+        names.update(__getattr__=attribute, __dir__=lambda: dir(completed()))

@@ -9,7 +9,7 @@ _LEAST_NORM = 1e-12  # so that a gradient of zeros stays one
 
 
 def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    return [grad for group in optimizer.param_groups for p in group["params"] if (grad := p.grad) is not None]
 
 
 def tensor_norms(tensors: Sequence[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pretrain.errors import InputError, gist_of, suggest
+from pretrain.optim.adamw import AdamW
 from pretrain.optim.lamb import Lamb
 from pretrain.optim.muon import Muon
 from pretrain.settings.class_paths import import_class, instantiate
@@ -117,6 +118,8 @@ def _fused(groups: list[Group], settings: ModelSettings) -> Optimizer:
     options: dict[str, Any] = {"betas": settings.betas, "eps": settings.eps}
     if settings.optimizer == "lamb":
         return Lamb(groups, settings.lr, **options)
+    if settings.optimizer == "adamw" and not settings.optimizer_kwargs:
+        return AdamW(groups, settings.lr, fused=True, **options)
     kind: Any = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.SGD
     if kind is torch.optim.SGD:
         momentum = settings.optimizer_kwargs.get("momentum", settings.momentum)

@@ -3,13 +3,16 @@
 One Lightning batch is one micro-batch. An epoch is a count of steps: its hooks fire, and the loader runs on.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
 from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.logger_connector import _LoggerConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
@@ -48,9 +51,13 @@ class StepLoop(_FitLoop):
         self.epoch_loop._batches_that_stepped = first_step
         trainer._logger_connector = _LogsByStep(trainer)
         self._state_validation_interval(is_scored)
+        if type(trainer.profiler) is PassThroughProfiler:  # type: ignore[attr-defined]
+            trainer.profiler = _NoProfiler()  # type: ignore[attr-defined]
 
     def run(self) -> None:
         self.setup_data()
+        hook_owners: Any = self.trainer._data_connector._datahook_selector
+        hook_owners.get_instance = cache(hook_owners.get_instance)  # or it inspects two classes for each batch's hook
         torch.set_grad_enabled(True)
         self.epoch_loop.on_run_start(self._fetcher)
         self.on_run_start()
@@ -153,6 +160,14 @@ class _MicroBatches(_TrainingEpochLoop):
         super().__init__(trainer, min_steps=steps.least, max_steps=steps.total)
         self.on_fetch = on_fetch
 
+    @cached_property
+    def _step_takes_index(self) -> bool:
+        return "batch_idx" in super()._build_kwargs(OrderedDict(), None, 0)
+
+    def _build_kwargs(self, kwargs: OrderedDict, batch: Any, batch_idx: int) -> OrderedDict:
+        """Lightning would read the signature of `training_step` for each micro-batch."""
+        return OrderedDict(batch=batch, batch_idx=batch_idx) if self._step_takes_index else OrderedDict(batch=batch)
+
     def _on_before_fetch(self) -> None:
         super()._on_before_fetch()
         self.on_fetch()
@@ -183,6 +198,15 @@ class _LogsByStep(_LoggerConnector):
     def on_batch_start(self, batch: Any, dataloader_idx: int | None = None) -> None:
         """An epoch's mean is weighted by the size of what this is given."""
         super().on_batch_start(getattr(batch, "images", batch), dataloader_idx)
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's enters a generator around each of a step's fifty hooks."""
+
+    _NOTHING = nullcontext()
+
+    def profile(self, action_name: str) -> Any:  # type: ignore[override]
+        return self._NOTHING
 
 
 class _NoSignals(_SignalConnector):

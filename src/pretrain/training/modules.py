@@ -42,6 +42,8 @@ from pretrain.training.datamodule import ImageData
 from pretrain.training.device.compilation import CUDA_GRAPHS, compile_options
 from pretrain.training.module_hooks import ModuleHooks
 
+_SET_IN_EACH_STEP = frozenset({"_current_fx_name", "dropout_seed", "loss_terms", "tallies"})
+
 
 class Pretraining(pl.LightningModule):
     """Trains from random weights. A subclass may add modules, and fill Lightning's hooks without calling ours."""
@@ -73,6 +75,13 @@ class Pretraining(pl.LightningModule):
         """Of the last micro-batch, if there are several."""
         self.lr_factor, self.is_optimizer_unchecked = 1.0, False
         self.compile_mode: bool | str = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """torch asks of each value whether it is a weight or a module. These are set sixty times in a step."""
+        if name in _SET_IN_EACH_STEP:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def finish_building(self) -> None:
         """Applies the settings that name parts of the network, and copies it for the moving average."""

@@ -83,7 +83,8 @@ class SkippingPrecision(Precision):
         # DDP has already averaged the gradients, so every rank sees the same norm and skips together.
         norms = tensor_norms(gradients)
         norm = torch.linalg.vector_norm(norms).float()
-        skipped = norm.isfinite().logical_not().float() if self.skips else torch.zeros_like(norm)
+        # Only a finite number less itself is not NaN. These are two kernels, where `isfinite` would come to six.
+        skipped = (norm - norm).nan_to_num(1.0) if self.skips else torch.zeros_like(norm)
         self.last_update = Update(norm, skipped, self._scale)
         self._norm_to_clip = normalise_layers(gradients, norms) if self.normalises_layers else norm
         if self.tensor_clip:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import lightning.pytorch as pl
@@ -62,13 +63,15 @@ class StepReporter:
         self._pending: deque[_Pending] = deque()
         self._loss: Tensor | float = 0.0
         self._terms: dict[str, Tensor] = {}
+        self._on_device = lru_cache(maxsize=4)(send)  # in nearly every step the requests are the same
 
     def start(self) -> None:
         self._shared_at = time.monotonic()
 
     def add(self, trainer: pl.Trainer, outputs: Any, terms: Mapping[str, Tensor]) -> None:
         """After each micro-batch. Lightning has divided the loss by their number, but not its terms."""
-        self._loss = self._loss + (outputs or {}).get("loss", 0.0)
+        if (loss := (outputs or {}).get("loss")) is not None:
+            self._loss = self._loss + loss if isinstance(self._loss, Tensor) else loss
         for name, term in terms.items():
             self._terms[name] = self._terms.get(name, 0.0) + term.float() / trainer.accumulate_grad_batches
 
@@ -82,7 +85,7 @@ class StepReporter:
         device, terms = precision.device, sorted(self._terms)
         loss = torch.as_tensor(self._loss, dtype=torch.float32, device=device)
         losses = torch.stack([loss.reshape(()), *(self._terms[name] for name in terms)]) / trainer.world_size
-        shared = summed(torch.cat([losses, send(list(requests.values()), torch.float32, device)]))
+        shared = summed(torch.cat([losses, self._on_device(tuple(requests.values()), torch.float32, device)]))
         precision.note_loss(shared[0])
         values = torch.cat([torch.stack(precision.last_update), shared]).to("cpu", non_blocking=True)
         self._pending.append(_Pending(trainer.global_step, terms, list(requests), values, Mark(device)))
