@@ -100,6 +100,9 @@ class SimulatedCluster:
         status = RunStatus(name, folder.state, int(folder.step), stopped_by=folder.stopped_by)
         return Progress(status, folder.state == "running", list(folder.jobs), int(folder.saved))
 
+    def is_timed(self, run: Run) -> bool:
+        return False
+
     def restart_settings(self, name: str) -> RestartSettings:
         return RestartSettings()
 

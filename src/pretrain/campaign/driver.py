@@ -177,7 +177,9 @@ class Driver:
                     state.entry(name).verdict = "cancelled"
                     state.tell(time.time(), "cancelled", name, "it was cancelled")
             for name in request.get("retry", ()):
-                state.entry(name).start_afresh(cluster.progress(name).restarts)
+                state.entry(name).start_afresh((progress := cluster.progress(name)).restarts)
+                if progress.status.state == "finished" and progress.status.cut:
+                    state.entry(name).goes_on_after = progress.status.finish_by or 0
                 state.entry(name).incident = None
             self._save()
             try:

@@ -4,13 +4,12 @@ import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from typing import Any
 
 from pretrain.campaign.table import Override
 from pretrain.errors import printable, suggest
-from pretrain.settings.durations import EXAMPLES, seconds_in
+from pretrain.settings.durations import END_EXAMPLES, EXAMPLES, end_in, moment_in, seconds_in
 from pretrain.settings.keys import KEYS, SECTIONS
 from pretrain.settings.layers import flag_text, settings_in
 from pretrain.settings.limits import MOST_NODES, MOST_PROCESSES
@@ -20,7 +19,6 @@ Reader = Callable[[Any], Any]
 Complain = Callable[[int, str], None]
 """Takes a line of the file and what is wrong there."""
 
-_YEARS = range(2000, 3000)
 _OTHER_NAMES = {"time": "walltime", "set": "overrides", "init_from": "from", "after": "from", "parent": "from"}
 _OTHER_NAMES |= {"budget": "gpu_budget", "end_time": "end", "partition": "queue", "run_dir": "folder"}
 _OTHER_NAMES |= {"memory": "memory_gb", "mem": "memory_gb"}
@@ -61,20 +59,15 @@ def _duration(value: Any, least: float = 0.1) -> float:
 
 def _moment(value: Any) -> float:
     with suppress(ValueError):
-        # fromisoformat alone would take 08:00.5 for half a second, and a date for its midnight.
-        is_whole = re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[-+]\d\d(:?[0-5]\d)?)?", str(value))
-        if is_whole and (moment := datetime.fromisoformat(value)).year in _YEARS:
-            return moment.timestamp()
+        return moment_in(str(value))
     raise ValueError("a date and a time, like 2031-03-09 08:00 or 2031-03-09 08:00+09:00")
 
 
 def _end(value: Any) -> dict[str, float]:
     with suppress(ValueError):
-        return {"end": _moment(value)}
-    with suppress(ValueError):
-        if ":" not in str(value):  # 08:00:00 may well mean tomorrow morning
-            return {"lasts": _duration(value)}
-    raise ValueError("a date and a time, like 2031-03-09 08:00, or a length, like 24h")
+        end = end_in(str(value))
+        return {"lasts" if end.is_length else "end": end.seconds}
+    raise ValueError(END_EXAMPLES)
 
 
 def _command(value: Any) -> list[str]:

@@ -131,7 +131,11 @@ class Mismatches:
             return Comparison(
                 is_finished=is_finished, outdated=f"{of_parent}. It will start again, and its folder moves into {place}"
             )
-        if differing.keys() <= set(LENGTHS) and is_finished and not of_parent:
+        if is_finished and status and status.cut and not of_parent:
+            if not differing and self.entries.get(name, Entry()).goes_on_after == status.finish_by:
+                text = f"it was {status.cut}, and will go on from there"
+                return Comparison("", tuple(doubts), True, text, total_steps=status.total_steps)
+        elif differing.keys() <= set(LENGTHS) and is_finished and not of_parent:
             # The result's length, since an extension that has just begun is in the events first.
             extension = extension_of(found, (status and status.total_steps) or found.total_steps, stored, wanted)
             if extension.total_steps:
@@ -165,7 +169,7 @@ class Mismatches:
         if parent.saves and not origin.is_current:
             was_extended = any((origin.recipe or parent.recipe)[key] != parent.recipe[key] for key in LENGTHS)
             cause = f"it began with {run.parent} ({origin.checkpoint}), which has been trained on since"
-            return cause, is_sound and was_extended
+            return cause, is_sound and (was_extended or parent.went_on)
         # A parent may be deleted once it has served, as long as it stays away.
         if theirs.outdated or not (parent.saves or "finished" in (parent.state, verdict)):
             is_outdated = was_superseded or bool(theirs.outdated)

@@ -9,6 +9,7 @@ from pretrain.campaign.state import Entry, State, Submission, Verdict
 from pretrain.campaign.table import Run
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_FAILED, EXIT_STOPPED, counted
 from pretrain.jobs.records import USER_STOPPED
+from pretrain.recovery.window import HAS_CLOSED
 from pretrain.settings.recovery import RestartSettings
 
 _LIVELIEST_FIRST = ("running", "error", "barred", "doubtful", "queued", "held", "ending")
@@ -42,9 +43,8 @@ class Review:
         elif progress.status.state == "finished" and entry.verdict != "finished":
             score, collapse = progress.status.describe_score(), progress.status.collapse
             entry.incident = None if entry.verdict == "failed" else entry.incident  # such as a mismatch, now mended
-            self.conclude(
-                name, "finished", "finished" + f" with {score}" * bool(score) + f", but {collapse}" * bool(collapse)
-            )
+            said = "finished" + f" with {score}" * bool(score) + f", {progress.status.cut}" * bool(progress.status.cut)
+            self.conclude(name, "finished", said + f", but {collapse}" * bool(collapse))
         if run and entry.verdict == "failed" and entry.failed_as != self.table.request(run):
             entry.start_afresh(progress.restarts)
         if not (submission := entry.submission):
@@ -228,6 +228,8 @@ def _ending_of(submission: Submission, progress: Progress) -> Ending:
     if last and last.status == EXIT_BAD_INPUT and not last.bad_nodes:  # else the node may lack a mount
         if _IN_USE in (progress.last_error or ""):
             return Ending("retry", "another process was training it")
+        if HAS_CLOSED in (progress.last_error or "") and submission.finish_by:
+            return Ending("continue", "its job began too late, and the next gets another finish_by")
         return Ending("failed", f"bad input: {progress.last_error or last.outcome}")
     if submission.leaving_since is not None:
         return Ending("continue", "the campaign stopped it")

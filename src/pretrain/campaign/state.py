@@ -50,6 +50,8 @@ class Submission:
     """Since when its job has been ending, or missing from the queue."""
     leaving_since: float | None = None
     """Since when the campaign has wanted it gone."""
+    finish_by: float | None = None
+    """For a run that the campaign times."""
 
 
 @dataclass
@@ -71,6 +73,8 @@ class Entry:
     interventions_told: int = 0
     jobs_told: int = 0
     incident: str | None = None
+    goes_on_after: float = 0
+    """The finish_by of a run that was cut, and that a user has asked to go on."""
 
     @property
     def is_settled_without_a_fault(self) -> bool:

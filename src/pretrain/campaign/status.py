@@ -30,7 +30,7 @@ class Line:
 
     @property
     def shown_state(self) -> str:
-        return self.state + " (collapsed)" * bool(self.status.collapse)
+        return self.state + " (cut)" * bool(self.status.cut) + " (collapsed)" * bool(self.status.collapse)
 
 
 def lines_of(paths: CampaignPaths, state: State) -> list[Line]:
@@ -99,6 +99,7 @@ def status_text(state: State, lines: list[Line], now: float, driver: str | None)
     troubled = [line for line in lines if line.state in ("failed", "error", "mismatch")]
     notes += _at_most([f"{line.run.name}: {line.incident}" for line in troubled])
     notes += _at_most([f"{line.run.name}: {line.status.collapse}" for line in lines if line.status.collapse])
+    notes += _at_most([f"{line.run.name}: {line.status.cut}" for line in lines if line.status.cut])
     notes += _at_most([f"{line.run.name}: {line.comparison.outlook}" for line in lines if line.comparison.outlook])
     notes += _at_most([f"warning: {line.run.name}: {each}" for line in lines for each in line.comparison.warnings])
     notes += _at_most([f"{line.run.name}: {line.status.reason}" for line in lines if line.state == "unreadable"])

@@ -22,6 +22,7 @@ from pretrain.campaign.schedulers.interface import (
     RefusedError,
 )
 from pretrain.campaign.state import State, Submission
+from pretrain.campaign.timing import timing_of
 from pretrain.errors import RunError, counted
 
 _SHORTEST_JOB_SECONDS = 30
@@ -165,6 +166,8 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
     # Half of the margin is for the job to end in, and half for it to start late in a reservation.
     walltime: float | None = min(run.walltime or math.inf, stop_at + table.stop_before / 2 - now)
     walltime = None if walltime == math.inf or table.scheduler == "local" else walltime
+    is_timed = stop_at < math.inf and cluster.is_timed(run)
+    timing = timing_of(table, run, state.began, now, progress.status.finish_by) if is_timed else None
     state.serial += 1
     submission = entry.submission = Submission(
         serial=state.serial,
@@ -178,6 +181,7 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
         records_before=len(progress.jobs),
         step_before=progress.saved_step,
         fills_gap=claim.fills_gap,
+        finish_by=timing.finish_by if timing else None,
     )
     try:
         save()
@@ -187,7 +191,7 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
     avoid = nodes_to_avoid(run, review.nodes, state.bad_nodes, entry.suspects)
     job_name = f"{run.name[:_LONGEST_NAME]}.{state.token}-{submission.serial}"
     try:
-        submission.job_id = cluster.submit(Order(run, job_name, walltime, stop_at, avoid))
+        submission.job_id = cluster.submit(Order(run, job_name, walltime, stop_at, avoid, submission.finish_by))
     except NoRoomError as error:
         entry.submission, why = None, f"the site takes no more jobs for now: {error}"
         if not state.submissions:  # so nothing trains
@@ -206,5 +210,5 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
         return False
     else:
         where = f"job {submission.job_id}, {counted(run.size, table.unit)}" + ", in a gap" * claim.fills_gap
-        state.tell(now, "submitted", run.name, where)
+        state.tell(now, "submitted", run.name, where + f"; {timing}" * bool(timing))
     return True

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import math
 import os
 import shlex
 import signal
@@ -19,6 +20,8 @@ from pretrain.campaign.schedulers.shell import NotNowError, Shell
 from pretrain.campaign.state import State, state_of
 from pretrain.campaign.status import lines_of, status_text
 from pretrain.campaign.table import CampaignPaths
+from pretrain.campaign.tick import is_open
+from pretrain.campaign.timing import timing_of
 from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, RunError, counted, some_of, suggest
 from pretrain.runs.inbox import leave_note
 from pretrain.runs.lease import live_holder
@@ -185,7 +188,16 @@ def _cancel(paths: CampaignPaths, shell: Shell, words: list[str], wait: bool) ->
 def _retry(paths: CampaignPaths, words: list[str]) -> int:
     state = _begun(paths)
     chosen, given_up = set(_chosen(state, words or ["*"])), ("failed", "cancelled", "missing")
-    names = [line.run.name for line in lines_of(paths, state) if line.run.name in chosen and line.state in given_up]
+    lines = [line for line in lines_of(paths, state) if line.run.name in chosen]
+    names = [line.run.name for line in lines if line.state in given_up]
+    # Only by name, since their fine-tunes are then made again.
+    for line in (line for line in lines if words and line.state == "finished" and line.status.cut):
+        now, earlier = max(time.time(), state.table.start or 0), line.status.finish_by or 0
+        has_end = state.table.stops_at(state.began) < math.inf
+        later = timing_of(state.table, line.run, state.began, now, earlier).finish_by if has_end else math.inf
+        if not is_open(state, now) or later <= earlier:
+            raise InputError(f"{line.run.name} has no more time than before. Set a later end, and use `campaign run`.")
+        names.append(line.run.name)
     if not names:
         raise InputError("none of those runs has failed or was cancelled. See `campaign status`.")
     _request(paths, {"retry": names})

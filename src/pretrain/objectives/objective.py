@@ -31,6 +31,7 @@ class Progress(NamedTuple):
     step: int
     """The one that is being taken, counted from 0."""
     total_steps: int
+    """In a cooldown that finish_by started, it shrinks to the step at which the run ends."""
     steps_per_epoch: int
 
 

@@ -1,10 +1,11 @@
 """Turns every duration into steps, once, so that the loop knows nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from pretrain.errors import InputError
+from pretrain.optim.cuts import Cut
 from pretrain.optim.schedule import Schedule, build_schedule
 from pretrain.settings.data import Sides
 from pretrain.settings.schema import Settings
@@ -25,8 +26,18 @@ class Steps:
     """Before which no callback may end the run."""
     validate_every: int | None
     learning_rate: Schedule
-    stages: tuple[Stage, ...]
+    uncut_stages: tuple[Stage, ...]
     """The last is at data.image_size, and in most runs the only one."""
+    cuts: list[Cut] = field(default_factory=list)
+    """What a deadline has made of the run. These alone change while it trains."""
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """A deadline's cooldown has the full size."""
+        *smaller, full = self.uncut_stages
+        if not self.cuts or (since := self.cuts[0].step) >= full.first_step:
+            return self.uncut_stages
+        return (*(stage for stage in smaller if stage.first_step < since), Stage(since, full.size))
 
     def stage_at(self, step: int) -> Stage:
         """Of the update that follows `step` earlier ones."""
@@ -36,7 +47,14 @@ class Steps:
         """These smaller sizes come first, and each takes as many steps."""
         each = int(round(self.total * (1 - full_size_share), 6)) // max(len(sizes), 1)
         stages = [Stage(each * at, size) for at, size in enumerate([*sizes, self.stages[-1].size])]
-        return replace(self, stages=tuple(stages if each else stages[-1:]))
+        return replace(self, uncut_stages=tuple(stages if each else stages[-1:]))
+
+    @property
+    def last(self) -> int:
+        return min(self.total, self.cuts[-1].last_step) if self.cuts else self.total
+
+    def starts_cooldown(self, step: int) -> bool:
+        return bool(self.cuts) and self.cuts[0].step == step
 
     @property
     def epochs(self) -> int:
@@ -44,7 +62,7 @@ class Steps:
         return -(-self.total // self.per_epoch)
 
     def validates_after(self, step: int) -> bool:
-        return step == self.total or bool(self.validate_every and step % self.validate_every == 0)
+        return step == self.last or bool(self.validate_every and step % self.validate_every == 0)
 
 
 def count_steps(settings: Settings, samples: int) -> Steps:

@@ -1,11 +1,14 @@
 """What a run folder remembers, as plain data."""
 
 import math
+import time
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import takewhile
 from typing import Any, Literal, get_args
 
+from pretrain.optim.cuts import Cut, cuts_in
 from pretrain.recovery.remedies import Remedies
+from pretrain.recovery.window import Window
 from pretrain.runs.folder import Event
 from pretrain.runs.scores import Monitored
 
@@ -83,6 +86,8 @@ class Saved:
     loss_history: dict[str, Any] = field(default_factory=dict)
     owes_validation: bool = False
     """The run was stopped while it validated this step."""
+    cuts: tuple[Cut, ...] = ()
+    """Those that its weights have followed."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,7 @@ class PastAttempt:
     workers: int = 0
     saved_steps: list[int] = field(default_factory=list)
     interventions: list[Intervention] = field(default_factory=list)
+    was_cut: bool = False
 
     @property
     def made_progress(self) -> bool:
@@ -140,6 +146,9 @@ class History:
     remedies: Remedies = field(default_factory=Remedies)
     unreadable: set[int] = field(default_factory=set)
     """The training images that were replaced."""
+    window: Window | None = None
+    cuts: tuple[Cut, ...] = ()
+    cooldown_began: float = 0.0
 
     @classmethod
     def of(cls, events: list[Event]) -> "History":
@@ -153,6 +162,7 @@ class History:
         if kind == "attempt_start":
             layout = event.get("micro_batch", 1), event.get("workers", 0)
             self.attempts.append(PastAttempt(Recipe.stored_in(event), step, step, None, *layout))
+            self.window, self.cuts = Window.stored_in(event), cuts_in(event)
         if not self.attempts:
             return
         attempt = self.attempts[-1]
@@ -161,6 +171,11 @@ class History:
             self.remedies = Remedies.stored_in(event)
         if kind == "attempt_end":
             attempt.outcome = event["outcome"]
+            attempt.was_cut = bool(self.cuts)
+        elif kind == "cooldown":
+            self.cuts = cuts_in(event)
+            if len(self.cuts) == 1:
+                self.cooldown_began = event.get("time") or time.time()
         elif kind == "checkpoint":
             attempt.saved_steps.append(step)
         elif kind == "unreadable" and event["split"] == "train":
@@ -174,7 +189,18 @@ class History:
 
     @property
     def finished_at(self) -> int | None:
-        return max((attempt.last_step for attempt in self.attempts if attempt.outcome == "finished"), default=None)
+        """Of a run that may have been lengthened since. One that was cut goes on from an earlier step."""
+        ends = (each.last_step for each in self.attempts if each.outcome == "finished" and not each.was_cut)
+        return max(ends, default=None)
+
+    @property
+    def has_finished(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].outcome == "finished"
+
+    def without_cooldown(self) -> "History":
+        """As if the run had been stopped before it."""
+        *earlier, last = self.attempts
+        return replace(self, attempts=[*earlier, replace(last, outcome="stopped")], cuts=())
 
     def since_last_failure(self) -> "History":
         """A user who starts a failed run again has looked at it, and gets new budgets."""

@@ -5,10 +5,12 @@ from itertools import takewhile
 from pathlib import Path
 
 from pretrain.errors import InputError, counted
+from pretrain.optim.cuts import Cut
 from pretrain.recovery.changes import Change, changes_between
 from pretrain.recovery.history import History, Intervention, Recipe, Saved
 from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.verdicts import Verdict
+from pretrain.recovery.window import Window
 from pretrain.runs.scores import is_knn, metric_named
 from pretrain.settings.recovery import RestartSettings
 
@@ -34,6 +36,10 @@ class Attempt:
     damage: Damage = field(default_factory=dict)
     finished: bool = False
     """Nothing is left to do."""
+    window: Window | None = None
+    cuts: tuple[Cut, ...] = ()
+    leaves_cooldown: bool = False
+    """It starts from before one, whose checkpoints are still the newest."""
 
     @property
     def checkpoint(self) -> str | None:
@@ -58,13 +64,16 @@ def next_attempt(wanted: Recipe, history: History, saved: Saved | None, damage: 
             newest, *_ = damage.values()
             raise InputError(f"{newest} No checkpoint is whole. Restore one, or remove them to start over.")
         if ended is None:
-            return attempt
+            is_same_run = past and not any(change.alters_result for change in changes_between(past[-1].recipe, wanted))
+            return replace(attempt, cuts=history.cuts if is_same_run else ())
         saved = Saved("", ended.last_step, ended.recipe)
     changes = changes_between(saved.recipe, wanted)
     _refuse([change for change in changes if change.is_fixed], f"the run is at step {saved.step:,}")
     attempt = _from(saved, attempt, wanted, changes)
-    lengthened = wanted.total_steps > saved.recipe.total_steps
-    if not lengthened and (ended or (saved.step == saved.recipe.total_steps and not saved.owes_validation)):
+    attempt = replace(attempt, cuts=(cuts := history.cuts if past else saved.cuts))
+    lengthened = wanted.total_steps > saved.recipe.total_steps and not cuts
+    last_step = min(cuts[-1].last_step, saved.recipe.total_steps) if cuts else saved.recipe.total_steps
+    if not lengthened and (ended or (saved.step == last_step and not saved.owes_validation)):
         _refuse([change for change in changes if change.alters_result], "the run is finished")
         if _monitors_another(saved.recipe, wanted) or any(
             change.key.startswith(("metrics", "probe")) for change in changes
@@ -87,7 +96,8 @@ def forked_attempt(wanted: Recipe, history: History, origin: Saved, damage: Dama
         )
     origin = replace(origin, scores={}, owes_validation=False)
     _require_steps_left(origin, wanted, "ckpt_path")
-    attempt = Attempt(len(history.attempts) + 1, None, _remedies(wanted, history, origin), damage=damage)
+    remedies = _remedies(wanted, history, origin)
+    attempt = Attempt(len(history.attempts) + 1, None, remedies, damage=damage, cuts=history.cuts)
     return _from(origin, attempt, wanted, changes)
 
 

@@ -58,10 +58,15 @@ class Attempt:
     skips: list[Moment] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     back_to: float = math.inf
+    has_cut: bool = False
 
     @property
     def began(self) -> Moment:
         return self.progress[0]
+
+    @property
+    def ended_cut(self) -> bool:
+        return self.outcome == "finished" and (self.has_cut or "cuts" in self.start)
 
     @property
     def monitored(self) -> Monitored:
@@ -82,6 +87,8 @@ class Attempt:
             self.validations[now.step] = {name: number_in(event[name]) for name in names}
         elif kind == "checkpoint":
             self.saves.append(Moment(now.step, event["time"]))  # to the digit, since test scores name it
+        elif kind == "cooldown":
+            self.has_cut = True
         elif kind == "skip":
             self.skips.append(now)
         elif kind in _INCIDENTS:

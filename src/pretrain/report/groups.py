@@ -80,7 +80,7 @@ def _pre_trainings(runs: list[RecordedRun]) -> dict[RecordedRun, Row]:
     groups: dict[Hashable, list[RecordedRun]] = defaultdict(list)
     seen: Counter[Hashable] = Counter()
     for run in runs:
-        recipe = frozen(run.recipe), bool(run.collapse)
+        recipe = frozen(run.recipe), bool(run.collapse), run.cut_to
         seen[recipe, _seed(run)] += 1
         groups[recipe, seen[recipe, _seed(run)]].append(run)
     rows = [Row(each[0].marked(some_of(run.name for run in each)), each[0].recipe, each) for each in groups.values()]

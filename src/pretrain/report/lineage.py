@@ -116,7 +116,7 @@ class Lineage:
 def _split(name: str, which: object) -> tuple[str, str]:
     """A run's folder, and `last`, `best` or a step."""
     file = _CHECKPOINT.fullmatch(name)
-    return (file[1], re.sub(r"^(step|milestone)-0*(?=\d)", "", file[2])) if file else (name, str(which))
+    return (file[1], re.sub(r"^(step|milestone|annealed)-0*(?=\d)", "", file[2])) if file else (name, str(which))
 
 
 def _trained_in(run: RecordedRun, folder: str) -> bool:

@@ -53,6 +53,10 @@ class RecordedRun:
     """The top-1 of always naming the largest class."""
     collapse: str | None = None
     """What its last validation said about one."""
+    cut_to: int | None = None
+    """The step at which finish_by ends it."""
+    went_on: bool = False
+    """It had finished cut, and went on from before that cooldown."""
     on_gpu: bool = False
     began: float = 0.0
     """When it had taken its first weights."""
@@ -86,7 +90,8 @@ class RecordedRun:
 
     def marked(self, name: str) -> str:
         """The name of a row or a column that holds its scores, or those of its fine-tunes."""
-        return name + " (collapsed)" * bool(self.collapse)
+        cut = f" (cut to {self.cut_to:,} of {self.total_steps:,} steps)" if self.cut_to else ""
+        return name + cut + " (collapsed)" * bool(self.collapse)
 
     def recipe_at(self, step: int) -> Recipe:
         return next((recipe for kept_until, recipe in self.recipes if step <= kept_until), self.recipe)
@@ -146,6 +151,9 @@ def _read(name: str, folder: RunFolder, status: RunStatus, with_loss: bool) -> R
     _add_scores(run, attempts, result if run.state == "finished" else {})
     if run.state in ("failed", "died"):
         run.notes.append(f"{name} {run.state}: {status.reason}")
+    if status.cut:
+        run.cut_to = status.cut_to
+        run.notes.append(f"{name} was {status.cut}.")
     if status.collapse:
         run.collapse = status.collapse
         run.notes.append(f"{name}: {status.collapse}")
@@ -157,6 +165,7 @@ def _add_attempts(run: RecordedRun, attempts: list[Attempt]) -> None:
     recipes = recipes_of(attempts)
     run.settings, run.recipe = start["settings"], recipes[-1]
     run.step, run.total_steps = attempts[-1].kept_until, int(start["total_steps"])
+    run.went_on = any(each.ended_cut for each in attempts[:-1])
     run.on_gpu = bool(start.get("on_gpu"))
     first = min(reversed(attempts), key=lambda each: each.began.step)
     run.began = first.began.time
@@ -174,7 +183,11 @@ def _add_attempts(run: RecordedRun, attempts: list[Attempt]) -> None:
         if before.kept_until and (changed := differences([old_recipe | {EARLIER: None}, recipe | {EARLIER: None}])):
             listed = ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changed.items())
             run.notes.append(f"{run.name} changed {listed} at step {after.began.step:,}.")
-        if before.outcome == "finished" and after.start["total_steps"] > before.start["total_steps"]:
+        if (
+            before.outcome == "finished"
+            and not before.ended_cut
+            and after.start["total_steps"] > before.start["total_steps"]
+        ):
             rates = "so its learning rates may not be those of a run that was this long from the start"
             run.notes.append(f"{run.name} was extended after it had finished at step {before.kept_until:,}, {rates}.")
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pretrain.errors import InputError, RunError, printable
 from pretrain.host.paths import missing_path, natural_order
+from pretrain.recovery.window import describe_cut
 from pretrain.runs.folder import RunFolder
 from pretrain.runs.lease import newest_lease
 from pretrain.runs.scores import COLLAPSE, RANK, Monitored, describe_score, format_score, title_of
@@ -20,9 +21,9 @@ _DEEPEST = 4  # so that a data set beside the runs is not walked to its end
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 """What comes of reading a record that is JSON, but not ours."""
 _OF_THE_RESULT: dict[str, Any] = {
-    **dict.fromkeys(("step", "total_steps", "skipped_steps", "unreadable_images"), int),
+    **dict.fromkeys(("step", "total_steps", "skipped_steps", "unreadable_images", "cooldown_from", "cut_to"), int),
     **dict.fromkeys(("stopped_by", "reason", COLLAPSE), str),
-    "top1": int | float,
+    **dict.fromkeys(("top1", "finish_by"), int | float),
     "interventions": list,
 }
 _OF_THE_METRICS: dict[str, Any] = {
@@ -54,9 +55,17 @@ class RunStatus:
     best_score: float | None = None
     collapse: str | None = None
     """What the last validation said about one."""
+    finish_by: float | None = None
+    cooldown_from: int | None = None
+    cut_to: int | None = None
+    """The step at which it ends, to finish by then."""
+
+    @property
+    def cut(self) -> str:
+        return describe_cut(self.cooldown_from or 0, self.cut_to, self.total_steps or 0) if self.cut_to else ""
 
     def without_figures(self) -> "RunStatus":
-        return replace(self, loss=None, top1=None, score=None, best_score=None, collapse=None)
+        return replace(self, loss=None, top1=None, score=None, best_score=None, collapse=None, cut_to=None)
 
     def describe_score(self) -> str:
         return describe_score(self.monitor, self.score) if self.monitor and self.score is not None else ""
@@ -151,6 +160,7 @@ def status_table(statuses: Sequence[RunStatus]) -> str:
     lines = aligned([("run", "state", *headings, "interventions"), *rows])
     notes = [f"{each.run}: {each.reason}" for each in statuses if each.reason and each.state != "stopped"]
     notes += [f"{each.run}: {each.collapse}" for each in statuses if each.collapse]
+    notes += [f"{each.run}: {each.cut}" for each in statuses if each.cut]
     if len(statuses) == 1:
         done = [each for each in statuses[0].interventions if each["message"] != statuses[0].reason]
         notes[:0] = [f"step {each['step']:,}: {each['action'].replace('_', ' ')}: {each['message']}" for each in done]
@@ -181,7 +191,7 @@ def figure_rows(statuses: Sequence[RunStatus]) -> list[tuple[str, ...]]:
 
 def _state(status: RunStatus) -> str:
     why = f" ({status.stopped_by.replace('_', ' ')})" if status.stopped_by else ""
-    return status.state + why + ", collapsed" * bool(status.collapse)
+    return status.state + why + ", cut" * bool(status.cut) + ", collapsed" * bool(status.collapse)
 
 
 def _counts(status: RunStatus) -> str:

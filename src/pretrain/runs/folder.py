@@ -26,7 +26,7 @@ from pretrain.runs.files import (
 from pretrain.runs.lease import Lease
 
 RUN_FORMAT = 1
-_CHECKPOINT_NAME = re.compile(r"(last|best|(step|milestone)-\d+)\.ckpt")
+_CHECKPOINT_NAME = re.compile(r"(last|best|(step|milestone|annealed)-\d+)\.ckpt")
 
 Event = dict[str, Any]
 
@@ -56,6 +56,9 @@ class RunFolder:
 
     def milestone_at(self, step: int) -> Path:
         return self.checkpoints / f"milestone-{step:08}.ckpt"
+
+    def annealed_at(self, step: int) -> Path:
+        return self.checkpoints / f"annealed-{step:08}.ckpt"
 
     def checkpoint_steps(self, kind: str = "step") -> list[int]:
         """Oldest first."""

@@ -19,7 +19,7 @@ _COUNTS = (
 """What is stored among the scores, and is none."""
 _OTHER_FIELDS = (
     *("format", "status", "step", "total_steps", "reason", "stopped_by", "monitor", "higher_is_better"),
-    *("skipped_steps", "unreadable_images", "interventions"),
+    *("skipped_steps", "unreadable_images", "interventions", "finish_by", "cooldown_from", "cut_to"),
     *("event", "time"),
     *("loss", "samples", "knn_samples", "unreadable"),
     *(KNN, RANK, MAJORITY, COLLAPSE),

@@ -1,9 +1,17 @@
-"""Lengths of time, as people write and read them."""
+"""Lengths of time and moments, as people write and read them."""
 
 import re
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
 
 LONGEST_DAYS = 366
 EXAMPLES = f"like 90s, 30m, 4h or 24:00:00, up to {LONGEST_DAYS}d"
+END_EXAMPLES = "a date and a time, like 2031-03-09 08:00, or a length, like 24h"
+BY_CAMPAIGN = "campaign"
+"""As finish_by: a campaign puts a moment in its place."""
+_YEARS = range(2000, 3000)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?"
 _AMOUNT = rf"({_NUMBER}) *([dhms]) *"
@@ -24,6 +32,32 @@ def seconds_in(duration: str | float, needs_unit: bool = False) -> float:
     if len({unit for _, unit in parts}) < len(parts) or seconds > LONGEST_DAYS * _UNITS["d"]:  # 1h30h is a slip
         raise ValueError(duration)
     return seconds
+
+
+def moment_in(text: str) -> float:
+    # fromisoformat alone would take 08:00.5 for half a second, and a date for its midnight.
+    is_whole = re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[-+]\d\d(:?[0-5]\d)?)?", text)
+    if is_whole and (moment := datetime.fromisoformat(text)).year in _YEARS:
+        return moment.timestamp()
+    raise ValueError(text)
+
+
+class End(NamedTuple):
+    seconds: float
+    is_length: bool
+    """Else it is a moment."""
+
+
+def end_in(text: str) -> End:
+    with suppress(ValueError):
+        return End(moment_in(text), False)
+    if ":" in text or (seconds := seconds_in(text, needs_unit=True)) < 1:  # 08:00:00 may well mean tomorrow morning
+        raise ValueError(text)
+    return End(seconds, True)
+
+
+def moment_text(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 def clock_text(seconds: float) -> str:

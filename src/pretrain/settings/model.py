@@ -50,7 +50,7 @@ class ModelSettings:
     warmup_steps: Whole | None = None
     """Replaces warmup_epochs when set."""
     cooldown_share: Share = 0.2
-    """With the schedule cooldown: the last share of the run, in which the rate falls linearly."""
+    """With the schedule cooldown, or finish_by: the last share of the run, in which the rate falls linearly."""
     decay_epochs: list[Annotated[float, Range(above=0, most=10**9)]] = field(default_factory=list)
     """With the schedule steps: after which epochs the rate drops; by default at 50 and 75 percent of the run."""
     decay_steps: list[Whole] = field(default_factory=list)

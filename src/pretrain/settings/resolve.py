@@ -10,7 +10,7 @@ from typing import Any
 from pretrain.errors import InputError, printable, suggest
 from pretrain.settings.conflicts import conflicts_in
 from pretrain.settings.data import AUTO
-from pretrain.settings.durations import EXAMPLES, seconds_in
+from pretrain.settings.durations import BY_CAMPAIGN, END_EXAMPLES, EXAMPLES, end_in, seconds_in
 from pretrain.settings.keys import KEYS, flat_values, nested, replaced, setting_of, why_unknown
 from pretrain.settings.layers import Assignment, Layer, origin_of
 from pretrain.settings.limits import DEEPEST_NESTING, LARGEST_COUNT, MOST_PROBLEMS
@@ -206,6 +206,8 @@ def _checked(key: str, value: Any) -> Any:
         return anchored_weights(value)
     if key in _DURATIONS and value is not None and seconds_in(value) <= 0:
         raise ValueError(value)
+    if key == "finish_by" and value not in (None, BY_CAMPAIGN):
+        end_in(value)
     return value
 
 
@@ -222,6 +224,8 @@ def _wrong_value(key: str, value: Any) -> str:
     hint = KEYS[key].hint
     if key in _DURATIONS:
         return f"{key} must be {EXAMPLES}, not {value!r:.100}."
+    if key == "finish_by":
+        return f"{key} must be {END_EXAMPLES}, or {BY_CAMPAIGN}, not {value!r:.100}."
     if value == "":
         return f"{key} is empty. Is a shell variable not set?"
     if key in SOURCES and isinstance(value, list):

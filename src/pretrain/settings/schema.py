@@ -80,6 +80,8 @@ class Settings:
     """Check everything, print the plan and stop. Needs no GPU."""
     time_limit: str | Positive | None = None
     """Save and exit 75 by this time after the start: 90s, 30m, 4h, 24:00:00, or seconds."""
+    finish_by: str | None = None
+    """Cool down early if need be, to finish by then: 2031-03-09 08:00, 24h after the first start, or campaign."""
     gpus: str | None = None
     """free:N takes N idle GPUs of a shared server, within CUDA_VISIBLE_DEVICES. It replaces trainer.devices."""
     wait_for_gpus: bool = False

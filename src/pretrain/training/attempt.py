@@ -11,8 +11,9 @@ from pretrain.data.balance import class_weights
 from pretrain.data.classes import has_class_folders
 from pretrain.errors import InputError
 from pretrain.models.cost import Cost
+from pretrain.models.formats.checkpoint import Checkpoint
 from pretrain.objectives.teacher import teacher_of
-from pretrain.recovery.checkpoint_store import name_newest, set_aside, take_up
+from pretrain.recovery.checkpoint_store import name_newest, rewind, set_aside, take_up
 from pretrain.recovery.history import Intervention, Outcome
 from pretrain.supervisor.signals import StopSignals
 from pretrain.training.callbacks import misconfiguration_as_bad_input, refuse_unfit
@@ -77,6 +78,7 @@ def run_attempt(
     settings, rank, shares = run.settings, run.job.rank, run.shares(hardware, attempt.first_step)
     worker_cores = settle(rank.index, hardware, settings.speed)
     parts.module.compile_mode = hardware.compile
+    parts.module.deadline_cuts = run.steps.cuts
     parts.module.apply_remedies(attempt.remedies)
     data = run.data_from(attempt.first_step, parts.module, hardware, attempt.remedies, worker_cores)
     has_own_bar = any(isinstance(each, pl.callbacks.ProgressBar) for each in parts.assembly.callbacks)
@@ -139,8 +141,11 @@ def _put_checkpoints_in_order(journal: AttemptLog) -> None:
         journal.intervention(done)
         print(done)
     set_aside(journal.writer, list(attempt.damage))
+    if attempt.leaves_cooldown:
+        best = journal.writer.best
+        rewind(journal.writer, step, Checkpoint(best).step if best.exists() else None)
     if attempt.checkpoint:
         take_up(journal.writer, Path(attempt.checkpoint), step)
     # What a run had finished with stays when it is lengthened.
-    is_milestone = step in journal.run.milestones or step == journal.history.finished_at
+    is_milestone = journal.run.is_milestone(step) or step == journal.history.finished_at
     name_newest(journal.writer, step, journal.scores.get("best_step"), is_milestone)

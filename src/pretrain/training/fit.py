@@ -18,6 +18,7 @@ from pretrain.recovery.history import History
 from pretrain.recovery.log import RunLog
 from pretrain.recovery.policy import Attempt
 from pretrain.recovery.remedies import Remedies
+from pretrain.recovery.window import describe_cut
 from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.folder import RunWriter
 from pretrain.runs.scores import COLLAPSE
@@ -54,6 +55,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
         if is_first:
             run = surveyed(run)
             attempt = decide_attempt(run, History.of(run.folder.read_events() if run.folder else []))
+            run.steps.cuts[:] = attempt.cuts
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             print_plan(training_plan(run, attempt, hardware, parts.module, parts.cost, weights))
         return EXIT_FINISHED
@@ -74,6 +76,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
 
     with heart.excused():  # the first rank reads images and a whole checkpoint, and may wait for the lease
         attempt = decided_by_first(decide)
+    run.steps.cuts[:] = attempt.cuts
     if attempt.finished:
         roll_call.end()
         _say_finished(AttemptLog(run, attempt, log))
@@ -96,6 +99,7 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
             del parts
             _free_memory(device.torch_device)
             parts, weights, attempt = Parts.of(run), "", decided_by_first(decide)
+            run.steps.cuts[:] = attempt.cuts
     if outcome == "stopped":
         return EXIT_STOPPED
     if is_first:
@@ -112,7 +116,7 @@ def _free_memory(device: torch.device) -> None:
 def _say_finished(journal: AttemptLog) -> None:
     run, step, writer = journal.run, journal.attempt.first_step, journal.writer
     if writer and writer.read_result().get("status") != "finished":  # killed just after its last save
-        name_newest(writer, step, journal.scores.get("best_step"), step in run.milestones)
+        name_newest(writer, step, journal.scores.get("best_step"), run.is_milestone(step))
         journal.end("finished", step)
     if run.job.rank.index == 0:
         changes = [("changed", each) for each in journal.attempt.changes if each.startswith(_SAID_WHEN_FINISHED)]
@@ -134,6 +138,8 @@ def _print_outcome(journal: AttemptLog) -> None:
         lines += breakdown_lines(by_class)
     if collapse := scores.get(COLLAPSE):
         lines.append(("warning", str(collapse)))
+    if cuts := (steps := journal.run.steps).cuts:
+        lines.append(("deadline", describe_cut(cuts[0].step, steps.last, steps.total)))
     if journal.log and (count := len(journal.log.history.interventions)):
         where = shlex.quote(str(journal.log.writer.path))
         lines.append(("healed", f"{counted(count, 'intervention')}: pretrain status {where}"))

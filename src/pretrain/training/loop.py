@@ -77,12 +77,12 @@ class StepLoop(_FitLoop):
     @property
     def is_over(self) -> bool:
         """Also true when a callback such as EarlyStopping ends the run."""
-        return self.step >= self.steps.total or (self.trainer.should_stop and self._can_stop_early)
+        return self.step >= self.steps.last or (self.trainer.should_stop and self._can_stop_early)
 
     def logs_at(self, step: int) -> bool:
         """The first step stands alone, since it includes all start-up."""
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        return step % every == 0 or step in (self.first_step + 1, self.steps.total)
+        return step % every == 0 or step in (self.first_step + 1, self.steps.last)
 
     def validate(self) -> None:
         trainer, connector = self.trainer, self.trainer._logger_connector

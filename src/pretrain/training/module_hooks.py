@@ -14,6 +14,7 @@ from pretrain.host.collectives import summed
 from pretrain.metrics.scorer import Scorer
 from pretrain.models.formats.checkpoint import BACKBONE, OWN_CODE
 from pretrain.objectives.objective import Objective, Progress
+from pretrain.optim.cuts import length_at
 from pretrain.optim.ema import Average
 from pretrain.training.device.compilation import CUDA_GRAPHS
 from pretrain.training.device.precision import precision_of
@@ -133,7 +134,8 @@ def publish(trainer: Any, scores: dict[str, float]) -> None:
 
 def _progress(trainer: Any, step: int) -> Progress:
     per_epoch = trainer.num_training_batches // trainer.accumulate_grad_batches
-    return Progress(step, trainer.lightning_module.learning_rate.total_steps, per_epoch)
+    module = trainer.lightning_module
+    return Progress(step, length_at(step, module.learning_rate.total_steps, module.deadline_cuts), per_epoch)
 
 
 def _added_weights(module: Any) -> dict[str, torch.nn.Parameter]:

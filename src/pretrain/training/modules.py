@@ -29,6 +29,7 @@ from pretrain.models.weights.opening import FirstWeights
 from pretrain.objectives.choice import build_objective, objective_class, views_of
 from pretrain.objectives.classify import Classify
 from pretrain.objectives.objective import Tallied, terms_of
+from pretrain.optim.cuts import Cut
 from pretrain.optim.freezing import Frozen
 from pretrain.optim.muon import hidden_matrices
 from pretrain.optim.optimizers import build_optimizer, groups_beside, parameter_groups
@@ -58,6 +59,7 @@ class Pretraining(pl.LightningModule):
         if self.overrides("summed_loss"):
             self.objective.summed_loss = self.summed_loss  # type: ignore[assignment]
         self.ema: nn.Module | None = None
+        self.deadline_cuts: list[Cut] = []
         self.frozen = Frozen((), ())
         self._built_type = type(self.network)
         self._forward_gives_logits: bool | None = None

@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from pretrain.draws import seed_for
 from pretrain.errors import InputError, gist_of, some_of
 from pretrain.host.accelerator import seed_generators
+from pretrain.optim.cuts import length_at, rate_at
 from pretrain.optim.optimizers import (
     SHARED_OPTIONS,
     follows_settings,
@@ -61,9 +62,10 @@ class Rates:
     def prepare(self) -> None:
         """For the next step."""
         module = self.module
-        model, step, total = module.settings.model, module.global_step, module.learning_rate.total_steps
+        model, step, cuts = module.settings.model, module.global_step, module.deadline_cuts
+        total = length_at(step, module.learning_rate.total_steps, cuts)
         if not self.follows_scheduler and step < total:
-            set_rate(self.optimizer, module.learning_rate(step) * module.lr_factor)
+            set_rate(self.optimizer, rate_at(step, module.learning_rate, cuts) * module.lr_factor)
         if model.final_weight_decay is not None and step < total:
             left = (1 + math.cos(math.pi * step / total)) / 2
             for group in (group for group in self.optimizer.param_groups if group.get("weight_decay")):
@@ -120,7 +122,8 @@ def rehearse(module: Any, steps: Steps, begun: Callable[[], Recipe | None]) -> O
             f"model.lr and model.schedule replace the rates in {_OWN}. Return a scheduler too, or use lr_scale"
         )
     in_effect = _in_effect(settings, optimizer, schedulers)
-    return Optimization(in_effect, warnings + list(_without_effect(settings, optimizer, bool(schedulers))))
+    is_timed = bool(module.settings.finish_by)
+    return Optimization(in_effect, warnings + list(_without_effect(settings, optimizer, bool(schedulers), is_timed)))
 
 
 def describe_optimization(settings: ModelSettings, steps: Steps, in_effect: dict[str, Any]) -> str:
@@ -215,7 +218,9 @@ def _described(scheduler: Any) -> str:
     return type(scheduler).__name__ + (f" ({', '.join(parts)})" if parts else "")
 
 
-def _without_effect(settings: ModelSettings, optimizer: Optimizer, has_scheduler: bool) -> Iterator[str]:
+def _without_effect(
+    settings: ModelSettings, optimizer: Optimizer, has_scheduler: bool, is_timed: bool
+) -> Iterator[str]:
     """Only a warning, since a recipe may inherit them from one for another optimizer."""
     taken = {*optimizer.defaults, *(["betas"] if "beta1" in optimizer.defaults else [])}
     unused = settings.changed([name for name in SHARED_OPTIONS if name not in taken])
@@ -231,4 +236,5 @@ def _without_effect(settings: ModelSettings, optimizer: Optimizer, has_scheduler
             yield f"the scheduler in {_OWN} takes the place of {', '.join(f'model.{name}' for name in unused)}"
     else:
         for name in settings.changed(unused_by_schedule(settings)):
-            yield f"model.{name} has no effect with model.schedule {choice_name(settings.schedule)}"
+            if not (is_timed and name in ("min_lr", "cooldown_share")):
+                yield f"model.{name} has no effect with model.schedule {choice_name(settings.schedule)}"

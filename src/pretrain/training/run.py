@@ -110,6 +110,9 @@ class Run:
         sources = (train, classes, val, probe, None if classifies else train)
         return cls(job, settings, folder, *sources, steps, recipe, milestones, notes, warnings, first_weights)
 
+    def is_milestone(self, step: int) -> bool:
+        return step in self.milestones or self.steps.starts_cooldown(step)
+
     @property
     def is_scored(self) -> bool:
         return bool(self.val or self.probe or self.rank_source)

@@ -1,5 +1,6 @@
 """What happens at the end of a step, in order. Each part decides its own matter, and only this file joins them."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import lightning.pytorch as pl
@@ -12,6 +13,7 @@ from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.supervisor.signals import StopSignals
 from pretrain.training.checkpoints.checkpointer import Checkpointer
 from pretrain.training.datamodule import ImageData
+from pretrain.training.deadline import Deadline
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.distributed.step_reports import StepReport, StepReporter
 from pretrain.training.feature_watch import FeatureWatch
@@ -44,6 +46,7 @@ class StepEnd(pl.Callback):
         self.unreadable = UnreadableImages(log, data, metrics.display, heart)
         self.checkpointer = Checkpointer(log, heart, hardware.device.torch_device)
         self.stopper = Stopper(signals, heart, run.job.deadline)
+        self.deadline = log.attempt.window and Deadline(log, log.attempt.window, self.checkpointer)
         self.watch = FeatureWatch(log, hardware, metrics, self._may_stop)
         self._logged: dict[str, float] = {}
 
@@ -54,6 +57,8 @@ class StepEnd(pl.Callback):
         # 1. Share the loss and each rank's requests. The report comes back two steps later, to `_take_report`.
         if step > loop.first_step:
             requests = {"save": self.checkpointer.is_overdue, "unreadable": self.unreadable.has_news}
+            if self.deadline:
+                requests["cooldown"] = self.deadline.wants_decision(step)
             self.reporter.share(trainer, requests | self._stop_requests())
 
         # 2. Log. Of an ordinary step's work, only this waits for the device.
@@ -79,11 +84,20 @@ class StepEnd(pl.Callback):
                 self._save(loop, wait=True)
             raise refusal
 
-        # 5. Save.
+        # 5. Start or change the cooldown, if the run would not end when its window closes.
+        if self.deadline and self.deadline.is_requested and not is_last:
+            self.reporter.catch_up()  # or the requests that are under way would ask again
+            stages = loop.steps.stages
+            if news := self.deadline.decide(step, lambda: self._save(loop, wait=True)):
+                self.metrics.display.say(news)
+            if loop.steps.stages != stages:  # the loader is ahead, at another image size
+                raise Healed
+
+        # 6. Save.
         if self.checkpointer.is_due(trainer) or is_last:
             self._save(loop, wait=is_last)
 
-        # 6. Stop, if a user, a scheduler or the time limit asks for it.
+        # 7. Stop, if a user, a scheduler or the time limit asks for it.
         if self.stopper.reason and not is_last:
             self._save(loop, wait=True)
             raise Stopped(self.stopper.reason)
@@ -97,6 +111,8 @@ class StepEnd(pl.Callback):
             self.unreadable.report(report.step, "train")
         if "save" in report.requests:
             self.checkpointer.is_requested = True
+        if self.deadline and "cooldown" in report.requests:
+            self.deadline.is_requested = True
         self.stopper.note(report.requests)
 
     def _stop_requests(self) -> dict[str, bool]:
@@ -107,7 +123,7 @@ class StepEnd(pl.Callback):
         if not self.attempt_log.run.is_scored:
             return
         self.reporter.catch_up()
-        with self.metrics.paused():
+        with self.metrics.paused(), self.deadline.validating() if self.deadline else nullcontext():
             self.attempt_log.is_validating = True
             # The first may meet a bad shard, or not fit. That must not cost the training.
             if not self.attempt_log.scores:

@@ -70,6 +70,7 @@ class Order(NamedTuple):
     walltime: float | None
     stop_at: float
     avoid: list[str]
+    finish_by: float | None = None
 
 
 class NoAnswerError(RunError):
@@ -106,6 +107,9 @@ class Cluster(Protocol):
     def progress(self, name: str) -> Progress: ...
 
     def restart_settings(self, name: str) -> RestartSettings: ...
+
+    def is_timed(self, run: Run) -> bool:
+        """Whether its finish_by is left to the campaign."""
 
     def submit(self, order: Order) -> str:
         """Returns the job's id."""

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pretrain.campaign.lengthening import set_aside
@@ -24,7 +25,7 @@ from pretrain.campaign.schedulers.listings import DIALECTS
 from pretrain.campaign.schedulers.reasons import submission_error
 from pretrain.campaign.schedulers.shell import Answer, Shell
 from pretrain.campaign.state import Entry
-from pretrain.campaign.table import CampaignPaths, Table
+from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError
 from pretrain.host.process import usable_cores
 from pretrain.jobs.records import newest_step, past_jobs
@@ -33,7 +34,9 @@ from pretrain.runs.files import tail_of
 from pretrain.runs.folder import RunFolder
 from pretrain.runs.inbox import leave_note
 from pretrain.runs.lease import live_holder
+from pretrain.settings.durations import BY_CAMPAIGN
 from pretrain.settings.recovery import RestartSettings
+from pretrain.settings.resolve import resolve
 from pretrain.settings.yaml_text import read_config
 
 _NO_SUCH_COMMAND = 127
@@ -98,6 +101,11 @@ class SiteCluster:
             return RestartSettings(**read_config(str(RunFolder(self.table.run_dir(name)).config))["restart"])
         return RestartSettings()
 
+    def is_timed(self, run: Run) -> bool:
+        with suppress(InputError):  # its job will say what is wrong
+            return resolve(self.mismatches.checker.layers(run)).settings.finish_by == BY_CAMPAIGN
+        return False
+
     def submit(self, order: Order) -> str:
         table, run = self.table, order.run
         share = max(1, usable_cores() * run.size // table.gpu_budget) if table.scheduler == "local" else None
@@ -114,7 +122,9 @@ class SiteCluster:
             **{key: getattr(table, key) for key in ("account", "queue", "reservation")},
         }
         options = [f"--{key}={value}" for key, value in asked.items() if value not in (None, "")]
-        answer = self._errand("submit", *options, "--", *table.arguments(run))
+        # With its zone, since a node may have another.
+        timed = [f"--finish_by={datetime.fromtimestamp(order.finish_by, UTC).isoformat()}"] if order.finish_by else []
+        answer = self._errand("submit", *options, "--", *table.arguments(run), *timed)
         if submitted := re.search(r"(?m)^submitted job (\S+)\. ", answer.output):
             self._has_jobs = True
             return submitted[1]

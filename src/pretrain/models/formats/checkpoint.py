@@ -103,7 +103,8 @@ def _checkpoint_in(run: RunFolder, key: str, step: str | int) -> Path:
         if not run.best.exists():
             raise InputError(f"{key}: {run.path} has not been validated, so it has no best checkpoint. Take the last.")
         return run.best
-    kept = {each: run.milestone_at(each) for each in run.checkpoint_steps("milestone")}
+    kept = {each: run.annealed_at(each) for each in run.checkpoint_steps("annealed")}
+    kept |= {each: run.milestone_at(each) for each in run.checkpoint_steps("milestone")}
     kept |= {each: run.checkpoint_at(each) for each in run.checkpoint_steps()}
     if step not in kept:
         steps = some_of(map(str, sorted(kept, reverse=True)), most=12) or "last"

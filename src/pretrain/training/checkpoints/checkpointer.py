@@ -52,7 +52,7 @@ class Checkpointer:
             self._saver.prepare({"state_dict": module.state_dict(), "optimizer_states": states})
         if not self._saver.is_busy:
             self.finish_save()
-        is_notable = self.log.scores.get("best_step") == step or step in self.log.run.milestones
+        is_notable = self.log.scores.get("best_step") == step or self.log.run.is_milestone(step)
         lacks_scores = self._saved == (step, True)
         return self.is_requested or is_notable or lacks_scores or bool(every and step % every == 0)
 
@@ -65,6 +65,7 @@ class Checkpointer:
     def add_record(self, checkpoint: dict[str, Any]) -> None:
         log, run = self.log, self.log.run
         checkpoint["epoch"] = checkpoint["global_step"] // run.steps.per_epoch
+        cuts = [list(cut) for cut in run.steps.cuts if cut.step < checkpoint["global_step"]]
         checkpoint[RECORD] = {
             "format": CHECKPOINT_FORMAT,
             "classes": run.head_classes,
@@ -73,6 +74,7 @@ class Checkpointer:
             "scores": log.scores,
             "vitals": asdict(log.loss_history),
             "owes_validation": log.is_validating,
+            **({"cuts": cuts} if cuts else {}),
             **log.remedies.as_record(),
             **run.recipe.as_record(),
         }
@@ -116,7 +118,7 @@ class Checkpointer:
         SafeCheckpointIO(writer).save_checkpoint(content, writer.checkpoint_at(step))
         self.log.event("checkpoint", step)
         try:
-            name_newest(writer, step, best_step, step in run.milestones)
+            name_newest(writer, step, best_step, run.is_milestone(step))
         except OSError as error:
             raise SaveError(f"cannot write {writer.last}: {error.strerror}. Older checkpoints are whole.") from None
         is_guarded = run.settings.guard.enabled and (record["owes_validation"] or not is_last)

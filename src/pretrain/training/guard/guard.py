@@ -23,7 +23,7 @@ from pretrain.training.logging.attempt_log import AttemptLog
 
 
 class Healed(Exception):
-    """Raised on all ranks at the same step. The cure takes effect in a new attempt."""
+    """Raised on all ranks at the same step. The cure, or a cooldown's image size, takes effect in a new attempt."""
 
 
 class Guard:
@@ -50,7 +50,7 @@ class Guard:
         if at_end and (finding := collapse_in(scores, len(run.classes))):
             yield Incident("divergence", step, finding)
         # After the last step there would be no other to catch.
-        self.catcher.reset(is_set=losses.wants_diagnosis or step + 1 == run.steps.total)
+        self.catcher.reset(is_set=losses.wants_diagnosis or step + 1 == run.steps.last)
 
     def cure(self, trainer: pl.Trainer, incident: Incident) -> Intervention:
         """Call it on all ranks. The run folder is then ready for the attempt that has the cure."""

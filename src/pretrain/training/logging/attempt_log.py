@@ -60,6 +60,8 @@ class AttemptLog:
             workers=workers,
             changes=attempt.changes,
             **(provenance() if self.log else {}),
+            **(attempt.window.as_record() if attempt.window else {}),
+            **({"cuts": attempt.cuts} if attempt.cuts else {}),
             **attempt.remedies.as_record(),
             **run.recipe.as_record(),
             **self._first_weights(),
@@ -97,6 +99,16 @@ class AttemptLog:
             self.log.intervention(done)
         self._write_result("running", done.step)
 
+    def cut(self, step: int) -> None:
+        """The run's cuts have changed. A first one needs this step's checkpoint, which is then kept."""
+        assert self.log is not None
+        writer = self.log.writer
+        if self.run.steps.starts_cooldown(step):
+            patiently(lambda: writer.link(step, writer.milestone_at(step)))
+        self.event("cooldown", step, cuts=list(self.run.steps.cuts))
+        self.log.catch_up()
+        self._write_result("running", step)
+
     def unreadable(self, step: int, split: str, images: dict[int, str]) -> None:
         if self.log and split == "train":
             images = {index: why for index, why in images.items() if index not in self.log.history.unreadable}
@@ -105,6 +117,8 @@ class AttemptLog:
 
     def end(self, outcome: Outcome, step: int, **details: str) -> None:
         self.outcome = outcome
+        if outcome == "finished" and self.run.steps.cuts and (writer := self.writer):
+            patiently(lambda: writer.link(step, writer.annealed_at(step)))  # it stays when the run goes on
         if outcome != "healed":  # the result first: once the event says "finished", nothing repairs it
             self._write_result(outcome, step, **details)
         if self.log:
@@ -128,6 +142,9 @@ class AttemptLog:
     def _write_result(self, status: str, step: int, **details: Any) -> None:
         self._written = time.monotonic()
         if self.log:
-            progress = {"status": status, "step": step, "total_steps": self.run.steps.total}
+            steps = self.run.steps
+            progress: dict[str, Any] = {"status": status, "step": step, "total_steps": steps.total}
+            progress |= {"finish_by": self.attempt.window.closes} if self.attempt.window else {}
+            progress |= {"cooldown_from": steps.cuts[0].step, "cut_to": steps.last} if steps.cuts else {}
             scores = self.monitored.as_record() | self.scores
             self.log.result({**progress, **details, **scores, "skipped_steps": self.loss_history.skipped_steps})

@@ -11,8 +11,10 @@ from pretrain.errors import counted, printable, some_of
 from pretrain.models.build import window_for
 from pretrain.models.cost import Cost
 from pretrain.recovery.policy import Attempt
+from pretrain.recovery.window import describe_cut
 from pretrain.runs.breakdown import Breakdown
 from pretrain.settings.data import MEASURABLE, DataSettings, in_pixels
+from pretrain.settings.durations import moment_text
 from pretrain.settings.measuring import left_to_measure
 from pretrain.settings.model import choice_name
 from pretrain.training.device.hardware import Hardware
@@ -95,6 +97,7 @@ def training_plan(
         ("batch", batch),
         ("steps", length),
         *_stage_lines(run, hardware),
+        *_deadline_lines(run, attempt),
         ("optimizer", describe_optimization(settings.model, steps, run.recipe.in_effect or {})),
         ("memory", host_memory(run, hardware, cost)),
         *remedy_lines(attempt),
@@ -108,6 +111,17 @@ def _stage_lines(run: Run, hardware: Hardware) -> Iterator[Line]:
     for since, size in run.steps.stages if len(run.steps.stages) > 1 else ():
         images = len(run.shares(hardware, since).positions(0, 0))
         yield "" if since else "resizing", f"{in_pixels(size)} from step {since:,}, in micro-batches of {images:,}"
+
+
+def _deadline_lines(run: Run, attempt: Attempt) -> Iterator[Line]:
+    if attempt.window:
+        yield "deadline", f"{moment_text(attempt.window.closes)}; it cools down early if its steps do not fit"
+    if attempt.cuts:
+        yield "deadline", describe_cut(attempt.cuts[0].step, run.steps.last, run.steps.total)
+    if attempt.leaves_cooldown:
+        yield "deadline", "it goes on from before its cooldown"
+    elif attempt.start and attempt.start.cuts and not attempt.cuts:
+        yield "warning", "ckpt_path is from a cooldown, so the rate jumps back up. Its run has a milestone from before"
 
 
 def _task_lines(module: Pretraining) -> Iterator[Line]:

@@ -38,13 +38,13 @@ class Lines(Messages):
         self._shown = -math.inf
 
     def show(self, step: int, metrics: dict[str, float]) -> None:
-        if self._is_due(_LINE_SECONDS) or step == self.steps.total:
-            place = f"step {step:,}/{self.steps.total:,}  epoch {step / self.steps.per_epoch:.2f}"
+        if self._is_due(_LINE_SECONDS) or step == self.steps.last:
+            place = f"step {step:,}/{self.steps.last:,}  epoch {step / self.steps.per_epoch:.2f}"
             print(f"{place}  lr {metrics['lr']:.2e}  {self._figures(step, metrics)}")
 
     def _figures(self, step: int, metrics: dict[str, float]) -> str:
         speed = metrics["images_per_second"]
-        left = clock_text((self.steps.total - step) * self.batch_size / speed)
+        left = clock_text((self.steps.last - step) * self.batch_size / speed)
         skipped = f"  {metrics['skipped_steps']} skipped" if metrics["skipped_steps"] else ""
         return f"loss {metrics['loss']:.4f}  {speed:,.0f} images/s  {left} left{skipped}"
 
@@ -63,14 +63,14 @@ class Bar(Lines):
             TextColumn("{task.description}"),
             auto_refresh=False,
         )
-        self._task = self._bar.add_task("", total=self.steps.total)
+        self._task = self._bar.add_task("", total=self.steps.last)
         self._metrics: dict[str, float] = {}
         self._bar.start()
 
     def advance(self, step: int) -> None:
-        if self._is_due(_REDRAW_SECONDS) or step == self.steps.total:
+        if self._is_due(_REDRAW_SECONDS) or step == self.steps.last:
             figures = self._figures(step, self._metrics) if self._metrics else ""
-            self._bar.update(self._task, completed=step, description=figures, refresh=True)
+            self._bar.update(self._task, completed=step, total=self.steps.last, description=figures, refresh=True)
 
     def show(self, step: int, metrics: dict[str, float]) -> None:
         self._metrics = metrics
