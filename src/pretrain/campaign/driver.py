@@ -19,7 +19,9 @@ from pretrain.campaign.state import State, state_of
 from pretrain.campaign.table import CampaignPaths, Table
 from pretrain.campaign.tick import is_open, tick
 from pretrain.errors import EXIT_BAD_INPUT, InputError, RunError, printable
+from pretrain.report.status import status_of
 from pretrain.runs.files import create, make_folder, remove_partials, safe_write
+from pretrain.runs.folder import RunFolder
 from pretrain.runs.inbox import NOTE_FILES
 from pretrain.runs.lease import Lease
 
@@ -177,9 +179,10 @@ class Driver:
                     state.entry(name).verdict = "cancelled"
                     state.tell(time.time(), "cancelled", name, "it was cancelled")
             for name in request.get("retry", ()):
-                state.entry(name).start_afresh((progress := cluster.progress(name)).restarts)
-                if progress.status.state == "finished" and progress.status.cut:
-                    state.entry(name).goes_on_after = progress.status.finish_by or 0
+                # First, since the cluster compares a folder with its row only once.
+                if (status := status_of(RunFolder(state.table.run_dir(name)))).state == "finished" and status.cut:
+                    state.entry(name).goes_on_after = status.finish_by or 0
+                state.entry(name).start_afresh(cluster.progress(name).restarts)
                 state.entry(name).incident = None
             self._save()
             try:
