@@ -93,6 +93,7 @@ class OneGraph(pl.Callback):
         counters = torch._dynamo.utils.counters
         found = {"graphs": counters["stats"]["unique_graphs"], "breaks": list(counters["graph_break"])}
         found["without_cuda_graph"] = counters["inductor"]["cudagraph_skips"]
+        Path(f"misses-{trainer.global_rank}").write_text(str(counters["inductor"]["fxgraph_cache_miss"]))
         Path(f"compiled-{trainer.global_rank}").write_text(json.dumps(found))
 
 

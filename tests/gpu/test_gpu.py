@@ -87,6 +87,16 @@ def test_a_compiled_run_accumulates_to_the_weights_of_the_cpu_in_two_graphs(mode
     assert weight_gap(on_cpu, "run") < 1e-5
 
 
+@real_only
+def test_one_block_is_compiled_for_all_and_the_next_job_finds_it():
+    flags = [*GPU, "--model.compile", "--model.drop_path", 0.2, "--model.arch_kwargs.depth", 4, *callback("OneGraph")]
+    for job in ("first", "second"):
+        folders = {f"{name}_CACHE_DIR": str(Path(f"{job}-{name}").absolute()) for name in ("TORCHINDUCTOR", "TRITON")}
+        fit(job, *flags, env=folders)
+        assert compiled()["graphs"] == 1
+    assert Path("misses-0").read_text() == "0"
+
+
 @on_both("mode", ["false"], ["true", "cuda_graphs"])
 def test_a_killed_run_resumes_bit_for_bit(device, mode):
     recipe = [*GPU, "--trainer.deterministic", "--checkpoint.every_steps", 4, "--model.ema_decay", 0.9]

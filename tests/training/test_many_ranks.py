@@ -39,7 +39,7 @@ def test_no_other_rank_touches_the_run_folder_as_it_trains():
 
 
 def test_a_model_whose_graph_ddp_splits_compiles_once_and_keeps_its_collectives():
-    large = ["--model.arch_kwargs", "{embed_dim: 192, depth: 3}", "--speed.bucket_mb", 1, "--model.compile"]
+    large = ["--model.arch_kwargs", "{embed_dim: 192, depth: 3}", "--speed.bucket_mb", 1, "--model.compile=whole"]
     _, steps = as_rank(0, *large, *callback("OneGraph"), *probe("NoKernels"), **own_kernels())
     assert json.loads(Path("compiled-0").read_text())["breaks"] == []
     assert steps["pieces"] > 2

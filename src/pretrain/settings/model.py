@@ -93,8 +93,8 @@ class ModelSettings:
     """Names or patterns of modules to run in fp32, such as blocks.11.mlp. The guard adds its own."""
     activation_checkpointing: bool = False
     """Compute each block again in the backward pass: far less memory, one more forward pass, the same result."""
-    compile: bool | Literal["auto", "cuda_graphs", "autotune"] = "auto"
-    """auto compiles long runs on a GPU. cuda_graphs helps small micro-batches; autotune tries more kernels."""
+    compile: bool | Literal["auto", "whole", "cuda_graphs", "autotune"] = "auto"
+    """auto compiles long runs on a GPU, by block. whole and cuda_graphs make one graph; autotune tries more kernels."""
     class_path: str | None = None
     """Your own subclass of pretrain.training.modules.Pretraining or finetuning.Finetuning."""
     init_args: dict = field(default_factory=dict)

@@ -18,6 +18,7 @@ from pretrain.recovery.history import Intervention, Outcome
 from pretrain.supervisor.signals import StopSignals
 from pretrain.training.callbacks import misconfiguration_as_bad_input, refuse_unfit
 from pretrain.training.checkpoints.saving import SafeCheckpointIO
+from pretrain.training.device.compile_cache import CompileCache
 from pretrain.training.device.hardware import Hardware, peak_flops
 from pretrain.training.device.placement import settle
 from pretrain.training.device.strategy import RepeatableDDP
@@ -89,6 +90,9 @@ def run_attempt(
     metrics = StepMetrics(journal, data, display, hardware, peak_images)
     step_end = StepEnd(journal, metrics, data, hardware, signals, heart)
     callbacks = [Heartbeats(roll_call), step_end, *more_callbacks]
+    if hardware.compile and run.folder:
+        model = settings.model.arch, settings.objective.title, hardware.precision
+        callbacks.append(CompileCache(hardware.device.name, hardware.compile, *model))
     if settings.guard.enabled:  # a run without a folder has nothing to go back to
         callbacks.append(step_end.guard.catcher if step_end.guard else NanGuard(settings.guard.patience_steps))
     trainer = parts.assembly.trainer_for(

@@ -40,7 +40,7 @@ from pretrain.runs.scores import KNN, MAP, RANK, Monitored, is_knn
 from pretrain.settings.data import Sides
 from pretrain.settings.schema import Settings
 from pretrain.training.datamodule import ImageData
-from pretrain.training.device.compilation import CUDA_GRAPHS, compile_options
+from pretrain.training.device.compilation import CUDA_GRAPHS, compile_parts
 from pretrain.training.module_hooks import ModuleHooks
 
 _SET_IN_EACH_STEP = frozenset({"_current_fx_name", "dropout_seed", "loss_terms", "tallies"})
@@ -156,9 +156,8 @@ class Pretraining(pl.LightningModule):
         if self.settings.model.activation_checkpointing:
             recompute_activations(self.network)
         if self.compile_mode:
-            options = compile_options(self.compile_mode, is_optional=self.settings.model.compile == "auto")
-            for module in (self.network, self.objective):
-                module.compile(**options)  # in place, so that the weights keep their names
+            is_optional = self.settings.model.compile == "auto"
+            compile_parts(self.network, self.objective, self.compile_mode, is_optional)
 
     def seed_dropout(self, seed: int) -> None:
         self.dropout_seed = seed

@@ -9,7 +9,7 @@ from pretrain.tuning.study import Trial, Values
 
 _LEAST_NOISE = 0.03
 _LIMITING_SHARE = 0.2
-_COMPILE_SECONDS = {True: 60.0, "cuda_graphs": 60.0, "autotune": 300.0}
+_COMPILE_SECONDS = {True: 60.0, "whole": 60.0, "cuda_graphs": 60.0, "autotune": 300.0}
 _CACHED_SHARE_OF_COMPILING = 0.3
 _REMEDIES = {
     "data": "Give each rank more cores, or read from shards on a local disk.",

@@ -142,13 +142,10 @@ class RepeatableDDP(DDPStrategy):
         assert self.model is not None
         buffers = [buffer.clone() for buffer in self._module.buffers()]
         module, batch = self._module, self._module.blank_batch(2)
-        with (
-            self.precision_plugin.forward_context(),
-            torch.compiler.set_stance("force_eager"),
-            outside_the_loop(module),
-        ):
-            loss: Any = self._forward_redirection(self.model, module, "loss_of", batch)
-        loss.backward()
+        with torch.compiler.set_stance("force_eager"):
+            with self.precision_plugin.forward_context(), outside_the_loop(module):
+                loss: Any = self._forward_redirection(self.model, module, "loss_of", batch)
+            loss.backward()  # which may run each block again
         unused = [name for name, weight in module.named_parameters() if weight.requires_grad and weight.grad is None]
         if unused and not self._ddp_kwargs["find_unused_parameters"]:
             raise InputError(
