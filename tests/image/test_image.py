@@ -121,6 +121,11 @@ def test_has_the_verbs_libraries_and_no_libgl(image):
     assert "libGL" not in inside(image, "/sbin/ldconfig", "-p")
 
 
+def test_decodes_only_the_crop(image):
+    code = "from pretrain.data.files.jpeg_windows import library; print(library())"
+    assert inside(image, "python", "-c", code).startswith("libjpeg-turbo 3.")
+
+
 def test_imports_compile_no_source(image):
     log = inside(image, "sh", "-c", "python -v -c 'import pretrain.cli.train, torch' 2>&1")
     assert re.search(r"code object from .*\.pyc", log)

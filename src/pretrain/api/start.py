@@ -22,6 +22,7 @@ from pretrain.cluster.layout import Layout, PlannedJob, choose_layout, planned_l
 from pretrain.cluster.ranks import Rank, rank_from_launcher, ranks_of_this_node
 from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.host.imports import import_quickly
+from pretrain.host.memory import SharedFile
 from pretrain.host.output import protect_output
 from pretrain.host.provenance import provenance
 from pretrain.recovery.verdicts import ACCOUNT_VARIABLE, Verdict, verdict_of
@@ -46,7 +47,8 @@ def run(command: str, given: Resolved, started: float) -> Verdict:
         protect_output()
     layout, gpus = _take_devices(settings, launched, visible_gpus)
     started = time.time() if settings.gpus else started
-    work = partial(_run_rank, Job(command, given, layout, Rank(), _deadline(settings, started), started))
+    job = Job(command, given, layout, Rank(), _deadline(settings, started), started)
+    work = partial(_run_rank, replace(job, shared_file=SharedFile.new()))
     if settings.dry_run:
         everyone = Rank(world_size=layout.local_size * layout.nodes, local_size=layout.local_size)
         return verdict_of(partial(work, launched or everyone, StopSignals(), Heartbeat()), "the dry run")

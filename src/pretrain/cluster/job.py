@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pretrain.cluster.layout import Layout
 from pretrain.cluster.ranks import Rank
+from pretrain.host.memory import SharedFile
 from pretrain.settings.resolve import Resolved
 
 
@@ -18,3 +19,5 @@ class Job:
     """By when the run must have saved and stopped, on the wall clock."""
     started: float | None = None
     """Since when the command has held its devices."""
+    shared_file: SharedFile | None = None
+    """For decoded images. It is the supervisor's, so it outlasts a restart of the ranks."""

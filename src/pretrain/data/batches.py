@@ -106,7 +106,8 @@ class TrainingBatches:
         partners = [partner_of(position, self.order.batch_size) for position in own] if augment.mixes else own
         rows = {position: row for row, position in enumerate(dict.fromkeys(own + partners))}
         indices = (self.balanced or self.order).indices(step, np.array(list(rows)))
-        self.source.read_ahead(indices)
+        if len(to_read := self.source.node_cache.lacking(indices) if self.source.node_cache else indices):
+            self.source.read_ahead(to_read)
         unreadable: dict[int, str] = {}
         # Repeats alternate between two images.
         read = functools.lru_cache(maxsize=2)(functools.partial(self._readable, step, unreadable))

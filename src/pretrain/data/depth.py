@@ -22,9 +22,11 @@ _PLANES = "more channels than rows. If their channels come first, give pixels.tr
 
 def picture_for(data: DataSettings, source: Source, index: int) -> Picture:
     """What the views get. With a range, float32 of (height, width, channels), in which that range is 0 to 1."""
+    cache = source.node_cache
     if data.value_range is None:
-        return source.picture(index)
-    picture = at_depth(source, index, data.channels)
+        return cache.picture(source, index) if cache else source.picture(index)
+    read = partial(at_depth, source, index, data.channels)
+    picture = cache.picture(source, index, read) if cache else read()
     found = picture.window(_CORNER).size
     if not fits_channels(found, data.channels):
         raise UnreadableImageError(

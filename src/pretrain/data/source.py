@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from pretrain.data.files.decode import decode
 from pretrain.data.files.open_files import OpenFiles
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES, MOST_LISTED_IMAGES
 from pretrain.errors import InputError, UnreadableImageError
+
+if TYPE_CHECKING:
+    from pretrain.data.cache import ImageCache
 
 
 class NoLabelsError(InputError):
@@ -53,6 +56,9 @@ class Source(ABC):
     """Files that hold many images each, which a rank's workers had better share."""
     has_image_files = False
     """Whether each image has a file of its own, whose path is its name."""
+    decodes_files = False
+    """Whether `picture` is known to be just `stored`, decoded. Only then may a run give it a `node_cache`."""
+    node_cache: "ImageCache | None" = None
     absent: frozenset[int] | None = None
     """The images whose files were absent when the work began, once someone has looked."""
     earlier_readings: Mapping[str, Callable[[], "Source"]] = MappingProxyType({})
@@ -141,6 +147,7 @@ def checked(source: Source) -> Source:
     """A user's source, which from now on checks each picture and label: a wrong one could be trained on in silence."""
     name, has_labels = type(source).__name__, _defines(source, "label")
     has_sets = _defines(source, "label_set")
+    source.decodes_files = False  # its pixels may change from one read to the next
     if has_sets and not has_labels:
         source.is_multi_label = has_labels = True
     if not hasattr(source, "classes"):

@@ -19,6 +19,7 @@ class Part(Annotated, ListedSource):
         self.classes, self.numbered = source.classes[:classes], source.numbered
         self.empty_classes, self.notes, self.open_files = source.empty_classes, source.notes, source.open_files
         self.has_image_files, self.as_begun = source.has_image_files, source.as_begun
+        self.decodes_files = source.decodes_files
         self._indices = np.flatnonzero(is_taken)
         if self.classes and source.is_multi_label:
             sets = sets_of(source).take(self._indices)

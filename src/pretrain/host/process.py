@@ -31,15 +31,19 @@ def allowance(env: Mapping[str, str] = os.environ, root: Path = Path("/")) -> in
     return max(1, min([*counts[:1], *_quotas(root)], default=os.cpu_count() or 1))
 
 
-def _quotas(root: Path) -> Iterator[int]:
-    """Of this process's cgroup and all above it, in either version. A container sees its own as the root."""
+def cgroups(controller: str, root: Path) -> set[Path]:
+    """This process's cgroup and all above it, in either version. A container sees its own as the root."""
     groups = {Path("/")}
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 groups |= {Path(path), *Path(path).parents}
-    for group in groups:
+    return groups
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    for group in cgroups("cpu", root):
         for names in ([f"{group}/cpu.max"], [f"cpu{group}/cpu.cfs_quota_us", f"cpu{group}/cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such file, or "max"
                 text = " ".join((root / f"sys/fs/cgroup/{name}").read_text() for name in names)

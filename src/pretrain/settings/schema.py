@@ -7,7 +7,7 @@ from pretrain.settings.data import DataSettings, SourceSetting
 from pretrain.settings.limits import MOST_PROCESSES
 from pretrain.settings.model import ModelSettings
 from pretrain.settings.objective import ObjectiveSettings, ProbeSettings
-from pretrain.settings.ranges import Count, Positive, Range, Whole
+from pretrain.settings.ranges import Count, NonNegative, Positive, Range, Whole
 from pretrain.settings.recovery import CheckpointSettings, GuardSettings, RestartSettings
 from pretrain.settings.trainer import TrainerSettings
 
@@ -24,6 +24,8 @@ class SpeedSettings:
     """Of each rank's training process; by default chosen from its cores, and at most OMP_NUM_THREADS."""
     prefetch: Annotated[int, Range(least=1, most=1024)] = 2
     """Micro-batches that each loader worker keeps ready."""
+    cache_gb: Literal["auto"] | NonNegative = "auto"
+    """Memory on each node for decoded images. auto holds each set that fits; a number also holds a part of one."""
     binding: Literal["none", "rank", "split"] = "none"
     """rank gives each rank its own cores, near its GPU. split also keeps its workers off its threads' cores."""
     memory_format: Literal["auto", "contiguous", "channels_last"] = "auto"

@@ -20,6 +20,7 @@ from pretrain.training.callbacks import misconfiguration_as_bad_input, refuse_un
 from pretrain.training.checkpoints.saving import SafeCheckpointIO
 from pretrain.training.device.compile_cache import CompileCache
 from pretrain.training.device.hardware import Hardware, peak_flops
+from pretrain.training.device.needs import caching_for
 from pretrain.training.device.placement import settle
 from pretrain.training.device.strategy import RepeatableDDP
 from pretrain.training.distributed.heartbeat import Heartbeats
@@ -81,6 +82,7 @@ def run_attempt(
     parts.module.compile_mode = hardware.compile
     parts.module.deadline_cuts = run.steps.cuts
     parts.module.apply_remedies(attempt.remedies)
+    caching_for(run, hardware, parts.cost, attempt.remedies).start(run)
     data = run.data_from(attempt.first_step, parts.module, hardware, attempt.remedies, worker_cores)
     has_own_bar = any(isinstance(each, pl.callbacks.ProgressBar) for each in parts.assembly.callbacks)
     shows_progress = settings.trainer.enable_progress_bar and not has_own_bar

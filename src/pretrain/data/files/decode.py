@@ -64,10 +64,7 @@ def decode(content: bytes, name: str) -> np.ndarray:
     """uint8: (height, width) for a grey image, else (height, width, 3)."""
     if content.startswith(b"\xff\xd8"):
         try:
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
-            if height * width <= MOST_PIXELS:
-                pixels = simplejpeg.decode_jpeg(content, _FAST_JPEGS[colours])
-                return _upright(pixels[..., 0] if colours == "Gray" else pixels, _jpeg_orientation(content))
+            return _upright(_sound_jpeg(content), _jpeg_orientation(content))
         except (ValueError, KeyError) as error:  # Pillow knows CMYK, and forgives more: even lost pixels
             if any(sign in str(error).lower() for sign in _LOST_PIXELS):
                 raise UnreadableImageError(f"{name}: {error}") from None
@@ -99,6 +96,22 @@ def decode(content: bytes, name: str) -> np.ndarray:
     except ValueError as error:
         cause = str(error) if format_of(content) == "npy" or cause == _UNKNOWN else cause
     raise UnreadableImageError(f"{name}: {cause}")
+
+
+def plain_jpeg(content: bytes) -> np.ndarray | None:
+    """What `decode` gives, if it is a grey or colour JPEG that is stored upright and draws no warning."""
+    with suppress(ValueError, KeyError):
+        if content.startswith(b"\xff\xd8") and _jpeg_orientation(content) not in range(2, 9):
+            return _sound_jpeg(content)
+    return None
+
+
+def _sound_jpeg(content: bytes) -> np.ndarray:
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+    if height * width > MOST_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    pixels = simplejpeg.decode_jpeg(content, _FAST_JPEGS[colours])
+    return pixels[..., 0] if colours == "Gray" else pixels
 
 
 def plain_extension(content: bytes) -> str | None:

@@ -27,6 +27,8 @@ _PROBES = 20
 
 
 class ParquetSource(Annotated, ListedSource):
+    decodes_files = True
+
     def __init__(
         self, path: Path, found: list[Path], options: dict[str, str], key: str, role: Split | None, needs_labels: bool
     ) -> None:

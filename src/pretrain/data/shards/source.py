@@ -38,6 +38,8 @@ class BadShardsError(InputError):
 
 
 class ShardSource(Annotated):
+    decodes_files = True
+
     def __init__(
         self,
         shards: str | Sequence[str | Path],

@@ -62,7 +62,7 @@ class FileList(NamedTuple):
 
 
 class FileSource(ListedSource):
-    has_image_files = True
+    has_image_files = decodes_files = True
 
     def __init__(self, root: Path, files: FileList, kind: str) -> None:
         self.root, self.classes, self._files, self._kind = root, files.classes or (), files, kind

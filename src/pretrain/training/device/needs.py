@@ -6,6 +6,8 @@ from pretrain.data.sources.formula import DrawnSource
 from pretrain.errors import counted
 from pretrain.host.accelerator import data_sheet_tflops
 from pretrain.models.cost import Cost
+from pretrain.recovery.remedies import Remedies
+from pretrain.training.device.caching import Caching
 from pretrain.training.device.hardware import HEAVY_FLOPS, Hardware
 from pretrain.training.run import Run
 
@@ -44,8 +46,19 @@ def starvation_warning(run: Run, hardware: Hardware, cost: Cost) -> str | None:
     )
 
 
-def host_memory(run: Run, hardware: Hardware, cost: Cost) -> str:
-    """Of the first node, which saves. launch/submit.sh reads the first figure."""
+def caching_for(run: Run, hardware: Hardware, cost: Cost, remedies: Remedies) -> Caching:
+    return Caching.of(run, remedies, _host_bytes(run, hardware, cost)[0])
+
+
+def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> str:
+    """launch/submit.sh reads the first figure."""
+    needed, for_saves = _host_bytes(run, hardware, cost)
+    gigabytes = math.ceil((needed + caching.total_bytes) / 2**30)
+    return f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is the copy for saves"
+
+
+def _host_bytes(run: Run, hardware: Hardware, cost: Cost) -> tuple[float, float]:
+    """Of the first node, which saves, and without decoded images. Also gives the part that is for saves."""
     model, on_gpu = run.settings.model, hardware.device.is_gpu
     images = len(run.shares(hardware).positions(0, 0))
     weights = 4 * cost.parameters * (2 if model.ema_decay else 1)
@@ -57,5 +70,4 @@ def host_memory(run: Run, hardware: Hardware, cost: Cost) -> str:
     else:
         rank += state + 4 * cost.parameters + images * cost.activation_bytes_per_image
     for_saves = state * (1.5 if on_gpu else 1)  # torch rounds pinned memory up to powers of two
-    gigabytes = math.ceil((rank * run.job.rank.local_size + for_saves) / 2**30)
-    return f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is the copy for saves"
+    return rank * run.job.rank.local_size + for_saves, for_saves

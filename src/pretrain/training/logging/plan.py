@@ -18,7 +18,7 @@ from pretrain.settings.durations import moment_text
 from pretrain.settings.measuring import left_to_measure
 from pretrain.settings.model import choice_name
 from pretrain.training.device.hardware import Hardware
-from pretrain.training.device.needs import host_memory, starvation_warning
+from pretrain.training.device.needs import caching_for, host_memory, starvation_warning
 from pretrain.training.modules import Pretraining
 from pretrain.training.optimization import describe_optimization
 from pretrain.training.run import Run
@@ -83,6 +83,7 @@ def training_plan(
         batch += f"; each image {repeats} times"
     length = f"{steps.total:,} = {round(steps.total / steps.per_epoch, 4):,.10g} epochs x {steps.per_epoch:,}"
     every = f"every {steps.validate_every:,} steps" if steps.validate_every else "at the end"
+    caching = caching_for(run, hardware, cost, attempt.remedies)
     return [
         ("run", run_line(run, attempt)),
         *machine_lines(run.job, hardware, module),
@@ -99,7 +100,8 @@ def training_plan(
         *_stage_lines(run, hardware),
         *_deadline_lines(run, attempt),
         ("optimizer", describe_optimization(settings.model, steps, run.recipe.in_effect or {})),
-        ("memory", host_memory(run, hardware, cost)),
+        *([("decoding", str(caching))] if caching.sets else []),
+        ("memory", host_memory(run, hardware, cost, caching)),
         *remedy_lines(attempt),
         *(("changed", change) for change in attempt.changes),
         *(("note", note) for note in run.notes),
