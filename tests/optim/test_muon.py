@@ -8,6 +8,8 @@ from timm.optim import Muon as TimmsMuon
 from torch import nn
 
 from pretrain.optim.muon import Muon, hidden_matrices, orthogonalised
+from pretrain.settings.layers import layers_from
+from pretrain.settings.resolve import resolve
 from tests.commands import actions, checkpoint, fit, weight_gap
 from tests.faults import fault
 from tests.training.probes import probe
@@ -87,3 +89,13 @@ def test_three_ranks_share_the_work_learn_as_one_and_resume_bit_for_bit():
     assert sorted(int(Path(f"matrices-{rank}").read_text()) for rank in range(3)) == [2 * 12, 3 * 12, 3 * 12]
     states = checkpoint("three")["optimizer_states"][0]["state"].values()
     assert sum(bool(each["momentum_buffer"].any()) for each in states if "momentum_buffer" in each) == 8
+
+
+@pytest.mark.parametrize(
+    ("words", "is_doubted"),
+    [("finetune/cifar10", True), ("finetune/cifar10 --model.lr 1e-3", False), ("imagenet-1k", False)],
+)
+def test_a_rate_that_was_chosen_for_sgd_is_doubted(words, is_doubted):
+    recipe, *flags = words.split()
+    notes = resolve(layers_from(["--config", recipe, "--config", "parts/fast", *flags])).notes
+    assert any("model.lr was chosen for sgd" in note for note in notes) == is_doubted

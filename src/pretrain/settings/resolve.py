@@ -97,7 +97,19 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
         defaults = defaults | {"data.mean": AUTO, "data.std": AUTO}  # the other one is for three channels
     settings = replaced(Settings(), nested(defaults | values))
     _refuse(conflicts_in(settings))
+    if settings.model.optimizer == "muon" and (other := _optimizer_of_the_rate(layers)) in ("sgd", "lamb"):
+        notes.append(f"model.lr was chosen for {other}, and muon takes rates like AdamW's. Give it one, such as 1e-3")
     return Resolved(settings, notes, layers)
+
+
+def _optimizer_of_the_rate(layers: Sequence[Layer]) -> Any:
+    """The one that was in effect in the last layer to set model.lr."""
+    optimizer = of_the_rate = None
+    for layer in layers:
+        given = {each.key: each.value for each in layer}
+        optimizer = given.get("model.optimizer", optimizer)
+        of_the_rate = optimizer if "model.lr" in given else of_the_rate
+    return of_the_rate
 
 
 def _refuse(problems: Iterator[str]) -> None:
