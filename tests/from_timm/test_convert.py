@@ -151,3 +151,8 @@ def test_fit_points_to_convert_in_one_line(words, says):
     Path("args.yaml").write_text(yaml.dump(SAVED))
     (line,) = says("fit", *words, expect=2).splitlines()
     assert "`pretrain convert " in line
+
+
+def test_timms_muon_stays_timms():
+    chosen = converted("--opt muon --opt-kwargs ns_steps=4")["model.optimizer"]
+    assert chosen == {"class_path": "timm.optim.Muon", "init_args": {"momentum": 0.9, "ns_steps": 4}}
