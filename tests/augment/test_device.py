@@ -65,3 +65,12 @@ def test_each_target_gives_the_shares_of_its_image():
     targets = augment.targets(torch.tensor(np.stack([labels[:4], labels[partners]], axis=1)), mixes, 3)
     torch.testing.assert_close(targets, torch.tensor([[0.7, 0.3, 0], [0.25, 0.75, 0], [0, 0, 1], [0, 0.5, 0.5]]))
     torch.testing.assert_close(augment.finish(pixels, [None] * 5, partners, mixes).mean((2, 3)), targets)
+
+
+def test_a_batch_is_not_overwritten_while_any_view_of_it_lives():
+    augment, edits = DeviceAugment(DataSettings(image_size=4), torch.device("cpu")), ([None], [0], [Mix()])
+    black, white = (torch.full((1, 3, 4, 4), level, dtype=torch.uint8) for level in (0, 255))
+    kept = augment.finish(black, *edits)[0, 1].detach().numpy()[1:]
+    for _ in range(3):
+        assert augment.finish(white, *edits).min() > 0
+    assert kept.max() < 0

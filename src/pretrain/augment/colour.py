@@ -105,7 +105,7 @@ def _histograms(image: np.ndarray) -> list[np.ndarray]:
 
 def _look_up(image: np.ndarray, table: np.ndarray) -> np.ndarray:
     """The table has 256 rows, and one column for all channels or one for each."""
-    return cv2.LUT(image, table.clip(0, 255).astype(np.uint8).reshape(1, 256, -1))
+    return cv2.LUT(image, np.minimum(np.maximum(table, 0), 255).astype(np.uint8).reshape(1, 256, -1))
 
 
 def _blend(plain: np.ndarray, image: np.ndarray, factor: float) -> np.ndarray:

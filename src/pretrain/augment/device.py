@@ -1,6 +1,8 @@
 """Takes a batch of pixels to the device that trains, and makes the model's input and targets there."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -48,6 +50,7 @@ class DeviceAugment:
             noise.normal_(generator=torch.Generator().manual_seed(0))
         self.noise = noise.to(device)
         self._upload = Uploader(device)
+        self._unused: deque[np.ndarray] = deque(maxlen=1)
 
     def finish(
         self, pixels: Tensor, erasures: Sequence[Erasure | None], partners: Sequence[int], mixes: Sequence[Mix]
@@ -62,11 +65,18 @@ class DeviceAugment:
 
     def _finish_in_one_pass(self, pixels: Tensor, edits: Edits) -> Tensor:
         """On a CPU, torch's operations take nine times as long, and longer than decoding the images does."""
-        # NumPy asks the kernel for huge pages, which are much quicker to touch for the first time.
-        finished = np.empty((len(edits.mixed), self.gain.numel(), *pixels.shape[2:]), np.float32)
+        finished = self._room_for((len(edits.mixed), self.gain.numel(), *pixels.shape[2:]))
         gain, shift, noise = (each.numpy().ravel() for each in (self.gain, self.shift, self.noise))
         _finish(pixels.contiguous().numpy(), *edits, gain, shift, noise, finished)
         return torch.from_numpy(finished)
+
+    def _room_for(self, shape: tuple[int, ...]) -> np.ndarray:
+        """That of a batch which nobody has any more. Touching new memory takes longer than filling it."""
+        room = self._unused.pop() if self._unused else None
+        room = np.empty(shape, np.float32) if room is None or room.shape != shape else room
+        lent = room.view()  # which a tensor keeps alive, and so does each view of that tensor
+        weakref.finalize(lent, self._unused.append, room)
+        return lent
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (batch, channels, height, width). Grey images get the model's channels only here."""
@@ -121,25 +131,23 @@ def _within(images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Te
 
 
 @inlined
-def _line(
-    pixels: np.ndarray,
-    erased: np.ndarray,
-    channel: int,
-    y: int,
-    gain: float,
-    shift: float,
-    noise: np.ndarray,
-    out: np.ndarray,
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Assigning to a slice does not vectorise."""
+    for at in range(len(source)):
+        target[at] = source[at]
+
+
+@inlined
+def _plane(
+    pixels: np.ndarray, erased: np.ndarray, channel: int, gain: float, shift: float, noise: np.ndarray, out: np.ndarray
 ) -> None:
-    """One line of one channel of an image, normalised and erased."""
-    levels = pixels[channel % len(pixels), y]
-    for x in range(len(out)):
-        out[x] = np.float32(levels[x]) * gain + shift
+    """One channel of an image, normalised and erased, as one long line."""
+    levels = pixels[channel % len(pixels)].reshape(-1)
+    for at in range(len(out)):
+        out[at] = np.float32(levels[at]) * gain + shift
     top, left, height, width, start = erased[0], erased[1], erased[2], erased[3], erased[4]
-    if top <= y < top + height:
-        fill, box = noise[start + (channel * height + y - top) * width :], out[left : left + width]
-        for x in range(len(box)):
-            box[x] = fill[x]
+    for y in range(height):
+        _copy(noise[start + (channel * height + y) * width :][:width], out[(top + y) * pixels.shape[2] + left :])
 
 
 @late_kernel(array(uint8, 4), *[array(int64, 2)] * 2, *[array(float32, 1)] * 4, array(float32, 4, writable=True))
@@ -153,20 +161,18 @@ def _finish(
     noise: np.ndarray,
     finished: np.ndarray,
 ) -> None:
-    theirs = np.empty(finished.shape[3], np.float32)
+    pitch = finished.shape[3]
+    theirs = np.empty(finished.shape[2] * pitch, np.float32)
     for row in range(len(finished)):
         top, left, height, width, partner = mixed[row, 0], mixed[row, 1], mixed[row, 2], mixed[row, 3], mixed[row, 4]
         share = blended[row]
         for channel in range(finished.shape[1]):
-            for y in range(finished.shape[2]):
-                out = finished[row, channel, y]
-                _line(pixels[row], erased[row], channel, y, gain[channel], shift[channel], noise, out)
-                if share or top <= y < top + height:
-                    _line(pixels[partner], erased[partner], channel, y, gain[channel], shift[channel], noise, theirs)
-                    if share:
-                        for x in range(len(out)):
-                            out[x] += share * (theirs[x] - out[x])
-                    else:
-                        box, shown = out[left : left + width], theirs[left:]
-                        for x in range(len(box)):
-                            box[x] = shown[x]
+            out = finished[row, channel].reshape(-1)
+            _plane(pixels[row], erased[row], channel, gain[channel], shift[channel], noise, out)
+            if share or height:
+                _plane(pixels[partner], erased[partner], channel, gain[channel], shift[channel], noise, theirs)
+            if share:
+                for at in range(len(out)):
+                    out[at] += share * (theirs[at] - out[at])
+            for at in range(top * pitch + left, (top + height) * pitch, pitch):
+                _copy(theirs[at : at + width], out[at:])

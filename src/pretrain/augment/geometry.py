@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numba import boolean, float64, uint8
+from numba import boolean, float64, uint8, uint32
 
 from pretrain.host.jit import array, inlined, kernel
 
@@ -37,22 +37,19 @@ def translate_y(image: np.ndarray, share: float, sampling: Sampling) -> np.ndarr
 
 def rotate(image: np.ndarray, degrees: float, sampling: Sampling) -> np.ndarray:
     """Counter-clockwise, about the centre."""
-    turned = np.empty(image.shape, np.uint8)
-    angle = math.radians(degrees)
-    _turn(_with_margin(image, 2), turned.reshape(len(image), -1), math.cos(angle), math.sin(angle), *sampling)
-    return turned
+    is_grey, angle, turned = image.ndim == 2, math.radians(degrees), np.zeros(image.shape[:2], np.uint32)
+    padded = cv2.copyMakeBorder(image, 2, 2, 2, 2, cv2.BORDER_REPLICATE)
+    words = padded.astype(np.uint32) if is_grey else cv2.cvtColor(padded, cv2.COLOR_RGB2RGBA).view(np.uint32)[..., 0]
+    _turn(words, turned, math.cos(angle), math.sin(angle), *sampling)
+    return turned.astype(np.uint8) if is_grey else cv2.cvtColor(turned[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
 
 
 def _slide(image: np.ndarray, shift: float, shift_per_row: float, sampling: Sampling) -> np.ndarray:
     slid = np.empty(image.shape, np.uint8)
-    _slide_rows(_with_margin(image, 0), slid.reshape(len(image), -1), shift, shift_per_row, *sampling)
+    # With the edge pixels repeated, a kernel needs no test at the border.
+    padded = cv2.copyMakeBorder(image, 0, 0, 2, 2, cv2.BORDER_REPLICATE)
+    _slide_rows(padded.reshape(len(image), -1), slid.reshape(len(image), -1), shift, shift_per_row, *sampling)
     return slid
-
-
-def _with_margin(image: np.ndarray, rows: int) -> np.ndarray:
-    """Flat rows with the edge pixels repeated, so that the kernels need no test at the border."""
-    padded = cv2.copyMakeBorder(image, rows, rows, 2, 2, cv2.BORDER_REPLICATE)
-    return padded.reshape(len(padded), -1)
 
 
 @inlined
@@ -71,10 +68,7 @@ def _to_byte(value: np.float32) -> np.uint8:
     return np.uint8(min(max(np.int32(value + np.float32(1e-3)), np.int32(0)), np.int32(255)))
 
 
-_WARP = (array(uint8, 2), array(uint8, 2, writable=True), float64, float64, boolean, array(uint8, 1))
-
-
-@kernel(*_WARP)
+@kernel(array(uint8, 2), array(uint8, 2, writable=True), float64, float64, boolean, array(uint8, 1))
 def _slide_rows(
     padded: np.ndarray, target: np.ndarray, shift: float, shift_per_row: float, cubic: bool, fill: np.ndarray
 ) -> None:
@@ -101,33 +95,42 @@ def _slide_rows(
             out[index] = _to_byte(w0 * a[index] + w1 * b[index] + w2 * c[index] + w3 * d[index])
 
 
-@kernel(*_WARP)
+@inlined
+def _level(word: np.uint32, shift: np.uint32) -> np.float32:
+    return np.float32(np.int32(np.uint32(word >> shift) & np.uint32(255)))
+
+
+@kernel(array(uint32, 2), array(uint32, 2, writable=True), float64, float64, boolean, array(uint8, 1))
 def _turn(padded: np.ndarray, target: np.ndarray, cos: float, sin: float, cubic: bool, fill: np.ndarray) -> None:
-    channels = len(fill)
-    height, width = len(target), target.shape[1] // channels
-    pixels, step, pitch = padded.reshape(-1), np.uint64(channels), np.uint64(padded.shape[1])
+    """A pixel is one word. A row's neighbours are fetched first, so that the loops which compute on them vectorise."""
+    (height, width), pixels, pitch = target.shape, padded.reshape(-1), padded.shape[1]
+    corners, values = np.empty(width, np.int64), np.empty(width, np.float32)
+    across_weights, down_weights = np.empty((4, width), np.float32), np.empty((4, width), np.float32)
+    near = np.empty((4, 4, width), np.uint32)
+    w0, w1, w2, w3 = across_weights[0], across_weights[1], across_weights[2], across_weights[3]
+    lines = range(4) if cubic else range(1, 3)  # else the outer twelve have no weight
     for row in range(height):
         for column in range(width):
             across, down = column + 0.5 - width / 2, row + 0.5 - height / 2
             x, y = cos * across - sin * down + width / 2, sin * across + cos * down + height / 2
-            out = np.uint64(column * channels)
-            if not (0 <= x < width and 0 <= y < height):
-                for channel in range(step):
-                    target[row, out + channel] = fill[channel]
-                continue
             left, top = int(x + 0.5), int(y + 0.5)  # of the 4 x 4 neighbours, in the padded image
-            w0, w1, w2, w3 = _weights(x + 0.5 - left, cubic)
-            row_weights = _weights(y + 0.5 - top, cubic)
-            for channel in range(step):
-                at = np.uint64(top * padded.shape[1] + left * channels) + channel
-                value = np.float32(0)
-                if cubic:
-                    for weight in row_weights:
-                        near = w0 * pixels[at] + w1 * pixels[at + step]
-                        value += weight * (near + w2 * pixels[at + step + step] + w3 * pixels[at + step + step + step])
-                        at += pitch
-                else:  # the outer twelve have no weight
-                    for weight in (row_weights[1], row_weights[2]):
-                        at += pitch
-                        value += weight * (w1 * pixels[at + step] + w2 * pixels[at + step + step])
-                target[row, out + channel] = _to_byte(value)
+            corners[column] = top * pitch + left if (x >= 0) & (x < width) & (y >= 0) & (y < height) else -1
+            w0[column], w1[column], w2[column], w3[column] = _weights(x + 0.5 - left, cubic)
+            for line, weight in enumerate(_weights(y + 0.5 - top, cubic)):
+                down_weights[line, column] = weight
+        for line in lines:
+            for column in range(width):
+                at = np.uint64(max(corners[column], 0) + line * pitch)
+                for step in range(4):
+                    near[line, step, column] = pixels[at + np.uint64(step)]
+        out = target[row]
+        for channel in range(len(fill)):
+            shift, blank = np.uint32(8 * channel), fill[channel]
+            values[:] = 0
+            for line in lines:
+                a, b, c, d, weights = near[line, 0], near[line, 1], near[line, 2], near[line, 3], down_weights[line]
+                for at in range(width):
+                    value = w0[at] * _level(a[at], shift) + w1[at] * _level(b[at], shift)
+                    values[at] += weights[at] * (value + w2[at] * _level(c[at], shift) + w3[at] * _level(d[at], shift))
+            for at in range(width):
+                out[at] |= np.uint32(_to_byte(values[at]) if corners[at] >= 0 else blank) << shift
