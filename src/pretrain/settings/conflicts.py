@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import gt
 from typing import Any
 
-from pretrain.settings.data import AUTO, MOST_CHANNELS, DataSettings, in_pixels, sides_of
+from pretrain.settings.data import MOST_CHANNELS, DataSettings, in_pixels, sides_of
 from pretrain.settings.limits import LONGEST_NAME_BYTES, LONGEST_PATH_BYTES
 from pretrain.settings.schema import Settings
 
@@ -51,7 +51,7 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
 
 
 def _of_pixels(data: DataSettings) -> Iterator[str]:
-    if (start := data.start_image_size) not in (None, AUTO) and any(map(gt, sides_of(start), data.sides)):
+    if isinstance(start := data.start_image_size, int | tuple) and any(map(gt, sides_of(start), data.sides)):
         yield f"data.start_image_size is above data.image_size ({in_pixels(data.sides)}). Lower it, or set it to auto."
     counts = {len(each) for each in (data.mean, data.std) if not isinstance(each, str)}
     if len(counts) > 1 or not all(0 < count <= MOST_CHANNELS for count in counts):

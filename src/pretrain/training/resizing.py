@@ -2,7 +2,7 @@
 
 from pretrain.errors import InputError
 from pretrain.models.sizes import stride_of
-from pretrain.settings.data import AUTO, Sides, in_pixels, sides_of
+from pretrain.settings.data import Sides, in_pixels, sides_of
 from pretrain.training.modules import Pretraining
 
 _AUTO_SHARE = 0.5
@@ -15,7 +15,7 @@ def smaller_sizes(module: Pretraining) -> list[Sides]:
         return []
     if not module.views.is_single:
         raise InputError(f"the views of {module.settings.objective.title} are made for one size. Set it to null.")
-    if data.start_image_size == AUTO:
+    if isinstance(data.start_image_size, str):  # auto
         first = _rounded_up([side * _AUTO_SHARE for side in data.sides], strides)
     elif (first := sides_of(data.start_image_size)) != (fitting := _rounded_up(list(first), strides)):
         raise InputError(f"it must be a multiple of the model's {in_pixels(strides)}. Try {in_pixels(fitting)}.")
