@@ -28,7 +28,7 @@ _GRADIENTS = (-1,) * 8 + tuple(range(1, 9))
 def compare_loaders(name: str, folder: Path) -> None:
     """The DeiT recipe at 224 px, up to float batches with soft targets. A round is one image of each class."""
     formula = NAMED_FORMULAS[name](classes=CLASSES, instances=1)
-    compare(name, DrawnSource(formula), write_rgb_pngs(folder, formula), CLASSES // BATCH, ROUNDS, time.process_time)
+    compare({name: DrawnSource(formula)}, write_rgb_pngs(folder, formula), CLASSES // BATCH, ROUNDS, time.process_time)
 
 
 def gradient_noise() -> float:

@@ -29,6 +29,16 @@ def write_photos(folder: Path, count: int) -> Path:
     return folder
 
 
+def write_thumbnails(folder: Path, photos: Path, times: int) -> Path:
+    """JPEGs of 32 px, as in CIFAR: that many from each photo."""
+    for number, path in enumerate(sorted(photos.glob("*/*"))[:512]):
+        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        small = Image.open(path).convert("RGB").resize((32 + times, 32))
+        for left in range(times):
+            small.crop((left, 0, left + 32, 32)).save(folder / path.parent.name / f"{number}-{left}.jpg", quality=95)
+    return folder
+
+
 def write_noise_jpegs(folder: Path, count: int) -> Path:
     """Needs no photographs. Noise with a photo's spectrum, in files of ImageNet's usual pixels and bytes."""
     draws = np.random.default_rng(0)

@@ -15,13 +15,15 @@ from timm.scheduler import CosineLRScheduler
 from benchmarks import step_clock
 
 
-def deit_loader(folder: str, batch_size: int, workers: int, device: str = "cpu") -> tuple[Iterable, int]:
+def deit_loader(
+    folder: str, batch_size: int, workers: int, device: str = "cpu", size: int = 224
+) -> tuple[Iterable, int]:
     """Gives normalised, erased and mixed batches with soft targets, without end. Also returns the class count."""
     dataset = create_dataset("", folder, is_training=True)
     classes = len(dataset.reader.class_to_idx)
     loader = create_loader(
         dataset,
-        input_size=(3, 224, 224),
+        input_size=(3, size, size),
         batch_size=batch_size,
         is_training=True,
         auto_augment="rand-m9-mstd0.5-inc1",

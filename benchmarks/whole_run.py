@@ -18,6 +18,7 @@ VIT, SWIN = "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"
 SLIM = {"patch_size": 32, "embed_dim": 64, "depth": 2, "num_heads": 2}
 CASES = {
     "data": ("bound by data (patch 32, width 64, depth 2)", Task(VIT, 64, "fp32", "cpu", SLIM, steps=300)),
+    "epochs": ("the same in 7.5 epochs of a set that fits in memory", Task(VIT, 64, "fp32", "cpu", SLIM, steps=300)),
     "vit": ("bound by compute (ViT-Tiny)", Task(VIT, 8, "fp32", "cpu", steps=80)),
     "swin": ("bound by compute (Swin-Tiny)", Task(SWIN, 4, "fp32", "cpu", steps=50)),
 }
@@ -57,10 +58,10 @@ def main() -> None:
     parser.add_argument("--only", choices=[*CASES, "bare"])
     only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch:
-        photos = with_links(write_photos(Path(scratch, "own"), 256), Path(scratch, "all"), times=80, classes=100)
+        own = write_photos(Path(scratch, "own"), 256)
         for name, case in CASES.items():
             if only in (None, name):
-                whole_run(*case, photos)
+                whole_run(*case, with_links(own, Path(scratch, name), 10 if name == "epochs" else 80, classes=100))
     if only in (None, "bare"):
         beside_a_bare_loop()
 

@@ -50,7 +50,9 @@ class Caching:
         room, why_not = _room(run, needed_bytes)
         if asked == 0:
             why_not = "speed.cache_gb is 0"
-        elif remedies.worker_limit or (remedies.micro_batch_limit and not run.job.layout.gpus):
+        elif remedies.worker_limit or (
+            remedies.micro_batch_limit and not run.job.layout.gpus
+        ):  # a GPU's own lack also sets it
             room, why_not = 0, _LACKED
         sets, left = [], room
         for key, source, images in _read_repeatedly(run):
