@@ -93,15 +93,15 @@ def test_the_same_length_renews_no_window_and_a_later_one_goes_on_as_if_never_cu
 @pytest.mark.parametrize(
     ("trouble", "action"),
     [
-        (fault("Crash", how="SIGKILL", step=47, times=1), "restart"),
-        (fault("SpoilWeights", step=47, times=1), "rollback"),
+        (fault("Crash", how="SIGKILL", step=52, times=1), "restart"),
+        (fault("SpoilWeights", step=52, times=1), "rollback"),
     ],
     ids=["kill", "rollback"],
 )
 def test_a_later_attempt_repeats_the_cooldown_and_makes_up_for_lost_time(trouble, action):
     fit("run", *HOUR, *clock(), *trouble, "--checkpoint.every_steps", 5)
     assert action in actions("run")
-    assert events("run", "cooldown")[0]["step"] < 46
+    assert events("run", "cooldown")[0]["time"] < events("run", action)[0]["time"]
     assert len({json.dumps(each["window"]) for each in events("run", "attempt_start")}) == 1
     assert minutes_used("run") < 60
     corners, last_start = corners_of("run"), events("run", "attempt_start")[-1]["time"]
@@ -130,8 +130,19 @@ def test_two_ranks_cool_down_together_and_a_replay_gives_the_same_weights():
     assert weight_gap("run", "replay") == 0
 
 
-def test_a_cooldown_has_the_full_image_size_and_allows_for_its_cost():
-    sizes = ["--data.image_size", 28, "--data.start_image_size", 14, "--trainer.max_steps", 400]
+def test_on_two_ranks_a_cooldown_has_the_full_image_size_and_allows_for_its_cost():
+    sizes = [
+        "--trainer.devices",
+        2,
+        "--data.num_workers",
+        1,
+        "--data.image_size",
+        28,
+        "--data.start_image_size",
+        14,
+        "--trainer.max_steps",
+        400,
+    ]
     fit("run", *HOUR, *sizes, *clock())
     found, sides = result("run"), np.loadtxt("run/sides-0", dtype=int)
     assert sides.tolist() == [[step, 14 if step < found["cooldown_from"] else 28] for step in range(found["step"])]

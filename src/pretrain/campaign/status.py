@@ -117,7 +117,7 @@ def _row(line: Line, figures: tuple[str, ...]) -> tuple[str, ...]:
 def outlook(state: State, lines: list[Line], now: float) -> list[str]:
     """The work that is left, and the runs that will not finish in the window even with GPUs to spare."""
     table, stops_at = state.table, state.table.stops_at(state.began)
-    left = {line.run.name: _seconds_left(line) for line in lines if line.state not in _NO_FUTURE}
+    left = {line.run.name: _seconds_left(line, now) for line in lines if line.state not in _NO_FUTURE}
     if all(seconds == 0 for seconds in left.values()):
         return []
     if (window := stops_at - max(now, table.start or 0)) <= 0:
@@ -132,13 +132,13 @@ def outlook(state: State, lines: list[Line], now: float) -> list[str]:
     return [_work_line(table, left, window) + ends, *_at_most(warnings)]
 
 
-def _seconds_left(line: Line) -> float | None:
+def _seconds_left(line: Line, now: float) -> float | None:
     """By the run's own speed, or else by what its row says it takes."""
     status, takes = line.status, line.run.takes
     if status.state == "finished":
         return 0
     if status.seconds_left is not None:
-        return status.seconds_left
+        return min(status.seconds_left, max(0, (status.finish_by or math.inf) - now))
     return takes and takes * (1 - (status.step or 0) / (status.total_steps or math.inf))
 
 
