@@ -21,8 +21,8 @@ def minutes_used(run_dir):
 class Clock(pl.Callback):
     """A step at 14 px takes a minute, and from `slow_from` on two. The time that has passed outlives a kill."""
 
-    def __init__(self, slow_from: int = 10**9, validation_minutes: float = 0.0):
-        self.slow_from, self.validation_minutes = slow_from, validation_minutes
+    def __init__(self, slow_from: int = 10**9, validation_minutes: float = 0.0, by_pixels: bool = True):
+        self.slow_from, self.validation_minutes, self.by_pixels = slow_from, validation_minutes, by_pixels
 
     def setup(self, trainer, pl_module, stage):
         self.file = Path(trainer.default_root_dir, f"minutes-{trainer.global_rank}")
@@ -31,7 +31,8 @@ class Clock(pl.Callback):
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         side, step = batch.images.shape[-1], trainer.global_step
-        self.passes((side / 14) ** 2 * (1 + (step >= self.slow_from)) / trainer.accumulate_grad_batches)
+        minutes = (side / 14) ** 2 if self.by_pixels else 1
+        self.passes(minutes * (1 + (step >= self.slow_from)) / trainer.accumulate_grad_batches)
         with self.file.with_name(f"sides-{trainer.global_rank}").open("a") as sides:
             print(step, side, file=sides)
 

@@ -93,13 +93,13 @@ def test_the_same_length_renews_no_window_and_a_later_one_goes_on_as_if_never_cu
 @pytest.mark.parametrize(
     ("trouble", "action"),
     [
-        (fault("Crash", how="SIGKILL", step=52, times=1), "restart"),
-        (fault("SpoilWeights", step=52, times=1), "rollback"),
+        (fault("Crash", how="SIGKILL", step=38, times=1), "restart"),
+        (fault("SpoilWeights", step=38, times=1), "rollback"),
     ],
     ids=["kill", "rollback"],
 )
 def test_a_later_attempt_repeats_the_cooldown_and_makes_up_for_lost_time(trouble, action):
-    fit("run", *HOUR, *clock(), *trouble, "--checkpoint.every_steps", 5)
+    fit("run", *HOUR, *clock(), *trouble, "--checkpoint.every_steps", 5, "--model.cooldown_share", 0.5)
     assert action in actions("run")
     assert events("run", "cooldown")[0]["time"] < events("run", action)[0]["time"]
     assert len({json.dumps(each["window"]) for each in events("run", "attempt_start")}) == 1
@@ -130,6 +130,7 @@ def test_two_ranks_cool_down_together_and_a_replay_gives_the_same_weights():
     assert weight_gap("run", "replay") == 0
 
 
+@pytest.mark.slow
 def test_on_two_ranks_a_cooldown_has_the_full_image_size_and_allows_for_its_cost():
     sizes = [
         "--trainer.devices",
@@ -148,6 +149,12 @@ def test_on_two_ranks_a_cooldown_has_the_full_image_size_and_allows_for_its_cost
     assert sides.tolist() == [[step, 14 if step < found["cooldown_from"] else 28] for step in range(found["step"])]
     assert found["step"] - found["cooldown_from"] >= 4
     assert 45 < minutes_used("run") < 60
+
+
+def test_a_run_that_fits_is_not_cut_for_fear_of_its_larger_images():
+    sizes = ["--data.image_size", 28, "--data.start_image_size", 14, "--model.cooldown_share", 0.5]
+    fit("run", *HOUR, *sizes, "--trainer.max_steps", 50, *clock(by_pixels=False))
+    assert "cut_to" not in result("run")
 
 
 def test_no_step_waits_for_the_device_before_or_in_the_cooldown():

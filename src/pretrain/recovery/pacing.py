@@ -15,7 +15,7 @@ class Forecast(NamedTuple):
     seconds_left: float
     """For steps: the last validation and save have been taken off."""
     seconds_needed: float
-    """For the steps that are left, as the run stands."""
+    """At least, for the steps that are left as the run stands."""
     cooldown_pace: float
     """The seconds of a step in a cooldown, which has the full image size."""
 

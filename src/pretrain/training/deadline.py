@@ -65,30 +65,26 @@ class Deadline:
         if (pace := self._pace.seconds) is None:
             return None
         steps, window = self.steps, self.window
-        # Until they are timed, larger images cost more by their pixels.
-        stages, per_pixel = steps.stages, pace / math.prod(steps.stage_at(step).size)
-        full_pace = per_pixel * math.prod(stages[-1].size)
-        validation = self._validation_seconds(pace, full_pace)
+        # Larger images may cost more by their pixels, and a cooldown allows for that. But where the loader is the limit
+        # they cost no more, so only the present pace can show that the run does not fit.
+        full_pace = pace * math.prod(steps.stages[-1].size) / math.prod(steps.stage_at(step).size)
+        validation = self._validation_seconds(pace)
         validating = validation / steps.validate_every if steps.validate_every else 0.0
         margin = _EXIT_SECONDS + min(_MARGIN_SHARE * (window.closes - window.opened), _MOST_MARGIN_SECONDS)
         # Twice, since nothing can make up for a slowdown in these.
         ending = 2 * (validation + self.checkpointer.seconds_to_stop) + margin
-        untils = [*(stage.first_step for stage in stages[1:]), steps.last]
-        needed = sum(
-            max(0, until - max(step, since)) * (per_pixel * math.prod(size) + validating)
-            for (since, size), until in zip(stages, untils, strict=True)
-        )
+        needed = (steps.last - step) * (pace + validating)
         forecast = Forecast(window.closes - time.time() - ending, needed, full_pace + validating)
         return next_cuts(step, steps.total, self.log.run.settings.model.cooldown_share, steps.cuts, forecast)
 
-    def _validation_seconds(self, pace: float, full_pace: float) -> float:
+    def _validation_seconds(self, pace: float) -> float:
         if self._last_validation_seconds is not None:
             return self._last_validation_seconds * max(1.0, pace / (self._pace_when_validated or pace))
         # Until one is timed, an image takes half as long as in training. A mere guess must not take the whole window.
         run = self.log.run
         images = run.val.samples * (2 if run.settings.model.ema_decay else 1) if run.val else 0
         images += run.probe.train.samples + run.probe.val.samples if run.probe else 0
-        guess = images / run.settings.data.global_batch_size * full_pace / 2
+        guess = images / run.settings.data.global_batch_size * pace / 2
         return min(guess, (self.window.closes - self.window.opened) / 8)
 
     def _announcement(self, cuts: list[Cut], earlier: list[Cut]) -> str:
