@@ -5,10 +5,12 @@ the limit, also a worker for each core like timm.
 """
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 from statistics import median
 
+import pretrain
 from benchmarks.images import with_links, write_photos
 from benchmarks.race import all_started, race, race_to_the_end, times_as_fast, warm_up
 from benchmarks.rivals import Task, pretrain_fit, timm_loop
@@ -57,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[*CASES, "bare"])
     only = parser.parse_args().only
+    compileall.compile_dir(Path(pretrain.__file__).parent, quiet=1)  # as an install does, and has done for timm
     with tempfile.TemporaryDirectory() as scratch:
         own = write_photos(Path(scratch, "own"), 256)
         for name, case in CASES.items():

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pretrain.optim.adamw import AdamW
 
@@ -33,8 +34,9 @@ def test_a_hook_on_our_adamw_fires_once_in_a_step():
     weight, calls = torch.ones(2, requires_grad=True), []
     torch.optim.AdamW([weight])  # torch now wraps the step of that class too
     optimizer = AdamW([weight], fused=True)
-    optimizer.step()
+    with register_optimizer_step_post_hook(lambda *_: calls.append("of all optimizers")):
+        optimizer.step()
     optimizer.register_step_post_hook(lambda *_: calls.append("post"))
     optimizer.register_step_pre_hook(lambda *_: calls.append("pre"))
     optimizer.step()
-    assert calls == ["pre", "post"]
+    assert calls == ["of all optimizers", "pre", "post"]

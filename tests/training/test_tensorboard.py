@@ -1,11 +1,15 @@
+import io
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from PIL import Image
 
-from pretrain.training.logging.tensorboard import RunBoard, add_mark
+from pretrain.training.logging.tensorboard import RunBoard, add_mark, add_sheet
 from tests.commands import wait_for
-from tests.training.board import tensorboard
+from tests.training.board import accumulated, tensorboard
 
 
 def attempt(first_step, last_step, marks):
@@ -36,3 +40,16 @@ def test_tensorboard_shows_each_mark_once_and_nothing_that_was_rolled_back(is_fa
         shown = next(iter(board.hparams().values()))
         assert (shown["hparams"]["model.lr"], shown["hparams"]["model.frozen"]) == (0.5, "['head']")
         assert "top1" in [each["name"]["tag"] for each in shown["metricValues"]]
+
+
+def test_a_large_sheet_keeps_its_size_and_colours():
+    board = RunBoard(Path("logs"), 0)
+    board.open()
+    add_sheet(
+        board.experiment, "sheet", torch.tensor([200, 90, 10], dtype=torch.uint8).view(3, 1, 1).expand(3, 400, 900), 1
+    )
+    board.save()
+    (stored,) = accumulated("logs").Images("sheet")
+    pixels = np.array(Image.open(io.BytesIO(stored.encoded_image_string)))
+    assert pixels.shape == (stored.height, stored.width, 3) == (400, 900, 3)
+    assert np.abs(pixels - np.array([200, 90, 10])).max() <= 3

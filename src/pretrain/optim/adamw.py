@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from pretrain.optim.fused import adamw_step
 
@@ -12,6 +13,15 @@ class AdamW(torch.optim.AdamW):
     """torch's `step` checks, sorts and counts tensor by tensor, which takes longer than ViT-B's update on a GPU."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """torch's wrapper calls the hooks and tells a profiler, and takes a third of the time even without them."""
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        if own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks or torch.autograd._profiler_enabled():
+            return self.profile_hook_step(AdamW._update)(self, closure)
+        return self._update(closure)
+
+    step.hooked = True  # type: ignore[attr-defined]  # so torch does not wrap it
+
+    def _update(self, closure: Callable[[], Any] | None) -> Any:
         loss = closure() if closure else None
         skipped, scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
         with torch.no_grad():

@@ -47,7 +47,7 @@ def limit_of(trial: Trial) -> str:
 
 
 def expected_seconds(values: Values, trials: Sequence[Trial]) -> float:
-    """`trials` are those of this start, since a job's compiled code goes with it."""
+    """`trials` are those of this start, since a trial's compiled code goes with its job."""
     done = [trial for trial in trials if not trial.problem]
     same = [trial for trial in done if trial.values == values]
     usual = min(map(_without_compiling, same)) if same else median_low(map(_without_compiling, done)) if done else 0.0

@@ -21,7 +21,7 @@ from pretrain.training.distributed.step_reports import StepReport
 from pretrain.training.logging.attempt_log import AttemptLog
 from pretrain.training.logging.data_wait import IDLE, DataWaitAdvisor, DeviceClock
 from pretrain.training.logging.progress import Display
-from pretrain.training.logging.tensorboard import add_mark
+from pretrain.training.logging.tensorboard import add_mark, add_sheet
 
 _SHEET_IMAGES, _CLASSES_SHOWN = 32, 50
 _TAGS = {
@@ -64,7 +64,7 @@ class StepMetrics:
         trainer, step = self._trainer, self.log.attempt.first_step + 1
         if not self._has_shown_images and trainer.is_global_zero and trainer.loggers:
             pixels = self.data.augment_on(self.clock.device).to_pixels(batch.images[:_SHEET_IMAGES])
-            _on_boards(trainer, lambda board: board.add_image("augmented", make_grid(pixels.cpu()), step))
+            _on_boards(trainer, partial(add_sheet, tag="augmented", sheet=make_grid(pixels.cpu()), step=step))
         self._has_shown_images = True
 
     def show_reconstructions(self, rows: Tensor | None) -> None:

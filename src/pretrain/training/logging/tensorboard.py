@@ -9,18 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import simplejpeg
 from lightning.fabric.utilities.logger import _convert_json_serializable, _convert_params, _flatten_dict
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from pretrain.runs.files import Appender, make_folder, safe_write
 from pretrain.settings.yaml_text import dump_yaml
 
+_MOST_PNG_PIXELS = 200_000
 _BLANK = "obsolete_old_style_histogram"
 
 
@@ -97,6 +100,17 @@ def add_mark(board: SummaryWriter, number: int, text: str, step: int) -> None:
     tag = f"interventions/{number + 1:03}"
     if not (isinstance(board, _Summaries) and f"{tag}/text_summary" in board.file.shown):
         board.add_text(tag, f"    {text}", step)  # indented, Markdown leaves it as it is
+
+
+def add_sheet(board: SummaryWriter, tag: str, sheet: Tensor, step: int) -> None:
+    """Of uint8. A large one as JPEG: as PNG, with TensorBoard's checksum in Python, it holds up a start by a second."""
+    _, height, width = sheet.shape
+    if height * width <= _MOST_PNG_PIXELS:
+        board.add_image(tag, sheet, step)
+        return
+    encoded = simplejpeg.encode_jpeg(sheet.permute(1, 2, 0).contiguous().numpy(), quality=90)
+    image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=encoded)
+    board._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
 
 def _values_in(folder: Path) -> Iterator[tuple[int, Any]]:
