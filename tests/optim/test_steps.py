@@ -7,7 +7,7 @@ from timm.scheduler import CosineLRScheduler
 from pretrain.errors import InputError
 from pretrain.optim.optimizers import parameter_groups
 from pretrain.optim.schedule import WarmupCosine
-from pretrain.optim.steps import count_steps
+from pretrain.optim.steps import Stage, Steps, count_steps
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import TrainerSettings
 
@@ -49,3 +49,9 @@ def test_the_same_parameters_decay_as_in_timm(arch):
         return {id(parameter): group["weight_decay"] for group in groups for parameter in group["params"]}
 
     assert decays(parameter_groups(network, 0.05)) == decays(theirs)
+
+
+def test_the_work_that_is_left_counts_larger_images_by_their_pixels():
+    plain = Steps(100, 10, 0, None, None, (Stage(0, (40, 40)),))
+    growing = plain.growing_through([(10, 10), (20, 20)], full_size_share=0.2)
+    assert [plain.work_left(30), growing.work_left(30), growing.work_left(90)] == [70, 10 + 40 * 4 + 20 * 16, 10]

@@ -1,5 +1,6 @@
 """Turns every duration into steps, once, so that the loop knows nothing else."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -52,6 +53,13 @@ class Steps:
     @property
     def last(self) -> int:
         return min(self.total, self.cuts[-1].last_step) if self.cuts else self.total
+
+    def work_left(self, step: int) -> float:
+        """In steps like the one that has just been taken, if a step's cost goes by its pixels."""
+        ends = [*(stage.first_step for stage in self.stages[1:]), self.last]
+        spans = zip(self.stages, ends, strict=True)
+        pixels = sum(max(0, end - max(since, step)) * math.prod(size) for (since, size), end in spans)
+        return pixels / math.prod(self.stage_at(max(0, step - 1)).size)
 
     def starts_cooldown(self, step: int) -> bool:
         return bool(self.cuts) and self.cuts[0].step == step

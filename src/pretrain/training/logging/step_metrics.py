@@ -128,7 +128,7 @@ class StepMetrics:
         terms = {name: fmean(report.terms.get(name, 0.0) for report in taken) for name in names}
         tagged = {f"train/{name}{'_term' * (name in _TAGS)}": value for name, value in terms.items()}
         _log(trainer, {_TAGS[name]: value for name, value in metrics.items()} | tagged)
-        metrics["seconds_left"] = (run.steps.last - trainer.global_step) * run.settings.data.global_batch_size / speed
+        metrics["seconds_left"] = run.steps.work_left(trainer.global_step) * run.settings.data.global_batch_size / speed
         self.log.metrics(trainer.global_step, metrics | ({"loss_terms": terms} if terms else {}))
         self.display.show(trainer.global_step, metrics)
 
