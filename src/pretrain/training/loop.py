@@ -205,7 +205,7 @@ class _NoProfiler(PassThroughProfiler):
 
     _NOTHING = nullcontext()
 
-    def profile(self, action_name: str) -> Any:  # type: ignore[override]
+    def profile(self, action_name: str) -> Any:
         return self._NOTHING
 
 

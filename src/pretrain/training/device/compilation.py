@@ -71,10 +71,10 @@ def repeated_blocks(network: nn.Module, objective: nn.Module) -> list[nn.Module]
 
 def _repeated_kinds(whole: nn.Module) -> set[type]:
     """The classes of which a list holds two with the same shapes. dynamo does not start at one of torch's own."""
-    kinds = set()
+    kinds: set[type] = set()
     for sequence in (each for each in whole.modules() if isinstance(each, nn.Sequential | nn.ModuleList)):
-        members = Counter((_kind_of(each), *(weight.shape for weight in each.parameters())) for each in sequence)
-        kinds |= {kind for (kind, *shapes), count in members.items() if count > 1 and len(shapes) > 2}
+        members = Counter((_kind_of(each), tuple(weight.shape for weight in each.parameters())) for each in sequence)
+        kinds |= {kind for (kind, shapes), count in members.items() if count > 1 and len(shapes) > 2}
     return {kind for kind in kinds if not kind.__module__.startswith("torch.")}
 
 
