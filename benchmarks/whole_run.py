@@ -32,7 +32,9 @@ def whole_run(title: str, task: Task, photos: Path) -> None:
     layouts = [(cores, 1), (cores, cores)] if task.arch_kwargs else [(0, cores), (1, cores)]
     peers = [timm_loop(f"timm, workers {each[0]}, threads {each[1]}", task, photos, *each) for each in layouts]
     ours = [pretrain_fit("pretrain", task, photos)]
-    if task.arch_kwargs:
+    if photos.name == "epochs":  # once the set is held, the model is the limit
+        ours.append(pretrain_fit(f"pretrain, threads {cores}", task, photos, **{"speed.threads": cores}))
+    elif task.arch_kwargs:
         ours.append(pretrain_fit(f"pretrain, workers {cores}", task, photos, cores, **{"data.num_workers": cores}))
     with all_started([*ours, *peers]):
         race_to_the_end([*ours, *peers], TURN_SECONDS)

@@ -42,9 +42,10 @@ def store():
 
 @pytest.fixture
 def windows(monkeypatch):
-    """The boxes that libjpeg was asked for."""
+    """The boxes that libjpeg was asked for, in images of any size."""
     boxes, real = [], cache.decode_window
     monkeypatch.setattr(cache, "decode_window", lambda *given: boxes.append(given[-1]) or real(*given))
+    monkeypatch.setattr(cache, "_LEAST_PIXELS_TO_SKIP", 0)
     return boxes
 
 

@@ -22,10 +22,10 @@ class EmptiesTheFiles(pl.Callback):
                 os.truncate(path, 0)
 
 
-def on_photos(side=48):
+def on_photos():
     for number in range(20):
         Path(f"d/{number % 2}").mkdir(parents=True, exist_ok=True)
-        pixels = np.roll(photo((side, side)), 2 * number, axis=0)
+        pixels = np.roll(photo((128, 128)), 2 * number, axis=0)
         Path(f"d/{number % 2}/{number}.jpg").write_bytes(encoded(pixels, "JPEG"))
     return ["--data.train", "d", "--data.val", "d", "--trainer.max_steps", 12, "--trainer.val_check_interval", 4]
 

@@ -120,9 +120,9 @@ def _turn(padded: np.ndarray, target: np.ndarray, cos: float, sin: float, cubic:
                 down_weights[line, column] = weight
         for line in lines:
             for column in range(width):
-                at = np.uint64(max(corners[column], 0) + line * pitch)
+                first = np.uint64(max(corners[column], 0) + line * pitch)
                 for step in range(4):
-                    near[line, step, column] = pixels[at + np.uint64(step)]
+                    near[line, step, column] = pixels[first + np.uint64(step)]
         out = target[row]
         for channel in range(len(fill)):
             shift, blank = np.uint32(8 * channel), fill[channel]

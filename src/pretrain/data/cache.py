@@ -31,6 +31,7 @@ ENTRY_BYTES = _ENTRY.size + 4
 _NOT_HELD = bytes(8)
 _KEY_BYTES = 4096
 _LOOK_EVERY_BYTES = 16 << 20
+_LEAST_PIXELS_TO_SKIP = 128 * 128  # in a smaller image, the bookkeeping costs more than skipping saves
 
 
 @dataclass
@@ -122,7 +123,9 @@ class ImageCache:
             return _picture_by_window(content, height, width, channels)
         plain = plain_jpeg(content)
         picture = decoded_picture(source, index, content) if plain is None else Picture.of(plain, content)
-        if not self._hold(index, picture.whole()) and self.skips and plain is not None and can_skip(content):
+        if self._hold(index, picture.whole()) or not self.skips or plain is None:
+            return picture
+        if picture.height * picture.width >= _LEAST_PIXELS_TO_SKIP and can_skip(content):
             self._note(index, _hash_of(content), plain.shape, _NOT_HELD)
         return picture
 

@@ -8,7 +8,7 @@ import ctypes
 from functools import cache
 
 import numpy as np
-from llvmlite.binding import add_symbol
+from llvmlite.binding import add_symbol  # type: ignore[import-untyped]  # numba's compiler
 from numba import int64, types, uint8
 from PIL import Image, features
 
