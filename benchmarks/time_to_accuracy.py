@@ -27,9 +27,10 @@ MODELS = {
     ),
 }
 BATCH, WARM_UP_SHARE, CROP_AREA, SEEDS = 128, 0.1, [0.7, 1.0], (1, 2, 3)
-RATES = {"adamw": (1e-3, 2e-3, 4e-3), "muon": (2e-3, 4e-3, 8e-3)}
+MIDDLE_RATES = {"ViT": {"adamw": 3e-3, "muon": 6e-3}, "Swin": {"adamw": 1.5e-3, "muon": 3e-3}}
+"""Half and twice each are tried too."""
 TARGET_EPOCHS = 3
-LENGTHS = (0.5, 0.75, 1, 1.5, 2, 3)
+LENGTHS = (0.75, 1, 1.25, 1.5, 2, 3)
 """In epochs. A rival takes the first of them at which the mean of its seeds reaches the target."""
 
 
@@ -129,7 +130,7 @@ class Bench:
 
     def best_rate(self, model: str, rival: str, epochs: float) -> float:
         """On the first seed."""
-        rates = RATES[rival.split()[1]]
+        rates = [MIDDLE_RATES[model][rival.split()[1]] * factor for factor in (0.5, 1, 2)]
         results = self.measure(Trial(model, rival, rate, epochs, SEEDS[0]) for rate in rates)
         return max(zip(results, rates, strict=True))[1]
 
