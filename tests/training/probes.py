@@ -141,3 +141,11 @@ class Shapes(pl.Callback):
     def on_train_epoch_end(self, trainer, pl_module):
         self.seen["epoch_ends"].append(trainer.global_step)
         Path("shapes.json").write_text(json.dumps(self.seen))
+
+
+class SaysWhatIsCompiled(pl.Callback):
+    """And spares the compiling."""
+
+    def on_train_start(self, trainer, pl_module):
+        torch.compiler.set_stance("force_eager")
+        print("compiled:", [name for name, each in pl_module.named_modules() if each._compiled_call_impl])

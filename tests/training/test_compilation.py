@@ -15,8 +15,10 @@ from pretrain.models.sizes import take_any_size
 from pretrain.optim.recomputation import recompute_activations
 from pretrain.training.device.compilation import compile_parts, repeated_blocks
 from pretrain.training.device.compile_cache import CompileCache
-from tests.commands import fit, own_kernels, weight_gap
+from tests.commands import fit, own_kernels, pretrain, result, weight_gap
 from tests.extensions import callback
+from tests.released.record import RECIPES
+from tests.released.test_promises import _stored  # noqa: F401
 from tests.training.probes import probe
 
 
@@ -130,3 +132,12 @@ def test_a_second_job_with_an_empty_scratch_folder_finds_the_compiled_block():
         found.append((json.loads(Path("compiled-0").read_text())["graphs"], Path("misses-0").read_text()))
     assert found == [(1, "2"), (1, "0")]  # the forward and the backward pass
     assert weight_gap("first", "second") == 0
+
+
+@pytest.mark.usefixtures("_stored")
+def test_a_run_of_the_first_release_stays_compiled_whole_since_dropout_would_draw_otherwise():
+    name = next(iter(RECIPES))
+    flags = ["fit", *RECIPES[name], "--model.compile", *probe("SaysWhatIsCompiled"), "--run_dir"]
+    for more in ([], ["--trainer.max_steps", result(f"runs/{name}")["total_steps"] + 1]):
+        assert "compiled: ['network', 'objective']" in pretrain(*flags, f"runs/{name}-stopped", *more).output
+    assert "compiled: ['network.blocks.0'" in pretrain(*flags, "new", "--model.arch_kwargs.depth", 2).output

@@ -47,6 +47,8 @@ class Recipe:
     objective_fingerprint: str | None = None
     """Of the names and shapes of its tensors."""
     probe_fingerprint: str | None = None
+    compiles_blocks: bool = False
+    """A run of release 0.1.0 goes on being compiled whole, or its dropout would draw other numbers."""
 
     @property
     def monitored(self) -> Monitored:

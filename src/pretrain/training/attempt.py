@@ -79,7 +79,7 @@ def run_attempt(
     run, attempt, heart = journal.run, journal.attempt, roll_call.heart
     settings, rank, shares = run.settings, run.job.rank, run.shares(hardware, attempt.first_step)
     worker_cores = settle(rank.index, hardware, settings.speed)
-    parts.module.compile_mode = hardware.compile
+    parts.module.compile_mode, parts.module.compiles_blocks = hardware.compile, run.recipe.compiles_blocks
     parts.module.deadline_cuts = run.steps.cuts
     parts.module.apply_remedies(attempt.remedies)
     caching_for(run, hardware, parts.cost, attempt.remedies).start(run)

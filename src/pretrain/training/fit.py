@@ -4,6 +4,7 @@ import gc
 import os
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -85,6 +86,8 @@ def fit(job: Job, signals: StopSignals, heart: Heartbeat) -> int:
     with signals.deferred():
         while True:
             roll_call.begin("load the model and exchange their first gradients")
+            if attempt.start and not attempt.start.recipe.compiles_blocks:
+                run = replace(run, recipe=replace(run.recipe, compiles_blocks=False))
             hardware = run.fitted_to(device, parts.cost, attempt.remedies)
             if not (attempt.checkpoint or weights):
                 weights = parts.initialise(run)

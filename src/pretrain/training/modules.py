@@ -77,6 +77,7 @@ class Pretraining(pl.LightningModule):
         """Of the last micro-batch, if there are several."""
         self.lr_factor, self.is_optimizer_unchecked = 1.0, False
         self.compile_mode: bool | str = False
+        self.compiles_blocks = True
 
     def __setattr__(self, name: str, value: Any) -> None:
         """torch asks of each value whether it is a weight or a module. These are set sixty times in a step."""
@@ -157,7 +158,7 @@ class Pretraining(pl.LightningModule):
             recompute_activations(self.network)
         if self.compile_mode:
             is_optional = self.settings.model.compile == "auto"
-            compile_parts(self.network, self.objective, self.compile_mode, is_optional)
+            compile_parts(self.network, self.objective, self.compile_mode, is_optional, self.compiles_blocks)
 
     def seed_dropout(self, seed: int) -> None:
         self.dropout_seed = seed

@@ -99,7 +99,7 @@ class Run:
         if steps.learning_rate.warmup_steps >= steps.total and not trainer.fast_dev_run:
             notes.append("the run ends within its warm-up, so it never reaches model.lr")
         recipe = Recipe(flat_values(settings), steps.total, train.fingerprint(), val.fingerprint() if val else None)
-        recipe = replace(recipe, probe_fingerprint=probe.fingerprint() if probe else None)
+        recipe = replace(recipe, probe_fingerprint=probe.fingerprint() if probe else None, compiles_blocks=True)
         notes += probe.notes() if probe else []
         notes += [*train.notes, *mixing_notes(name_of(data.train), train), *(val.notes() if val else ())]
         if val and len(val.source) == len(whole) and val.source.fingerprint() == whole.fingerprint():

@@ -42,10 +42,12 @@ def can_compile_for_gpu() -> bool:
     return bool(has_compiler and importlib.util.find_spec("triton"))
 
 
-def compile_parts(network: nn.Module, objective: nn.Module, mode: bool | str, is_optional: bool) -> None:
+def compile_parts(
+    network: nn.Module, objective: nn.Module, mode: bool | str, is_optional: bool, by_block: bool = True
+) -> None:
     """In place, so that the weights keep their names. If it `is_optional`, what fails to compile runs as it is."""
     # CUDA graphs are there to save the host's time, which a graph for each block would spend again.
-    blocks = [] if mode in (WHOLE, CUDA_GRAPHS) else repeated_blocks(network, objective)
+    blocks = repeated_blocks(network, objective) if by_block and mode not in (WHOLE, CUDA_GRAPHS) else []
     # Or the backward pass of a module in fp32 would be compiled in half precision.
     torch._functorch.config.backward_pass_autocast = "off"
     config = torch._dynamo.config
