@@ -1,4 +1,4 @@
-"""One GPU: ViT-B/16 beside timm and beside synthetic data, the price of a promotion, and a step beside a bare loop."""
+"""One GPU: ViT-B/16 beside timm and beside synthetic data, the price of a promotion and of a step, the fast part."""
 
 import argparse
 import subprocess
@@ -70,24 +70,43 @@ def overheads(base: Task, seconds: float) -> None:
     print(f"  pretrain: {ours.speed()}; {times_as_fast(ours, bare)}", flush=True)
 
 
+def fast_paths(base: Task, seconds: float) -> None:
+    task = replace(base, batch_size=base.batch_size // 2)
+    changes = {
+        "Muon": "model.optimizer=muon",
+        "at 112 px": "data.start_image_size=auto",
+        "whole": "model.compile=whole",
+    }
+    plain = pretrain_fit("plain", task, None)
+    others = [pretrain_fit(name, task, None, **dict([change.split("=")])) for name, change in changes.items()]
+    with all_started(rivals := [plain, *others]):
+        warm_up(rivals)
+        race(rivals, TURNS, seconds)
+    print(f"{task.arch}, batch {task.batch_size}, synthetic data\n  AdamW, compiled by block: {plain.speed()}")
+    for rival in others:
+        print(f"  {rival.name}: {rival.speed()}; {times_as_fast(rival, plain)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, help="class folders of your own JPEGs, 100,000 or more")
     parser.add_argument("--train_py", type=Path, help="timm's train.py, to race instead of our loop of timm's parts")
-    parser.add_argument("--only", choices=("end_to_end", "overheads"))
+    parser.add_argument("--only", choices=("end_to_end", "overheads", "fast"))
     options = parser.parse_args()
     gpu = first_gpu()
     print(f"{gpu.name}, {usable_cores()} cores. Medians of {TURNS} turns, with their range.", flush=True)
     batch_size = next((size for least, size in ((75, 256), (39, 96), (22, 32)) if gpu.gigabytes >= least), 16)
     task = Task("vit_base_patch16_224", batch_size, "bf16" if gpu.generation >= 8 else "fp16", "cuda")
-    if options.only != "overheads":
+    if options.only in (None, "end_to_end"):
         with tempfile.TemporaryDirectory() as scratch:
             photos = options.photos or with_links(
                 write_noise_jpegs(Path(scratch, "own"), FILES), Path(scratch, "all"), LINKS
             )
             end_to_end(task, photos.absolute(), options.train_py and options.train_py.absolute(), seconds=6)
-    if options.only != "end_to_end":
+    if options.only in (None, "overheads"):
         overheads(task, seconds=2)
+    if options.only in (None, "fast"):
+        fast_paths(task, seconds=2)
 
 
 if __name__ == "__main__":

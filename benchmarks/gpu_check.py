@@ -84,6 +84,7 @@ def parts_of(run_dir: str, rehearse: bool, benchmark_flags: list[str]) -> list[P
         Part("the tests", [*tests, "-n", str(_tests_at_once())], 900, _FOR_TESTS),
         Part("ViT-B beside timm", [*benchmark, "--only=end_to_end"], 600),
         Part("the cost of a promotion and of a step", [*benchmark, "--only=overheads"], 600),
+        Part("Muon, smaller images, and compiling whole", [*benchmark, "--only=fast"], 600),
     ]
     return parts[:3] if rehearse else parts
 
@@ -101,7 +102,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to benchmarks.gpu.")
     parser.add_argument("--output", type=Path, default=Path("gpu-check.txt"))
     parser.add_argument("--rehearse", action="store_true", help="without a GPU: on the tests' second device")
-    parser.add_argument("--only", choices=("end_to_end", "overheads"), help="just this half of the benchmark")
+    parser.add_argument("--only", choices=("end_to_end", "overheads", "fast"), help="just this part of the benchmark")
     options, flags = parser.parse_known_args()
     with options.output.open("w") as report, tempfile.TemporaryDirectory() as run_dir:
         parts = parts_of(run_dir, options.rehearse, flags)
