@@ -68,7 +68,8 @@ if [[ $check != quick ]]; then
   PRETRAIN_PLAN_FOR=$(job_for_plan) ask_pretrain plan "$(fit_or_tune)" "${arguments[@]}" --dry_run || exit
 fi
 needed=$(echo "${plan[0]}" | sed -n 's/^memory  *about \([0-9]\{1,9\}\) GB.*/\1/p' | head -n 1)
-if [[ -n $needed ]]; then choose_memory "$needed"; else warn_of_few_cores; fi
+least=$(echo "${plan[0]}" | sed -n 's/^memory .*; \([0-9]\{1,9\}\) GB will do.*/\1/p' | head -n 1)
+if [[ -n $needed ]]; then choose_memory "$needed" "${least:-$needed}"; else warn_of_few_cores; fi
 printf '%s\n' "${plan[0]}" "${notes[@]}" | awk -v all="$dry_run" '/^[^ ]/ { shown = all || /^warning / } shown && NF' >&2
 
 asked_cores=$cores asked_gpus=$gpus

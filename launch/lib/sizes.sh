@@ -53,22 +53,23 @@ job_for_plan() {
   echo "$nodes $gpus ${cores:-0}${kind:+ $kind}"
 }
 
-# choose_memory GB: what the plan counts on.
+# choose_memory GB LEAST_GB: what the plan counts on, and what will do.
 choose_memory() {
-  local needed=$1 default most
+  local needed=$1 least=$2 default most
   [[ $memory != 0 ]] && ! requests "$ABOUT_MEMORY" || return 0 # 0 is all of it
   [[ -z $memory ]] || ((memory < needed)) || return 0
   if [[ -n ${given[memory]}${given[memory_per_gpu]} ]]; then
-    note warning "the run needs about $needed GB on each node, and gets $memory. Raise --memory."
+    ((memory >= least)) || note warning "the run needs about $least GB on each node, and gets $memory. Raise --memory."
     return
   fi
   [[ -z $select$whole_nodes ]] || return 0
   find_nodes
+  most=$(echo "$sizes" | awk '{ print int($3 / 1024) }' | sort -rn | head -n "$nodes" | tail -n 1)
+  ((most >= needed)) || needed=$least # more only if the nodes are known to have it
   if [[ -z $memory ]]; then
     default=$(type default_megabytes &>/dev/null && default_megabytes)
     ((default > 0 && default < needed * 1024)) || return 0
   fi
-  most=$(echo "$sizes" | awk '{ print int($3 / 1024) }' | sort -rn | head -n "$nodes" | tail -n 1)
   if ((most > 0 && most < needed)); then
     note warning "the run needs about $needed GB on each node, and the nodes have $most. Lower data.num_workers."
     needed=$most

@@ -4,7 +4,7 @@ import io
 import os
 import random
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from pretrain.augment.boxes import Box
-from pretrain.augment.views import Views
+from pretrain.augment.views import Picture, Views
 from pretrain.data import cache
 from pretrain.data.batches import TrainingBatches
 from pretrain.data.cache import ImageCache, PixelStore
@@ -22,6 +22,7 @@ from pretrain.data.files.decode import decode
 from pretrain.data.files.jpeg_windows import library
 from pretrain.data.opening import open_source
 from pretrain.data.order import SampleOrder, Shares
+from pretrain.data.source import Source, checked
 from pretrain.errors import UnreadableImageError
 from pretrain.host.memory import SharedFile, memory_now
 from pretrain.settings.data import DataSettings
@@ -145,6 +146,34 @@ def test_a_held_set_gives_the_same_batches_without_its_files(write, store):
     for path in [*root.glob("*/*.png"), *root.glob("*.tar")]:
         os.truncate(path, 0)
     assert held[1].pixels.equal(expected[1])
+
+
+class Stamps(Views):
+    def random(self, picture, draws):
+        picture.whole()[:] = len(picture.file or b"") % 251
+        return super().random(picture, draws)
+
+
+@pytest.mark.parametrize("holds", [False, True])
+def test_a_users_views_may_write_into_the_picture_and_read_its_file(holds, store):
+    source = source_of([encoded(photo(), "JPEG", quality=quality) for quality in (50, 90)])
+    plain = TrainingBatches(source, Stamps(DATA), SampleOrder(2, 2, 1, 0), Shares(2, 1, 2), rank=0)
+    held = replace(plain, source=cached(open_source("d"), store, holds))
+    assert all(held[number].pixels.equal(plain[number].pixels) for number in range(2))
+
+
+def test_a_users_source_may_be_a_frozen_dataclass():
+    @dataclass(frozen=True)
+    class Frozen(Source):
+        classes = ()
+
+        def __len__(self):
+            return 1
+
+        def picture(self, index):
+            return Picture.of(photo())
+
+    assert np.array_equal(picture_for(DATA, checked(Frozen()), 0).whole(), photo())
 
 
 @pytest.mark.parametrize("dtype", ["<u2", ">i4", "float32"])

@@ -179,6 +179,17 @@ def test_it_asks_for_the_memory_that_the_plan_counts_on(site, flags, defaults, m
     assert (warning in said, "the run needs" in said) == (True, bool(warning))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "flags", "memory"),
+    [([(64, 50, "gpu:2")], "", 50), ([(64, 48, "gpu:2")], "", 43), ([], "", 43), ([A100], "--memory 44", 44)],
+)
+def test_memory_for_decoded_images_is_asked_for_only_where_the_nodes_have_it(nodes, flags, memory):
+    slurm_has(*nodes)
+    Path("site.sh").write_text("scheduler=slurm gpus=2 cores=16 memory_per_gpu=16")
+    said = submit(flags, "./site.sh", plan=PLAN.replace("loaders", "loaders; 43 GB will do, without decoded images"))
+    assert (f"--mem={memory}G" in asked(), "the run needs" in said) == (True, False)
+
+
 def test_the_plan_is_made_for_the_job_and_only_a_dry_run_shows_more_than_its_warnings():
     slurm_has(A100)
     assert submit("-N 4 --gpus 2", plan=PLAN).splitlines()[1:] == ["warning    too few cores"]

@@ -37,6 +37,13 @@ def test_a_hook_on_our_adamw_fires_once_in_a_step():
     with register_optimizer_step_post_hook(lambda *_: calls.append("of all optimizers")):
         optimizer.step()
     optimizer.register_step_post_hook(lambda *_: calls.append("post"))
-    optimizer.register_step_pre_hook(lambda *_: calls.append("pre"))
-    optimizer.step()
-    assert calls == ["of all optimizers", "pre", "post"]
+    optimizer.register_step_pre_hook(lambda _, args, kwargs: calls.extend(kwargs))
+    optimizer.step(closure=lambda: None)
+    assert calls == ["of all optimizers", "closure", "post"]
+
+
+def test_the_closure_has_gradients_inside_a_wrapper_that_turns_them_off():
+    weight = torch.ones(2, requires_grad=True)
+    with torch.no_grad():
+        AdamW([weight], 0.1, weight_decay=0, fused=True).step(lambda: weight.sum().backward())
+    torch.testing.assert_close(weight, torch.full((2,), 0.9))

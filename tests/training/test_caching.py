@@ -60,3 +60,4 @@ def test_the_plan_of_a_job_counts_what_it_will_hold(flags, said, more_gb, says, 
     assert said in plan if said else "decoding" not in plan
     gigabytes = [re.search(r"memory +about (\d+)", each)[1] for each in (plan, says(*recipe, "--speed.cache_gb", 0))]
     assert int(gigabytes[0]) - int(gigabytes[1]) == more_gb
+    assert (f"; {gigabytes[1]} GB will do" in plan) == (not flags)

@@ -14,6 +14,7 @@ from torch.utils.data import get_worker_info
 from pretrain.augment.boxes import Erasure, Mix, draw_erasure, draw_mix
 from pretrain.augment.views import MAIN, Picture, Views
 from pretrain.data.balance import BalancedOrder
+from pretrain.data.cache import as_if_just_decoded
 from pretrain.data.depth import picture_for
 from pretrain.data.order import SampleOrder, Shares, partner_of
 from pretrain.data.source import Source
@@ -228,7 +229,10 @@ def _labels_of(source: Source, indices: list[int], columns: int, to_model: Calla
 
 
 def _picture(source: Source, views: Views, index: int) -> Picture:
-    return when_present(source, functools.partial(picture_for, views.settings, source), index)
+    picture = when_present(source, functools.partial(picture_for, views.settings, source), index)
+    if source.node_cache and not type(views).__module__.startswith("pretrain."):
+        return as_if_just_decoded(picture, source, index, views.settings.value_range is not None)
+    return picture
 
 
 def _other_views(maker: Views, images: list[dict[str, np.ndarray]]) -> dict[str, Tensor | np.ndarray]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import uint64
@@ -145,6 +146,22 @@ class ImageCache:
         entry = _sealed(_ENTRY.pack(number, *(*shape, 0)[:3], kind))
         with suppress(OSError):
             os.pwrite(self.store.descriptor, entry, self.entries_at + ENTRY_BYTES * index)
+
+
+class _ReadsItsFile(Picture):
+    """In the place of the file it holds a way to read it, since hardly any views ask."""
+
+    @property
+    def file(self) -> bytes | None:
+        file: Any = super().file
+        return file() if callable(file) else file
+
+
+def as_if_just_decoded(picture: Picture, source: Source, index: int, is_deep: bool) -> Picture:
+    """For a user's views, which may write into one window and then read another, or look at the file."""
+    window = picture.window if is_deep else Picture.of(picture.whole()).window  # a deep one is always a copy
+    file: Any = picture.file or partial(source.stored, index)
+    return _ReadsItsFile(picture.height, picture.width, window, file=file)
 
 
 def _sealed(entry: bytes) -> bytes:

@@ -147,7 +147,8 @@ def checked(source: Source) -> Source:
     """A user's source, which from now on checks each picture and label: a wrong one could be trained on in silence."""
     name, has_labels = type(source).__name__, _defines(source, "label")
     has_sets = _defines(source, "label_set")
-    source.decodes_files &= type(source).__module__.startswith("pretrain.")  # a subclass may do more than decode
+    if not type(source).__module__.startswith("pretrain.") or "picture" in vars(source):
+        vars(source).update(decodes_files=False)  # it may do more than decode
     if has_sets and not has_labels:
         source.is_multi_label = has_labels = True
     if not hasattr(source, "classes"):

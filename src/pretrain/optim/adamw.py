@@ -16,13 +16,14 @@ class AdamW(torch.optim.AdamW):
         """torch's wrapper calls the hooks and tells a profiler, and takes a third of the time even without them."""
         own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
         if own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks or torch.autograd._profiler_enabled():
-            return self.profile_hook_step(AdamW._update)(self, closure)
+            return self.profile_hook_step(AdamW._update)(self, closure=closure)  # hooks see it as Lightning gives it
         return self._update(closure)
 
     step.hooked = True  # type: ignore[attr-defined]  # so torch does not wrap it
 
     def _update(self, closure: Callable[[], Any] | None) -> Any:
-        loss = closure() if closure else None
+        with torch.enable_grad():
+            loss = closure() if closure else None
         skipped, scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
         with torch.no_grad():
             for group in self.param_groups:

@@ -62,7 +62,7 @@ class Caching:
             sets.append(ImageSet(key, source, size, held))
             left -= held
         augment = data.augment.in_effect()
-        skips = augment.crop_area is not None and augment.repeats == 1 and data.value_range is None
+        skips = augment.crop_area is not None and augment.repeats == 1 and not (data.value_range or data.views)
         return cls(sets, room, needed_bytes / 2, why_not, skips)
 
     @property
@@ -88,7 +88,7 @@ class Caching:
         if not self.sets or run.folder is None:  # a trial of tune is too short to fill it
             return
         ranks = run.job.rank.local_size
-        offered = from_all(run.job.shared_file) if ranks > 1 else [run.job.shared_file]
+        offered = from_all(run.job.shared_file)
         file = next((each for each in offered if each and _opened(each) is not None), None) or _own_file()
         if file and (descriptor := _opened(file)) is not None:
             store = PixelStore(descriptor, self.spare_bytes)
@@ -97,7 +97,7 @@ class Caching:
             except OSError as error:  # as under ulimit -f
                 print(f"warning: decoded images cannot be held in memory: {error.strerror}")
         # Ranks in containers that hide them from each other have a file each, and so a part of the room.
-        share = min(1, from_all(file).count(file) / ranks) if ranks > 1 else 1
+        share = min(1, from_all(file).count(file) / ranks)
         for each in self.sets:
             if each.source.node_cache:
                 each.source.node_cache.store.room_bytes = share * self.room_bytes

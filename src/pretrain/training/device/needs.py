@@ -51,10 +51,13 @@ def caching_for(run: Run, hardware: Hardware, cost: Cost, remedies: Remedies) ->
 
 
 def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> str:
-    """launch/submit.sh reads the first figure."""
+    """launch/submit.sh reads the first figure, and the one without decoded images."""
     needed, for_saves = _host_bytes(run, hardware, cost)
     gigabytes = math.ceil((needed + caching.total_bytes) / 2**30)
-    return f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is the copy for saves"
+    line = f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is the copy for saves"
+    least = math.ceil(needed / 2**30)
+    is_optional = run.settings.speed.cache_gb == "auto" and least < gigabytes
+    return line + f"; {least} GB will do, without decoded images" * is_optional
 
 
 def _host_bytes(run: Run, hardware: Hardware, cost: Cost) -> tuple[float, float]:
