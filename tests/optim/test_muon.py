@@ -78,6 +78,14 @@ def test_a_matrix_without_a_gradient_stays_as_it_is():
     assert [*map(torch.equal, weights, before)] == [True, False]
 
 
+def test_a_matrix_whose_gradients_have_died_stays_finite_while_its_momentum_fades():
+    optimizer = Muon([weight := nn.Parameter(torch.ones(4, 8))], lr=1e-3, momentum=0.5)
+    for step in range(150):
+        weight.grad = torch.eye(4, 8) * (step == 0)
+        optimizer.step()
+    assert weight.isfinite().all()
+
+
 def test_three_ranks_share_the_work_learn_as_one_and_resume_bit_for_bit():
     plain = [*MUON, "--model.drop_path", 0, "--model.arch_kwargs.proj_drop_rate", 0, "--model.eps", 1e-4]
     three = [*plain, "--trainer.devices", 3, "--checkpoint.every_steps", 4]

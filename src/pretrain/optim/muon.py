@@ -17,6 +17,8 @@ from pretrain.optim.fused import adamw_step, descend
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 _ADAMW_RMS = 0.2
 """The usual size of AdamW's update. Muon's is scaled to it, so that a recipe's rate carries over (Liu et al., 2025)."""
+_LEAST_NORM = 1e-15
+"""Below it the squares in a norm underflow, and the iteration would explode. A dead layer's momentum gets there."""
 _NOT_HIDDEN = ("patch_embed", "stem", "cpb_mlp")  # the last makes SwinV2's biases
 
 
@@ -35,7 +37,7 @@ def orthogonalised(matrices: Tensor, steps: int, dtype: torch.dtype) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT, steps, dtype).mT
     a, b, c = _NEWTON_SCHULZ
-    x = (matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-30)).to(dtype)
+    x = (matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=_LEAST_NORM)).to(dtype)
     for _ in range(steps):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
