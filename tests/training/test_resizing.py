@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
+import lightning.pytorch as pl
 import pytest
+import torch
 
 from pretrain.recovery.divergence import LossHistory
 from tests.commands import TINY, actions, events, fit, pretrain, printed_scores, refusal, result, weight_gap
@@ -40,6 +42,20 @@ def test_the_size_and_the_micro_batch_follow_the_step_and_validation_is_at_the_f
     assert len(steps[0]) < len(steps[4]) < len(steps[8])
     assert (set(seen["val"]), seen["epoch_ends"]) == ({28}, [5, 10, 12])
     assert weight_gap("roomy", "tight") < 1e-6
+
+
+class TwoLargeImagesFit(pl.Callback):
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        if batch.images.shape[-1] == 28 and len(batch.images) > 2:
+            torch.empty(1 << 60, dtype=torch.uint8)
+
+
+def test_larger_images_that_do_not_fit_halve_their_own_micro_batch_and_cost_no_step():
+    fit(
+        "run", *GROWING, *probe("LittleMemory"), "--trainer.callbacks+", f"{{class_path: {__name__}.TwoLargeImagesFit}}"
+    )
+    starts = [(each["step"], each["micro_batch"]) for each in events("run", "attempt_start")]
+    assert (actions("run"), starts) == (["smaller_batch"], [(0, 10), (8, 2)])
 
 
 @pytest.mark.parametrize(("model", "step"), [(GROWING, 6), (SWIN, 8)], ids=["vit", "swin"])

@@ -178,6 +178,8 @@ class History:
             self.cuts = cuts_in(event)
             if len(self.cuts) == 1:
                 self.cooldown_began = event.get("time") or time.time()
+        elif kind == "resize":
+            attempt.micro_batch = event["micro_batch"]
         elif kind == "checkpoint":
             attempt.saved_steps.append(step)
         elif kind == "unreadable" and event["split"] == "train":

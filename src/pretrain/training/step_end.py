@@ -40,7 +40,7 @@ class StepEnd(pl.Callback):
         heart: Heartbeat,
     ) -> None:
         run = log.run
-        self.attempt_log, self.metrics = log, metrics
+        self.attempt_log, self.metrics, self.hardware = log, metrics, hardware
         self.reporter = StepReporter(self._take_report)
         self.guard = Guard(log, hardware, heart) if run.settings.guard.enabled and run.folder else None
         self.unreadable = UnreadableImages(log, data, metrics.display, heart)
@@ -96,6 +96,8 @@ class StepEnd(pl.Callback):
         # 6. Save.
         if self.checkpointer.is_due(trainer) or is_last:
             self._save(loop, wait=is_last)
+        if loop.steps.stage_at(step).first_step == step and not is_last:
+            self._before_larger_images(loop)
 
         # 7. Stop, if a user, a scheduler or the time limit asks for it.
         if self.stopper.reason and not is_last:
@@ -151,6 +153,14 @@ class StepEnd(pl.Callback):
                 raise DivergedError(f"the weights at step {loop.step:,} are not finite. Lower model.lr.")
             self._heal(loop, broken_weights(loop.trainer, ranks))
         self.checkpointer.save(loop.trainer, loop.is_over, wait)
+
+    def _before_larger_images(self, loop: StepLoop) -> None:
+        """They may not fit. That must cost no work, and the supervisor must know which micro-batch to halve."""
+        log, step = self.attempt_log, loop.step
+        micro_batch = len(log.run.shares(self.hardware, step).positions(0, 0))
+        log.event("resize", step, image_size=loop.steps.stage_at(step).size, micro_batch=micro_batch)
+        self._save(loop, wait=False)
+        decided_by_first(self.checkpointer.finish_save)
 
     def _heal(self, loop: StepLoop, incident: Incident) -> None:
         """Returns only if the cure is to go on skipping."""
