@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import lightning.pytorch as pl
 
 from pretrain.training import deadline
+from pretrain.training.checkpoints import resume
 
 
 def clock(**arguments):
@@ -16,6 +17,13 @@ def clock(**arguments):
 
 def minutes_used(run_dir):
     return float(Path(run_dir, "minutes-0").read_text())
+
+
+class Overdue(pl.Callback):
+    """Each later attempt of this process begins a day too late."""
+
+    def setup(self, *_, **__):
+        resume.time = SimpleNamespace(time=lambda: time.time() + 86_400)
 
 
 class Clock(pl.Callback):

@@ -151,6 +151,12 @@ def test_on_two_ranks_a_cooldown_has_the_full_image_size_and_allows_for_its_cost
     assert 45 < minutes_used("run") < 60
 
 
+def test_a_cooldown_that_needs_a_new_attempt_is_finished_though_the_window_has_closed_meanwhile():
+    sizes = ["--data.image_size", 28, "--data.start_image_size", 14, "--trainer.max_steps", 400]
+    fit("run", *HOUR, *sizes, *clock(), "--trainer.callbacks+", "{class_path: tests.training.clocks.Overdue}")
+    assert [each["outcome"] for each in events("run", "attempt_end")] == ["healed", "finished"]
+
+
 def test_a_run_that_fits_is_not_cut_for_fear_of_its_larger_images():
     sizes = ["--data.image_size", 28, "--data.start_image_size", 14, "--model.cooldown_share", 0.5]
     fit("run", *HOUR, *sizes, "--trainer.max_steps", 50, *clock(by_pixels=False))

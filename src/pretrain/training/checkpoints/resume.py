@@ -21,7 +21,8 @@ from pretrain.training.run import Run
 def decide_attempt(run: Run, history: History, writer: RunWriter | None = None) -> Attempt:
     """Given a writer, it also records the data that the attempt will have."""
     now, finish_by = time.time(), run.settings.finish_by if run.folder else None
-    window = window_for(finish_by, history.window, history.has_finished, run.job.started or now)
+    started = run.job.started or now
+    window = window_for(finish_by, history.window, history.has_finished, started)
     began = None if history.has_finished else history.cooldown_began
     if history.cuts and undoes_cooldown(history.window, window, began, now):
         history = history.without_cooldown()
@@ -44,7 +45,8 @@ def decide_attempt(run: Run, history: History, writer: RunWriter | None = None) 
     attempt = replace(attempt, window=window, leaves_cooldown=bool(left))
     if window and not attempt.finished:
         _require_timeable(run)
-        window.require_open(now, attempt.first_step)
+        # A command that has begun to cool down in time may end late, also in a further attempt.
+        window.require_open(started if attempt.cuts else now, attempt.first_step)
     if attempt.start:
         attempt = replace(attempt, changes=[*attempt.changes, *record.changes_since(attempt.start.recipe)])
     if writer and not attempt.finished:
