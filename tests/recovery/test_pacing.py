@@ -42,6 +42,11 @@ def test_other_schedules_reach_their_ends_without_a_jump():
     assert -0.002 < np.diff(shares).min() < np.diff(shares).max() < 0.02
 
 
+def test_a_cooldown_that_was_made_much_longer_does_not_seem_over_before_its_last_step():
+    cuts = [Cut(800, 900), Cut(898, 990)]
+    assert [step for step in range(991) if length_at(step, 1000, cuts) <= step] == [990]
+
+
 def test_a_length_counts_from_the_start_that_opened_the_window():
     first = window_for("24h", None, False, 100)
     assert window_for("24h", first, False, 100 + 2 * DAY).closes == 100 + DAY

@@ -23,7 +23,9 @@ def rate_at(step: int, schedule: Schedule, cuts: Sequence[Cut]) -> float:
 
 def length_at(step: int, total_steps: int, cuts: Sequence[Cut]) -> int:
     """The run's length for other schedules. It shrinks gradually, so they reach their ends without a jump."""
-    return round(_bent(step, lambda _: total_steps, cuts, lambda _, cut: cut.last_step))
+    length = round(_bent(step, lambda _: total_steps, cuts, lambda _, cut: cut.last_step))
+    # In a cooldown that was made much longer, rounding would end the run before its last steps.
+    return max(length, min(step + 1, cuts[-1].last_step)) if cuts else length
 
 
 def _bent(step: int, uncut: Callable[[int], float], cuts: Sequence[Cut], aim: Callable[[float, Cut], float]) -> float:
