@@ -10,6 +10,7 @@ from pretrain.optim.schedule import WarmupCosine
 from pretrain.optim.steps import Stage, Steps, count_steps
 from pretrain.settings.schema import Settings
 from pretrain.settings.trainer import TrainerSettings
+from pretrain.training.logging.progress import Lines
 
 
 def steps_of(samples=10_500, **trainer):
@@ -51,7 +52,9 @@ def test_the_same_parameters_decay_as_in_timm(arch):
     assert decays(parameter_groups(network, 0.05)) == decays(theirs)
 
 
-def test_the_work_that_is_left_counts_larger_images_by_their_pixels():
+def test_the_work_that_is_left_counts_larger_images_by_their_pixels(capsys):
     plain = Steps(100, 10, 0, None, None, (Stage(0, (40, 40)),))
     growing = plain.growing_through([(10, 10), (20, 20)], full_size_share=0.2)
     assert [plain.work_left(30), growing.work_left(30), growing.work_left(90)] == [70, 10 + 40 * 4 + 20 * 16, 10]
+    Lines(growing, 1).show(30, {"lr": 1, "loss": 1, "images_per_second": 1, "skipped_steps": 0})
+    assert "0:08:10 left" in capsys.readouterr().out

@@ -44,7 +44,7 @@ class Lines(Messages):
 
     def _figures(self, step: int, metrics: dict[str, float]) -> str:
         speed = metrics["images_per_second"]
-        left = clock_text((self.steps.last - step) * self.batch_size / speed)
+        left = clock_text(self.steps.work_left(step) * self.batch_size / speed)
         skipped = f"  {metrics['skipped_steps']} skipped" if metrics["skipped_steps"] else ""
         return f"loss {metrics['loss']:.4f}  {speed:,.0f} images/s  {left} left{skipped}"
 
