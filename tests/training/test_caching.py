@@ -10,6 +10,7 @@ import pytest
 
 from tests.commands import TINY, actions, fit, result, weight_gap
 from tests.faults import fault
+from tests.objectives.small import objective
 from tests.samples import encoded, photo
 
 
@@ -39,6 +40,12 @@ def test_ranks_and_workers_share_the_images_across_a_restart_and_end_with_the_sa
     assert (actions("held"), Path("d/0/0.jpg").stat().st_size) == (["restart"], 0)
     assert weight_gap("held", "files") == 0
     assert result("held")["val_loss"] == result("files")["val_loss"]
+
+
+@pytest.mark.parametrize(("name", "has_one_crop"), [("mae", True), ("dino", False)])
+def test_only_views_of_one_crop_decode_only_the_crop(name, has_one_crop):
+    plan = fit("run", "--dry_run", *on_photos(), *objective(name), "--speed.cache_gb", 0).output
+    assert ("decodes only the crop" in plan) == has_one_crop
 
 
 @pytest.mark.parametrize(

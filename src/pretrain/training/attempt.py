@@ -82,7 +82,7 @@ def run_attempt(
     parts.module.compile_mode, parts.module.compiles_blocks = hardware.compile, run.recipe.compiles_blocks
     parts.module.deadline_cuts = run.steps.cuts
     parts.module.apply_remedies(attempt.remedies)
-    caching_for(run, hardware, parts.cost, attempt.remedies).start(run)
+    caching_for(run, parts.module.views, hardware, parts.cost, attempt.remedies).start(run)
     data = run.data_from(attempt.first_step, parts.module, hardware, attempt.remedies, worker_cores)
     has_own_bar = any(isinstance(each, pl.callbacks.ProgressBar) for each in parts.assembly.callbacks)
     shows_progress = settings.trainer.enable_progress_bar and not has_own_bar

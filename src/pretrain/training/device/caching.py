@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from pretrain.augment.views import Views
 from pretrain.data.cache import ENTRY_BYTES, ImageCache, PixelStore
 from pretrain.data.depth import at_depth
 from pretrain.data.files.jpeg_windows import library
@@ -44,7 +45,7 @@ class Caching:
     skips: bool
 
     @classmethod
-    def of(cls, run: Run, remedies: Remedies, needed_bytes: float) -> "Caching":
+    def of(cls, run: Run, views: Views, remedies: Remedies, needed_bytes: float) -> "Caching":
         """`needed_bytes` is what the run takes of a node without it."""
         asked, data = run.settings.speed.cache_gb, run.settings.data
         room, why_not = _room(run, needed_bytes)
@@ -61,8 +62,8 @@ class Caching:
             held = size * (size <= left) if asked == "auto" else min(size, left)
             sets.append(ImageSet(key, source, size, held))
             left -= held
-        augment = data.augment.in_effect()
-        skips = augment.crop_area is not None and augment.repeats == 1 and not (data.value_range or data.views)
+        augment, takes_one_crop = views.augment, type(views) is Views
+        skips = takes_one_crop and augment.crop_area is not None and augment.repeats == 1 and not data.value_range
         return cls(sets, room, needed_bytes / 2, why_not, skips)
 
     @property

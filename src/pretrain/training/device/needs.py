@@ -2,6 +2,7 @@
 
 import math
 
+from pretrain.augment.views import Views
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.errors import counted
 from pretrain.host.accelerator import data_sheet_tflops
@@ -46,8 +47,8 @@ def starvation_warning(run: Run, hardware: Hardware, cost: Cost) -> str | None:
     )
 
 
-def caching_for(run: Run, hardware: Hardware, cost: Cost, remedies: Remedies) -> Caching:
-    return Caching.of(run, remedies, _host_bytes(run, hardware, cost)[0])
+def caching_for(run: Run, views: Views, hardware: Hardware, cost: Cost, remedies: Remedies) -> Caching:
+    return Caching.of(run, views, remedies, _host_bytes(run, hardware, cost)[0])
 
 
 def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> str:

@@ -83,7 +83,7 @@ def training_plan(
         batch += f"; each image {repeats} times"
     length = f"{steps.total:,} = {round(steps.total / steps.per_epoch, 4):,.10g} epochs x {steps.per_epoch:,}"
     every = f"every {steps.validate_every:,} steps" if steps.validate_every else "at the end"
-    caching = caching_for(run, hardware, cost, attempt.remedies)
+    caching = caching_for(run, module.views, hardware, cost, attempt.remedies)
     return [
         ("run", run_line(run, attempt)),
         *machine_lines(run.job, hardware, module),
