@@ -112,6 +112,16 @@ def test_kept_code_is_read_only_if_it_is_whole_and_nobody_else_could_write_it(mo
     assert loaded == [b"sound"]
 
 
+def test_a_cache_that_cannot_be_written_costs_one_warning_with_the_fix(monkeypatch, capsys):
+    Path("home").touch()
+    monkeypatch.setenv("PRETRAIN_CACHE", "home/cache")
+    monkeypatch.setattr(torch.compiler, "save_cache_artifacts", lambda: (b"code", None))
+    cache = CompileCache("a model")
+    for action in (cache.load, cache.save, cache.save):
+        action()
+    assert capsys.readouterr().err.count("set PRETRAIN_CACHE") == 1
+
+
 @pytest.mark.slow
 def test_two_ranks_that_recompute_compiled_blocks_at_two_sizes_train_like_plain_ones():
     flags = ["--model.drop_path", 0, "--model.arch_kwargs.proj_drop_rate", 0, "--model.optimizer", "sgd"]

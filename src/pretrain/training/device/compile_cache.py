@@ -14,7 +14,6 @@ import lightning.pytorch as pl
 import torch
 from torch._dynamo.utils import counters
 
-from pretrain.errors import gist_of
 from pretrain.host.paths import cache_folders, name_for
 from pretrain.runs.files import make_folder, safe_write
 
@@ -26,8 +25,9 @@ class CompileCache(pl.Callback):
     def __init__(self, *key: object) -> None:
         """`key` only keeps unrelated runs apart. Whether code fits is for torch to tell, by its own hashes."""
         name = f"v{_FORMAT}-{name_for(os.getuid(), torch.__version__, *key)}"
+        # Never the temporary folder: torch's own cache is there already, and it goes with the job.
         self.folder = cache_folders()[0] / "compiled" / name
-        self._misses = _cache_misses()
+        self._misses, self._has_warned = _cache_misses(), False
 
     def setup(self, trainer: pl.Trainer, pl_module: Any, stage: str) -> None:
         """One rank fills its node's folder, while the others wait for it to join DDP."""
@@ -58,7 +58,13 @@ class CompileCache(pl.Callback):
             for path in self._files()[:-_MOST_FILES]:
                 path.unlink(missing_ok=True)
         except OSError as error:
-            print(f"warning: the next job will compile again, since {gist_of(error)}", file=sys.stderr)
+            if not self._has_warned:
+                print(
+                    f"warning: cannot keep compiled code in {self.folder.parent}: {error.strerror}. The next job will "
+                    "compile again. To avoid that, set PRETRAIN_CACHE to a writable folder that all nodes see.",
+                    file=sys.stderr,
+                )
+            self._has_warned = True
 
     def _files(self) -> list[Path]:
         """The oldest first."""
