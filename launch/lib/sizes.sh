@@ -71,7 +71,8 @@ choose_memory() {
     ((default > 0 && default < needed * 1024)) || return 0
   fi
   if ((most > 0 && most < needed)); then
-    note warning "the run needs about $needed GB on each node, and the nodes have $most. Lower data.num_workers."
+    note warning "the run needs about $needed GB on each node, and the nodes have $most." \
+      "Lower speed.cache_gb if you have set it, or else data.num_workers."
     needed=$most
   fi
   ((needed > ${memory:-0})) || return 0

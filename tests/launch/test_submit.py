@@ -165,7 +165,7 @@ def test_what_a_site_or_user_says_of_cores_stays(site, flags, expected):
         ("", "", {"partition": "JobDefaults=DefMemPerGPU=20000"}, ["50"], ""),
         ("", "--option --mem-per-cpu=1G", {"partition": "DefMemPerCPU=1000"}, [], ""),
         ("memory_per_gpu=16", "", {}, ["50"], ""),
-        ("memory_per_gpu=16", "", {"partition": "MaxMemPerNode=46080"}, ["45"], "the nodes have 45"),
+        ("memory_per_gpu=16", "", {"partition": "MaxMemPerNode=46080"}, ["45"], "have 45. Lower speed.cache_gb"),
         ("memory_per_gpu=60", "", {}, ["120"], ""),
         ("", "--memory 20", {}, ["20"], "and gets 20"),
         ("", "--mem 0", {}, ["0"], ""),
