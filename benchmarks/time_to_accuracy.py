@@ -96,6 +96,10 @@ def our_run(trial: Trial, options: argparse.Namespace, folder: Path) -> tuple[li
 
 
 def run(trial: Trial, options: argparse.Namespace, cores: SimpleQueue) -> Result:
+    for line in options.trials.read_text().splitlines():
+        earlier, result = json.loads(line)
+        if Trial(*earlier) == trial:
+            return Result(*result)
     core = cores.get()
     with tempfile.TemporaryDirectory() as name:
         arguments, scores = (timm_run if trial.rival.startswith("timm") else our_run)(trial, options, Path(name))
@@ -108,6 +112,8 @@ def run(trial: Trial, options: argparse.Namespace, cores: SimpleQueue) -> Result
         text = Path(name, "run", scores).read_text()
     top1 = [*csv.DictReader(text.splitlines())][-1]["eval_top1"] if "csv" in scores else json.loads(text)["top1"]
     print(f"  {', '.join(map(str, trial))}: {float(top1):.2f}% in {seconds:.0f} s", flush=True)
+    with options.trials.open("a") as trials:
+        print(json.dumps([trial, [float(top1), seconds]]), file=trials)
     return Result(float(top1), seconds)
 
 
@@ -160,8 +166,10 @@ def main() -> None:
     parser.add_argument("cifar", type=Path, help="CIFAR-10 as the class folders train/ and test/")
     parser.add_argument("train_py", type=Path, help="timm's train.py")
     parser.add_argument("--precision", choices=("bf16", "fp32"), default="bf16", help="fp32 for a CPU without bf16")
+    parser.add_argument("--trials", type=Path, default=os.devnull, help="a file of ended trials, to go on after a stop")
     options, flags = parser.parse_known_args()
     options.cifar, options.flags = options.cifar.absolute(), flags
+    options.trials.open("a").close()
     with ThreadPoolExecutor() as models:
         print(*chain(*models.map(Bench(options).compare, MODELS)), sep="\n")
 
