@@ -38,6 +38,7 @@ def resident_megabytes() -> float:
 
 
 def main() -> None:
+    open_source("visualatom-1k")  # its imports do not count
     before = resident_megabytes()
     samples = len(open_source("visualatom-21k"))
     for block in (1, 40):

@@ -12,7 +12,7 @@ from pretrain.training.device.caching import Caching
 from pretrain.training.device.hardware import HEAVY_FLOPS, Hardware
 from pretrain.training.run import Run
 
-# A core's images a second, from docs/speed.md.
+# A core's images a second: half of what docs/speed.md has, since most clusters' cores are older.
 _DECODED_A_SECOND, _DRAWN_A_SECOND = 376, 898
 # ViT-B at 224 px uses about this share of a GPU's peak. A smaller model uses less: ViT-S 0.29.
 _VIT_BASE_FLOPS, _VIT_BASE_MFU = 105e9, 0.4
