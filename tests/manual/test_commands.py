@@ -32,6 +32,7 @@ STAND_INS = {
     r" /data/": " data/",
     r"~/": "./",
     r"--budget 10m": "--budget 60s --search speed.prefetch",
+    r"--data.start_image_size 128": r"\g<0> --data.image_size 224",
     r"fit --config deit.yaml": r"\g<0> --dry_run --data.global_batch_size 8",
     r"^launch/submit.sh .*": r"\g<0> --dry_run --quick",
     r"^(launch/campaign.sh|pretrain campaign) (check|run) .*": r"\g<0> --quick",
