@@ -36,6 +36,10 @@ class Shares:
         """Micro-batches in a step: the same on every rank."""
         return -(-len(self.of_rank(0)) // self.most_at_once)
 
+    @property
+    def largest_micro_batch(self) -> int:
+        return len(self.positions(0, 0))
+
     def of_rank(self, rank: int) -> range:
         return even_part(range(self.batch_size), self.ranks, rank)
 
@@ -52,7 +56,7 @@ class Shares:
         def span(low: int, high: int) -> str:
             return f"{high:,}" if low == high else f"{low:,} or {high:,}"
 
-        sizes = span(len(self.positions(self.ranks - 1, self.accumulation - 1)), len(self.positions(0, 0)))
+        sizes = span(len(self.positions(self.ranks - 1, self.accumulation - 1)), self.largest_micro_batch)
         ranks = f"{self.ranks:,} rank{'s' * (self.ranks > 1)}"
         micro_batches = f"{self.accumulation} micro-batch{'es' * (self.accumulation > 1)}"
         return f"{self.batch_size:,} = {ranks} x {micro_batches} x {sizes} images"

@@ -44,6 +44,9 @@ class Steps:
         """Of the update that follows `step` earlier ones."""
         return next(stage for stage in reversed(self.stages) if stage.first_step <= step)
 
+    def starts_stage(self, step: int) -> bool:
+        return self.stage_at(step).first_step == step
+
     def growing_through(self, sizes: Sequence[Sides], full_size_share: float) -> Self:
         """These smaller sizes come first, and each takes as many steps."""
         each = int(round(self.total * (1 - full_size_share), 6)) // max(len(sizes), 1)

@@ -117,7 +117,7 @@ def run_attempt(
         run.is_scored,
         lambda step: run.shares(hardware, step).accumulation,
     )
-    journal.start(micro_batch=len(shares.positions(0, 0)), workers=hardware.workers, on_gpu=hardware.device.is_gpu)
+    journal.start(micro_batch=shares.largest_micro_batch, workers=hardware.workers, on_gpu=hardware.device.is_gpu)
     heart.enter_attempt()
     _put_checkpoints_in_order(journal)
     try:

@@ -35,7 +35,7 @@ class Deadline:
     def wants_decision(self, step: int) -> bool:
         """Call it after each step."""
         before, self._since = self._since, time.time()
-        if self.steps.stage_at(step).first_step == step:
+        if self.steps.starts_stage(step):
             self._pace, self._measured_after, self._pace_when_validated = Pace(), step + _UNMEASURED_STEPS, None
         if step > self._measured_after:
             self._pace.add(self._since - before, self.window.closes - self._since)

@@ -43,7 +43,6 @@ class StepLoop(_FitLoop):
         self.steps, self.first_step, self.owes_validation, self.end_step = steps, first_step, owes_validation, end_step
         self.epoch_loop = _MicroBatches(trainer, steps, on_fetch)
         self.seed, self._is_in_epoch, self.accumulation_at = seed, False, accumulation_at
-        self._stage_starts = {stage.first_step for stage in steps.stages}
         # Lightning's saved progress is in micro-batches, which another layout would misread. So all follows the step.
         self.epoch_progress.increment_by((first_step - owes_validation) // steps.per_epoch)
         self.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.increment_by(first_step)
@@ -130,7 +129,7 @@ class StepLoop(_FitLoop):
         """Lightning steps the schedulers in here, also those whose interval is an epoch."""
         trainer, device = self.trainer, self.trainer.strategy.root_device
         self.epoch_loop._batches_that_stepped = self.step + 1  # stock callbacks log at this number
-        if self.step in self._stage_starts:
+        if self.steps.starts_stage(self.step):
             trainer.accumulate_grad_batches = self.accumulation_at(self.step)
             self._count_micro_batches()
         if not self._is_in_epoch:

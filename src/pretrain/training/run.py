@@ -149,7 +149,7 @@ class Run:
         return fit_to_device(device, self.job, self.settings, cost, remedies, self.steps.total)
 
     def require_shared_memory(self, hardware: Hardware, cost: Cost) -> None:
-        images = len(self.shares(hardware).positions(0, 0)) * self.job.rank.local_size
+        images = self.shares(hardware).largest_micro_batch * self.job.rank.local_size
         batch_bytes = images * cost.loader_bytes_per_image
         check_shared_memory(batch_bytes, hardware.workers, self.settings.speed.prefetch)
 

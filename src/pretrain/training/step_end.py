@@ -96,7 +96,7 @@ class StepEnd(pl.Callback):
         # 6. Save.
         if self.checkpointer.is_due(trainer) or is_last:
             self._save(loop, wait=is_last)
-        if loop.steps.stage_at(step).first_step == step and not is_last:
+        if loop.steps.starts_stage(step) and not is_last:
             self._before_larger_images(loop)
 
         # 7. Stop, if a user, a scheduler or the time limit asks for it.
@@ -105,7 +105,7 @@ class StepEnd(pl.Callback):
             raise Stopped(self.stopper.reason)
 
     def _take_report(self, report: StepReport) -> None:
-        if self.attempt_log.run.steps.stage_at(report.step - 1).first_step == report.step - 1:
+        if self.attempt_log.run.steps.starts_stage(report.step - 1):
             self.attempt_log.loss_history.expect_another_level()
         self.attempt_log.loss_history.record(report.step, report.loss, report.skipped, report.is_for_loss_scale)
         self.metrics.note(report)
@@ -157,7 +157,7 @@ class StepEnd(pl.Callback):
     def _before_larger_images(self, loop: StepLoop) -> None:
         """They may not fit. That must cost no work, and the supervisor must know which micro-batch to halve."""
         log, step = self.attempt_log, loop.step
-        micro_batch = len(log.run.shares(self.hardware, step).positions(0, 0))
+        micro_batch = log.run.shares(self.hardware, step).largest_micro_batch
         log.event("resize", step, image_size=loop.steps.stage_at(step).size, micro_batch=micro_batch)
         self._save(loop, wait=False)
         decided_by_first(self.checkpointer.finish_save)

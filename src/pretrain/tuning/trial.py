@@ -131,7 +131,7 @@ def _knobs(run: Run, device: Device, cost: Cost) -> dict[str, Any]:
     return {key: values[key] for key in tuning.KNOBS} | {
         tuning.WORKERS: hardware.workers,
         tuning.THREADS: hardware.threads,
-        tuning.MICRO_BATCH: len(run.shares(hardware).positions(0, 0)),
+        tuning.MICRO_BATCH: run.shares(hardware).largest_micro_batch,
         tuning.COMPILE: hardware.compile,
         tuning.MEMORY_FORMAT: "channels_last" if hardware.channels_last else "contiguous",
     }

@@ -64,7 +64,7 @@ def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> s
 def _host_bytes(run: Run, hardware: Hardware, cost: Cost) -> tuple[float, float]:
     """Of the first node, which saves, and without decoded images. Also gives the part that is for saves."""
     model, on_gpu = run.settings.model, hardware.device.is_gpu
-    images = len(run.shares(hardware).positions(0, 0))
+    images = run.shares(hardware).largest_micro_batch
     weights = 4 * cost.parameters * (2 if model.ema_decay else 1)
     state = weights + 4 * cost.parameters * (1 if model.optimizer == "sgd" else 2)
     batches = hardware.workers * (run.settings.speed.prefetch + 1) * images * cost.loader_bytes_per_image

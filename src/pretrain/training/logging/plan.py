@@ -111,7 +111,7 @@ def training_plan(
 
 def _stage_lines(run: Run, hardware: Hardware) -> Iterator[Line]:
     for since, size in run.steps.stages if len(run.steps.stages) > 1 else ():
-        images = len(run.shares(hardware, since).positions(0, 0))
+        images = run.shares(hardware, since).largest_micro_batch
         yield "" if since else "resizing", f"{in_pixels(size)} from step {since:,}, in micro-batches of {images:,}"
 
 
