@@ -1,4 +1,4 @@
-"""The README and the pages of docs/, as a reader meets them."""
+"""The README and the pages of docs/, as a reader meets them. A page is named like `formulas` or `guides/formulas`."""
 
 import re
 from typing import NamedTuple
@@ -7,7 +7,10 @@ from markdown_it import MarkdownIt
 
 from tests.commands import ROOT
 
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+_DOCS = ROOT / "docs"
+PAGES = {"README": ROOT / "README.md"} | {
+    str(path.relative_to(_DOCS).with_suffix("")): path for path in sorted(_DOCS.rglob("*.md"))
+}
 
 
 class Block(NamedTuple):

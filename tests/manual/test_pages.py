@@ -13,7 +13,8 @@ _FILE_ENDINGS = ("py", "json", "log", "safetensors", "yaml", "md")
 
 
 def _links(page):
-    return [urlsplit(token.attrs["href"]) for token in tokens(page) if token.type == "link_open"]
+    links = (token.attrs.get("href") or token.attrs.get("src") for token in tokens(page))
+    return [urlsplit(link) for link in links if link]
 
 
 def _anchors(path):
