@@ -32,7 +32,7 @@ SGD = ["--model.optimizer", "sgd", "--model.drop_path", 0, "--model.arch_kwargs.
 
 @pytest.fixture(autouse=True)
 def _examples():
-    for block in blocks("extending"):
+    for block in (*blocks("extending"), *blocks("guides/own-model")):
         if name := block.file_name():
             Path(name).write_text(block.text)
 
