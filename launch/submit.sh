@@ -5,23 +5,27 @@ usage() {
   cat <<'END'
 usage: launch/submit.sh --site SITE --time T [OPTION ...] --config FILE [--key value ...]
 
-Checks the config, then submits a job that runs it to its end. PRETRAIN_IMAGE names the image.
+Checks the config, then submits a job that continues in new jobs until the run is finished.
+PRETRAIN_IMAGE names the container image. Without it, the job runs the pretrain on your PATH.
 
-  --site SITE       a name in launch/sites/, or a file; by default PRETRAIN_SITE
-  --nodes N         1 by default
-  --time T          of each job: 90m, 4h, 24:00:00; the site may have a default
-  --gpus N          for each node; on Slurm also with a type, as a100:2
-  --cores N         for each node; by default the site's, or the GPUs' share of a node
-  --memory SIZE     for each node: 64G, or a number of GB; by default the site's, or more if the run needs it
-  --account A, --queue Q, --reservation R, --name NAME
-  --exclude A,B     nodes to keep off
-  --end MOMENT      by when the run has stopped for good, as `date -d` takes it
-  --logs FOLDER     for the scheduler's own log
-  --option WORD     one more word for sbatch or qsub; repeat it
-  --quick           check only what needs no torch
-  --dry_run         check, and show the plan and a command that submits the job
+  --site SITE       the cluster: slurm, pbs, sge, another name in launch/sites/, or a file; by default PRETRAIN_SITE
+  --nodes N         the number of nodes; by default 1
+  --time T          the walltime of each job: 90m, 4h, 24:00:00; the site may have a default
+  --gpus N          GPUs on each node; on Slurm also with a type, as a100:2
+  --cores N         CPU cores on each node; by default the site's, or the GPUs' share of a node's cores
+  --memory SIZE     memory on each node: 64G, or a number of GB; by default the site's, or more if the run needs it
+  --account A       the account or project to charge
+  --queue Q         the queue or partition
+  --reservation R   the reservation to run in
+  --name NAME       the job's name; by default that of run_dir
+  --exclude A,B     nodes not to run on
+  --end MOMENT      stop by then, and submit no further job: '2031-03-09 08:00', or anything that `date -d` takes
+  --logs FOLDER     the folder for the scheduler's own log
+  --option WORD     one more argument for sbatch or qsub; it can be repeated
+  --quick           check the settings and paths, but not the model or the data
+  --dry_run         submit nothing: check, and show what the run would do and the command that submits it
 
-The usual words of sbatch and qsub work too: -N, -t, -p, -A, -J, --partition, --walltime, --gres, --mem,
+The usual flags of sbatch and qsub work too: -N, -t, -p, -A, -J, --partition, --walltime, --gres, --mem,
 --cpus-per-task and their like. But -c is --config.
 END
 }

@@ -64,30 +64,35 @@ def main(command: str, arguments: list[str]) -> int:
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=__doc__)
+    about = "Train a table of runs from one YAML file. With the container image, use launch/campaign.sh in its place."
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=about)
     actions = parser.add_subparsers(dest="action", required=True)
     summaries = {
-        "check": "report all problems of all rows, and the work against the window",
-        "run": "drive it to its end; the same command takes it up again",
-        "status": "show each run",
-        "cancel": "stop runs with a checkpoint, and submit them no more",
-        "retry": "give failed and cancelled runs a new start",
+        "check": "list the problems of all runs, and say whether they fit before the campaign's end",
+        "run": "submit the runs and watch them until all have ended; the same command resumes the campaign",
+        "status": "show the state, step and score of each run",
+        "cancel": "have runs save a checkpoint and stop, and do not submit them again",
+        "retry": "submit failed and cancelled runs again; they resume from their checkpoints",
     }
     check, run, status, cancel, retry = (
         actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for name, summary in summaries.items()
     )
     for each in (check, run, status, cancel, retry):
-        each.add_argument("file", metavar="FILE", help="such as configs/campaigns/demo.yaml")
+        each.add_argument("file", metavar="FILE", help="the campaign file, such as configs/campaigns/demo.yaml")
     for each in (check, run):
-        each.add_argument("--quick", action="store_true", help="check only what needs no torch")
+        each.add_argument(
+            "--quick", action="store_true", help="check the settings and paths, but not the models or data"
+        )
     check.add_argument("--new_runs", action="store_true", help="check only the runs that are new or edited")
-    run.add_argument("--once", action="store_true", help="one tick, as from cron")
-    status.add_argument("--watch", action="store_true", help=f"again every {_WATCH_SECONDS} s")
-    status.add_argument("--json", action="store_true", help="a line of JSON for each run")
+    run.add_argument(
+        "--once", action="store_true", help="poll the scheduler once, submit what is due, and exit; for cron"
+    )
+    status.add_argument("--watch", action="store_true", help=f"show it again every {_WATCH_SECONDS} seconds")
+    status.add_argument("--json", action="store_true", help="print a line of JSON for each run, instead of a table")
     for each in (cancel, retry):
-        each.add_argument("runs", metavar="RUN", nargs="*", help="names, or patterns such as 'bce*'; by default all")
-    cancel.add_argument("--no_wait", action="store_true", help="do not wait until their jobs are gone")
+        each.add_argument("runs", metavar="RUN", nargs="*", help="run names, or patterns like 'bce*'; by default all")
+    cancel.add_argument("--no_wait", action="store_true", help="do not wait until the jobs have left the queue")
     return parser
 
 

@@ -26,9 +26,10 @@ def main(command: str, arguments: list[str]) -> int:
 
 def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog=f"pretrain {command}", description='In your shell\'s start-up file: eval "$(pretrain completion bash)"'
+        prog=f"pretrain {command}",
+        description='Print the script for Tab completion. Put this in ~/.bashrc: eval "$(pretrain completion bash)"',
     )
-    parser.add_argument("shell", choices=("bash", "zsh"))
+    parser.add_argument("shell", choices=("bash", "zsh"), help="the shell that you use")
     return parser
 
 

@@ -20,13 +20,12 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         metavar="ARGS",
         nargs="?",
         default="-",
-        help="an args.yaml or its folder, a command in quotes, or a script that holds one; by default standard input",
+        help="timm's args.yaml or its folder, a train.py command in quotes, or a job script; by default standard input",
     )
-    parser.add_argument("--gpus", type=int, metavar="N", help="that timm had over all nodes, unless the command says")
-    parser.add_argument("--images", type=int, metavar="N", help="in the training set, if that is no folder here")
-    parser.add_argument(
-        "--timm", metavar="RELEASE", help="whose defaults fill in a command, such as 0.6; by default 1.0"
-    )
+    add = parser.add_argument
+    add("--gpus", type=int, metavar="N", help="how many GPUs timm trained on in all; needed unless the command says")
+    add("--images", type=int, metavar="N", help="the number of training images, if their folder is not on this machine")
+    add("--timm", metavar="RELEASE", help="the timm version whose defaults apply, such as 0.6; by default 1.0")
     return parser
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from pretrain.cli.main import COMMANDS
 from pretrain.data.limits import MOST_CLASSES
 from pretrain.host.paths import user_path
 from pretrain.host.process import usable_cores
@@ -13,15 +14,19 @@ from pretrain.runs.folder import RunFolder
 from pretrain.settings.data import DataSettings
 from pretrain.settings.tables import TABLE_OPTIONS
 
-_SOURCE = "as in data.train; or a config or a run's folder, for the sources that it names"
-_SPLIT = "train, val or test; or trained or held_out, the parts of data.train. It also names packed shards"
+_SOURCE = "a data set, given like data.train; or a config or a run's folder, for the data sets that it names"
+_SPLIT = (
+    "the split to take: train, val or test; or trained or held_out, the two parts that data.held_out_share makes. "
+    "New shards are named after it"
+)
+_HELD_OUT = "split this share off each class, as data.held_out_share does; choose the part with --split"
 _SUMMARIES = {
-    "check": "read every image; report counts, classes, sizes and each bad file or shard",
-    "preview": "draw a sheet of samples, plain or augmented",
-    "list": "write a CSV of the images and their labels, which can serve as a table",
-    "index": "index shards, list folders, find fractal classes or download, ahead of a run",
-    "shard": "pack into shuffled WebDataset shards",
-    "render": "write the images as files, a folder for each class if it has any",
+    "check": "read every image, and report the counts, classes, sizes and each corrupt file or shard",
+    "preview": "draw a sheet of sample images, with or without augmentation",
+    "list": "write a CSV table of the images and their labels, which data.train can read",
+    "index": "do a run's one-time work in advance: download, index shards, list folders or find fractal classes",
+    "shard": "pack a data set into shuffled WebDataset shards",
+    "render": "write a data set as image files, with a folder for each class",
 }
 
 
@@ -39,34 +44,40 @@ def main(command: str, arguments: list[str]) -> int:
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
+    about = f"{COMMANDS[command].summary}."
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=about, allow_abbrev=False)
     actions = parser.add_subparsers(dest="action", required=True)
     for name, summary in _SUMMARIES.items():
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add = action.add_argument
         add("source", metavar="SOURCE", help=_SOURCE)
         add("--split", type=_word, help=_SPLIT)
-        add("--held_out_share", type=_within(float, 0, 0.99), metavar="SHARE", help="cut it as a run with this does")
-        add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help="by default, all cores")
-        add("--no_labels", action="store_true", help="take every image, as pre-training without labels does")
+        add("--held_out_share", type=_within(float, 0, 0.99), metavar="SHARE", help=_HELD_OUT)
+        text = "how many processes read the images; by default one for each core"
+        add("--workers", type=_within(int, 1, 4096), default=usable_cores(), metavar="N", help=text)
+        add("--no_labels", action="store_true", help="take every image and no labels, as self-supervised training does")
         if name != "index":
-            add("--classes", type=_within(int, 1, MOST_CLASSES), metavar="N", help="the first N classes")
-            add("--instances", "--images_per_class", type=_within(int, 1, 10**12), metavar="N", help="N of each class")
-            add("--seed", type=int, metavar="N", help="choose those at random, and shuffle with this seed")
+            add("--classes", type=_within(int, 1, MOST_CLASSES), metavar="N", help="take only the first N classes")
+            text = "take only N images of each class"
+            add("--instances", "--images_per_class", type=_within(int, 1, 10**12), metavar="N", help=text)
+            add("--seed", type=int, metavar="N", help="choose those images at random, and shuffle, with this seed")
         if name in ("shard", "render"):
-            add("out", metavar="OUT_DIR", type=Path, help="a new folder; the same command continues a killed one")
-            add("--resize", type=_within(int, 1, 10**5), metavar="PX", help="shrink the short side to this")
+            add("out", metavar="OUT_DIR", type=Path, help="a new folder; if interrupted, the same command continues")
+            text = "shrink images so that their short side is at most this many pixels"
+            add("--resize", type=_within(int, 1, 10**5), metavar="PX", help=text)
             share = DataSettings.max_unreadable
-            add("--max_unreadable", type=_within(float, 0, 1), default=share, metavar="SHARE", help="may be left out")
+            text = f"the share of the images that may be unreadable, and left out; by default {share}"
+            add("--max_unreadable", type=_within(float, 0, 1), default=share, metavar="SHARE", help=text)
         if name == "shard":
-            add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help="by default, about 256 MB")
+            text = "images in each shard; by default as many as make about 256 MB"
+            add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help=text)
         if name == "list":
-            add("out", metavar="OUT.csv", type=Path)
+            add("out", metavar="OUT.csv", type=Path, help="the table to write")
         if name == "preview":
-            add("out", metavar="OUT.png", type=Path)
-            add("--count", type=_within(int, 1, 1024), default=32, metavar="N", help="how many images")
-            add("--augment", action="store_true", help="as training sees them; --config and --data.* flags say how")
-        table = action.add_argument_group("a table or Parquet files as SOURCE")
+            add("out", metavar="OUT.png", type=Path, help="the picture to write, as .png or .jpg")
+            add("--count", type=_within(int, 1, 1024), default=32, metavar="N", help="images to show; by default 32")
+            add("--augment", action="store_true", help="augment them as training does, by --config and --data.* flags")
+        table = action.add_argument_group("if SOURCE is a table or Parquet files")
         for option, text in TABLE_OPTIONS.items():
             table.add_argument(f"--{option}", help=text)
     return parser

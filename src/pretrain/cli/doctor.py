@@ -10,7 +10,8 @@ from pretrain.settings.resolve import resolve
 
 _USAGE = """usage: pretrain doctor [--config FILE ...] [--key value ...]
 
-Checks this node as a job does: GPUs, arithmetic, shared memory, scratch, and the config's data and run_dir."""
+Check this machine as a job checks each of its nodes: GPUs, arithmetic, shared memory and the scratch disk.
+With the configs and flags of `fit`, it also checks that run's data and run_dir."""
 
 
 def main(command: str, arguments: list[str]) -> int:

@@ -10,9 +10,11 @@ from pretrain.settings.configs import SHIPPED_ROOT
 
 def parser_of(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog=f"pretrain {command}", description="Write out the shipped configs and job scripts."
+        prog=f"pretrain {command}", description="Copy the shipped configs and job scripts into a folder, to edit them."
     )
-    parser.add_argument("folder", metavar="DIR", type=Path, help="gets configs/ and launch/; nothing is overwritten")
+    parser.add_argument(
+        "folder", metavar="DIR", type=Path, help="the folder for configs/ and launch/; no file is replaced"
+    )
     return parser
 
 
@@ -36,5 +38,5 @@ def main(command: str, arguments: list[str]) -> int:
         raise InputError(f"cannot write to {folder}: {error.strerror}. In a container it needs a --bind.") from None
     print(f"configs/ and launch/ are in {folder}")
     if differing:
-        print(f"kept as they were, though ours differ: {some_of(differing, 10)}. Remove them to get ours.")
+        print(f"not replaced, though the shipped ones differ: {some_of(differing, 10)}. Remove them to get those.")
     return EXIT_FINISHED

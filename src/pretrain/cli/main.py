@@ -21,22 +21,22 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "fit": Command("train", "Start a run, or continue it"),
-    "validate": Command("train", "Score weights on data.val"),
-    "test": Command("train", "Score weights on data.test"),
-    "predict": Command("train", "Write the likeliest classes, or features, of images as CSV"),
-    "probe": Command("train", "Score the frozen features of any weights, by k-NN and a linear classifier"),
-    "export": Command("runs", "Write a run's model for timm and the Hugging Face hub"),
-    "status": Command("runs", "Show how runs are doing"),
-    "stop": Command("runs", "Have a run save and stop"),
-    "report": Command("runs", "Put runs' results in a table, or on a page with their curves"),
-    "campaign": Command("campaign", "Check, run, watch or cancel a table of runs"),
-    "data": Command("data", "Check, preview, index, shard or render a source"),
+    "fit": Command("train", "Train or fine-tune a model, or resume a run"),
+    "validate": Command("train", "Score a model on the validation set, data.val"),
+    "test": Command("train", "Score a model on the test set, data.test"),
+    "predict": Command("train", "Write the predicted classes, or the features, of images to a file"),
+    "probe": Command("train", "Score a model's frozen features with k-NN and a linear classifier"),
+    "export": Command("runs", "Write a run's model for timm, transformers and the Hugging Face hub"),
+    "status": Command("runs", "Show the state, step, loss and score of runs"),
+    "stop": Command("runs", "Have a run save a checkpoint and stop"),
+    "report": Command("runs", "Compare runs in a table, or on an HTML page with their curves"),
+    "campaign": Command("campaign", "Check, run, watch or cancel a table of runs, such as a grid search"),
+    "data": Command("data", "Check, preview, list, index or repack a data set"),
     "tune": Command("train", "Find the fastest settings for a run on this hardware"),
-    "doctor": Command("doctor", "Check this node, and say how to fix what fails"),
-    "convert": Command("convert", "Make a config of the args.yaml or the command of timm's train.py"),
-    "init": Command("init", "Write configs/ and launch/ into a folder"),
-    "completion": Command("completion", "Print the script that completes commands in bash or zsh"),
+    "doctor": Command("doctor", "Check this machine's GPUs, memory and disks, and say how to fix what fails"),
+    "convert": Command("convert", "Turn an args.yaml or a command of timm's train.py into a config"),
+    "init": Command("init", "Copy the shipped configs and job scripts into a folder"),
+    "completion": Command("completion", "Print the script for Tab completion in bash or zsh"),
     "job": Command("job", None),  # for the scripts in launch/
 }
 

@@ -7,32 +7,34 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pretrain.api import runs
+from pretrain.cli.main import COMMANDS
 from pretrain.errors import EXIT_FINISHED
 from pretrain.report.status import status_table
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"pretrain {command}", allow_abbrev=False)
+    summary = f"{COMMANDS[command].summary}."
+    parser = argparse.ArgumentParser(prog=f"pretrain {command}", description=summary, allow_abbrev=False)
     add = parser.add_argument
     match command:
         case "status":
-            add("paths", metavar="PATH", nargs="+", type=Path, help="a run_dir, or a folder of them")
-            add("--json", action="store_true", help="a line of JSON for each run")
+            add("paths", metavar="PATH", nargs="+", type=Path, help="a run's folder, or a folder that holds runs")
+            add("--json", action="store_true", help="print a line of JSON for each run, instead of a table")
         case "stop":
-            add("run_dir", metavar="RUN_DIR", type=Path, help="the run to save and stop, from any node")
-            add("--no_wait", action="store_true", help="do not wait until it has stopped")
+            add("run_dir", metavar="RUN_DIR", type=Path, help="the run's folder; the run may be on another node")
+            add("--no_wait", action="store_true", help="do not wait until the run has stopped")
         case "report":
-            add("paths", metavar="PATH", nargs="+", type=Path, help="a run_dir, or a folder of them")
-            add("--format", choices=runs.FORMATS, help="by default what the output's ending says, or markdown")
+            add("paths", metavar="PATH", nargs="+", type=Path, help="a run's folder, or a folder that holds runs")
+            add("--format", choices=runs.FORMATS, help="the format; by default that of --output's name, or markdown")
             add("--output", metavar="FILE", type=Path, help="write or replace this file instead of printing")
             add("--scores", metavar="A,B", default="", help="more scores for the table, such as balanced_top1,macro_f1")
-            add("--no_pictures", action="store_true", help="keep the data's images out of the page")
+            add("--no_pictures", action="store_true", help="leave images from your data out of the HTML page")
         case "export":
-            add("run_dir", metavar="RUN_DIR", help="a run folder, or one of its checkpoints")
-            add("out_dir", metavar="OUT_DIR", help="gets model.safetensors, config.json and README.md")
-            add("--step", default="last", metavar="last|best|N", help="which checkpoint")
-            add("--ema", action="store_true", help="the moving average, instead of the live weights")
-            add("--overwrite", action="store_true", help="replace those three files if they exist")
+            add("run_dir", metavar="RUN_DIR", help="a run's folder, or one of its checkpoints")
+            add("out_dir", metavar="OUT_DIR", help="the folder for model.safetensors, config.json and README.md")
+            add("--step", default="last", metavar="last|best|N", help="the checkpoint to export; by default the last")
+            add("--ema", action="store_true", help="export the exponential moving average (EMA) of the weights")
+            add("--overwrite", action="store_true", help="replace the files in OUT_DIR if they exist")
     return parser
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 
 from pretrain.api import start
+from pretrain.cli.main import COMMANDS
 from pretrain.cluster.ranks import Rank, rank_from_launcher
 from pretrain.errors import EXIT_FINISHED, InputError, RunError
 from pretrain.recovery.verdicts import Verdict
@@ -16,7 +17,12 @@ from pretrain.settings.yaml_text import dump_yaml
 
 _USAGE = """usage: pretrain {command} [--config FILE ...] [--key value ...] [--print_config]
 
-A later config wins over an earlier one, and flags win over all. Mappings merge, and null clears one.
+{summary}.
+
+  --config FILE     a YAML file of settings, or the name of a shipped config, such as smoke; it can be repeated
+  --print_config    print the merged settings, and stop
+
+A later config overrides an earlier one, and flags override all configs. Mappings merge, and null clears one.
 The settings, with their defaults:
 """
 _LET_FIRST_RANK_SPEAK_SECONDS = 2
@@ -28,7 +34,7 @@ def main(command: str, arguments: list[str]) -> int:
         options, rest = split_tune_options(arguments)
         return _told(start.tune(options, config_words(rest), resolve(layers_from(rest)), started))
     if {"-h", "--help"} & set(arguments):
-        print(_USAGE.format(command=command), settings_help(), sep="\n")
+        print(_USAGE.format(command=command, summary=COMMANDS[command].summary), settings_help(), sep="\n")
         return EXIT_FINISHED
     launched = rank_from_launcher()
     try:

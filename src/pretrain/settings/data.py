@@ -34,47 +34,50 @@ def in_pixels(size: Size) -> str:
 @dataclass(frozen=True)
 class AugmentSettings:
     enabled: bool = True
-    """False trains on the evaluation view, with none of the settings below."""
+    """false turns all data augmentation off: training images are only resized and cropped, as in validation."""
     crop_area: tuple[Share, Share] | None = (0.08, 1.0)
-    """Range of the random crop's share of the image; null takes the evaluation view."""
+    """Random resized crop: the [least, most] share of the image's area (timm's scale). null crops as validation
+    does."""
     crop_ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
-    """Range of its width over its height, as a multiple of that of data.image_size."""
+    """The [least, most] aspect ratio of that crop, width over height, relative to that of data.image_size."""
     interpolation: Literal["random", "bilinear", "bicubic"] = "random"
-    """For the crop and for RandAugment."""
+    """The interpolation of the random crop and of RandAugment."""
     hflip: Probability = 0.5
-    """Chance of a left-right flip."""
+    """The probability of a horizontal flip."""
     vflip: Probability = 0.0
-    """Chance of a top-bottom flip."""
+    """The probability of a vertical flip."""
     rand_augment: str | None = "rand-m9-mstd0.5-inc1"
-    """A RandAugment string as timm reads it, or null."""
+    """The RandAugment policy, written as for timm's --aa. null turns it off."""
     three_augment: bool = False
-    """DeiT III's 3-Augment: one of grey, solarisation and blur, before the colour jitter."""
+    """DeiT III's 3-Augment: one of greyscale, solarisation and blur, before the colour jitter."""
     colour_jitter: tuple[NonNegative, NonNegative, NonNegative, NonNegative] | None = None
-    """The most change of [brightness, contrast, saturation, hue], as in torchvision's ColorJitter; hue up to 0.5."""
+    """Colour jitter: the largest change of [brightness, contrast, saturation, hue], as in torchvision's ColorJitter.
+    Hue goes up to 0.5."""
     jitter_prob: Probability = 1.0
-    """Chance of that colour jitter."""
+    """The probability of the colour jitter."""
     grey_prob: Probability = 0.0
-    """Chance of turning grey."""
+    """The probability of turning an image to greyscale."""
     blur_prob: ChanceByView = 0.0
-    """Chance of a Gaussian blur. Three are for dino's first, second and local views; other views take the first."""
+    """The probability of a Gaussian blur. For dino, a list gives one each for the first crop, the second and the local
+    crops; other objectives take the first."""
     blur_radius: tuple[Radius, Radius] = (0.1, 2.0)
-    """Range of its standard deviation, in pixels of the view."""
+    """The [least, most] standard deviation of the blur, in pixels of the cropped image."""
     solarise_prob: ChanceByView = 0.0
-    """Chance of inverting the levels from 128 up. One or three, as in blur_prob."""
+    """The probability of solarisation, which inverts pixel values from 128 up. A list is read as in blur_prob."""
     repeats: Count = 1
-    """Repeated augmentation: each image of a batch appears this often, augmented differently."""
+    """Repeated augmentation: each image of a batch appears this many times, augmented differently."""
     erase_prob: Probability = 0.25
-    """Chance of random erasing."""
+    """The probability of random erasing."""
     erase_mode: Literal["noise", "constant"] = "noise"
-    """What fills the erased box: timm's `pixel` or `const`."""
+    """What fills the erased box: noise is timm's `pixel`, and constant is its `const`."""
     mixup_alpha: NonNegative = 0.8
-    """0 turns mixup off."""
+    """Mixup's alpha. 0 turns mixup off."""
     cutmix_alpha: NonNegative = 1.0
-    """0 turns CutMix off."""
+    """CutMix's alpha. 0 turns CutMix off."""
     mix_prob: Probability = 1.0
-    """Chance that a pair of images is mixed at all."""
+    """The probability that a pair of images gets mixup or CutMix. 0 turns both off."""
     cutmix_share: Probability = 0.5
-    """Chance of CutMix instead of mixup, when both are on."""
+    """The probability of CutMix instead of mixup, when both are on."""
 
     @property
     def mixes(self) -> bool:
@@ -90,52 +93,63 @@ class AugmentSettings:
 @dataclass(frozen=True)
 class DataSettings:
     train: SourceSetting | None = None
-    """A formula or a public set by name, class folders, shards, a CSV, Parquet, CIFAR or IDX files, or a class_path."""
+    """The training set: a folder of images, WebDataset shards, a CSV table, Parquet, CIFAR or IDX files, the name of a
+    formula or a public data set, or your own class_path."""
     val: SourceSetting | None = None
-    """The source that `fit` and `validate` score."""
+    """The validation set, given like data.train. `fit` and `validate` score it."""
     test: SourceSetting | None = None
-    """The source that `test` scores; by default val."""
+    """The test set, given like data.train. `test` scores it; by default it takes the validation set."""
     held_out_instances: Whole = 0
-    """With a formula as train and no val: validate on this many unseen images of each class."""
+    """If data.train is a formula and data.val is not set: validate on this many unseen images of each class."""
     held_out_share: BelowOne = 0.0
-    """With no val: keep this share of each class out of training, and validate on it. Every run takes the same."""
+    """If data.val is not set: split this share of each class off the training set, as the validation set. The split is
+    the same in every run."""
     images_per_class: Count | None = None
-    """Train on only this many images of each class."""
+    """Train on only this many images of each class, as for few-shot learning."""
     images_per_class_seed: Whole | None = None
-    """Chooses them at random; null takes the first ones."""
+    """The seed that chooses those images at random. null takes the first ones."""
     balance: Literal["none", "sample", "weight"] = "none"
-    """For classes of unequal size: sample draws each class equally often, and weight makes rare ones count more."""
+    """For imbalanced classes. sample draws each class equally often, and weight gives rare classes more weight in the
+    loss."""
     max_unreadable: Probability = 0.05
-    """The share of the training images that may be unreadable, and be replaced, before the run stops."""
+    """The share of the training images that may be corrupt or unreadable before the run stops. Other images take their
+    place."""
     num_classes: Annotated[int, Range(least=1, most=10**6)] | None = None
-    """For a training set with numbered classes whose highest numbers have no images."""
+    """The number of classes, by default that of the training set. Set it if the labels are numbers, and the highest
+    have no images."""
     image_size: Side | tuple[Side, Side] = 224
-    """Of the model's input: the side of a square, or [height, width]."""
+    """The model's input resolution in pixels: the side of a square, or [height, width]."""
     start_image_size: Side | tuple[Side, Side] | Literal["auto"] | None = None
-    """Progressive resizing: train at this size first, then half way to image_size. auto is about half of image_size."""
+    """Progressive resizing: train at this size in pixels first, then half way to data.image_size, then at that. auto is
+    about half of data.image_size."""
     full_size_share: Share = 0.3
-    """With start_image_size: the last share of the steps, which are at image_size."""
+    """With data.start_image_size: the share of the steps, at the end of the run, that have the full image size."""
     value_range: tuple[Finite, Finite] | tuple[tuple[Finite, Finite], ...] | Literal["auto"] | None = None
-    """The pixel values that become 0 and 1, for all channels or for each, or auto to measure them. With it, images keep
-    all their bits and channels, and mean and std are measured unless you give them. null reads 8-bit grey or RGB."""
+    """For 16-bit, float or multi-channel images: the [low, high] pixel values that become 0 and 1, for all channels or
+    for each, or auto to measure them. Images then keep all their bits and channels, and data.mean and data.std are
+    measured unless you give them. null reads 8-bit grey or RGB."""
     mean: tuple[float, ...] | Literal["auto"] = (0.485, 0.456, 0.406)
-    """For each channel, from 0 to 1, or auto to measure it. The model gets as many channels as there are values."""
+    """Normalisation: the mean of each channel on a scale from 0 to 1, or auto to measure it. The model gets as many
+    input channels as there are values."""
     std: tuple[Positive, ...] | Literal["auto"] = (0.229, 0.224, 0.225)
-    """For each channel, or auto."""
+    """Normalisation: the standard deviation of each channel on that scale, or auto to measure it."""
     global_batch_size: Annotated[int, Range(least=1, most=2**24)] = 1024
-    """Images in one optimizer step, over all ranks."""
+    """The batch size: images in one optimizer step, over all GPUs together."""
     micro_batch_size: Count | None = None
-    """The most images that a rank takes at once; by default what is estimated to fit."""
+    """The most images that one GPU takes at once; gradient accumulation makes up the batch. Lower it if the GPU runs
+    out of memory. By default as many as are estimated to fit."""
     num_workers: Annotated[int, Range(least=0, most=MOST_PROCESSES)] | None = None
-    """Loader processes for each rank; by default chosen from its cores."""
+    """Data loader worker processes for each GPU. By default chosen from the number of cores."""
     eval_crop: Share = 0.875
-    """The central share of the short side that evaluation sees."""
+    """The centre crop for validation, testing and prediction, as a share of the image's short side (timm's
+    crop_pct)."""
     eval_crop_mode: Literal["center", "squash"] = "center"
-    """Before that crop, center resizes in proportion, and squash gives the whole image the input's shape."""
+    """How the image is resized before that crop: center keeps its aspect ratio, and squash gives it the input's
+    shape."""
     eval_interpolation: Literal["bilinear", "bicubic"] = "bicubic"
-    """For the evaluation view."""
+    """The interpolation for validation, testing and prediction."""
     views: dict | None = None
-    """The class_path and init_args of your own subclass of pretrain.augment.views.Views."""
+    """Your own augmentation: the class_path and init_args of a subclass of pretrain.augment.views.Views."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
 
     @property

@@ -83,7 +83,7 @@ def settings_help() -> str:
         entries += textwrap.wrap(" ".join(text.split()), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
         if key.name == "data.train":
             for name, text in TABLE_OPTIONS.items():
-                entries += [f"  --{key.name}.{name} null", f"      Of a table, also as data.val or data.test: {text}."]
+                entries += [f"  --{key.name}.{name} null", f"      For a table, in data.val and data.test too: {text}."]
     return "\n".join(entries)
 
 

@@ -10,15 +10,17 @@ from pretrain.settings.ranges import Count
 @dataclass(frozen=True)
 class ObjectiveSettings:
     name: Literal["classify", "distill", "mae", "simmim", "dino"] = "classify"
-    """What the run learns. All but classify need no labels, and bring their own defaults for data.augment."""
+    """The training method. classify is supervised. The others need no labels, and bring their own defaults for
+    data.augment."""
     class_path: str | None = None
-    """Your own subclass of pretrain.objectives.Objective. It replaces name."""
+    """Your own method or loss: a subclass of pretrain.objectives.Objective. It replaces objective.name."""
     init_args: dict = field(default_factory=dict)
-    """The objective's own arguments, such as mae's mask_ratio."""
+    """The objective's own arguments, such as mask_ratio for mae."""
     teacher: str | None = None
-    """For distill: the weights to learn from, written as in model.init_from."""
+    """For distill: the teacher's weights, given like model.init_from."""
     teacher_settings: dict = field(default_factory=dict)
-    """What those weights do not say, or should differ: {model: {arch: resnet50}, data: {image_size: 224}}."""
+    """For distill: settings of the teacher that its weights lack, or that should differ, such as {model: {arch:
+    resnet50}, data: {image_size: 224}}."""
 
     @property
     def title(self) -> str:
@@ -30,13 +32,14 @@ class ProbeSettings:
     """Labelled images that measure the features: by k-NN at each validation, and with `pretrain probe`."""
 
     train: SourceSetting | None = None
-    """The source whose images are the neighbours, and that the linear probe is fitted to."""
+    """Labelled images for scoring the features, given like data.train. They are the neighbours of the k-NN score at
+    each validation, and `pretrain probe` fits its linear classifier to them."""
     val: SourceSetting | None = None
-    """The source that is scored; by default a fifth of probe.train is held out."""
+    """The labelled images that k-NN and the linear probe classify. By default a fifth of probe.train is held out."""
     images_per_class: Count | None = None
     """Take only the first so many images of each class of probe.train."""
     neighbours: Count = 20
-    """How many of them vote."""
+    """The k of k-NN: how many nearest neighbours vote."""
 
 
 _UNMIXED: dict[str, Any] = {"data.augment.mix_prob": 0.0}

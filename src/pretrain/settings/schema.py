@@ -18,82 +18,92 @@ FOR_TRAINING = (*ARCHITECTURE, "data.image_size", "data.value_range", "data.mean
 
 @dataclass(frozen=True)
 class SpeedSettings:
-    """They decide how fast a run is computed, and not what it learns."""
+    """These settings decide how fast a run is computed, and not what it learns."""
 
     threads: Annotated[int, Range(least=1, most=MOST_PROCESSES)] | None = None
-    """Of each rank's training process; by default chosen from its cores, and at most OMP_NUM_THREADS."""
+    """CPU threads of each training process. By default chosen from its cores, and at most OMP_NUM_THREADS."""
     prefetch: Annotated[int, Range(least=1, most=1024)] = 2
-    """Micro-batches that each loader worker keeps ready."""
+    """Micro-batches that each data loader worker keeps ready."""
     cache_gb: Literal["auto"] | NonNegative = "auto"
-    """Memory on each node for decoded images. auto holds each set that fits; a number also holds a part of one."""
+    """Memory for keeping decoded images, in GB on each node. auto keeps each data set that fits whole; a number also
+    keeps a part of one, and 0 keeps none."""
     binding: Literal["none", "rank", "split"] = "none"
-    """rank gives each rank its own cores, near its GPU. split also keeps its workers off its threads' cores."""
+    """Pins processes to CPU cores. rank gives each training process its own cores, near its GPU. split also keeps its
+    data loader workers on other cores than its threads."""
     memory_format: Literal["auto", "contiguous", "channels_last"] = "auto"
-    """Of the images, which convolutions follow. auto is channels_last on a GPU in half precision."""
+    """The memory layout of the images, which convolutions follow. auto is channels_last on a GPU in half precision."""
     tf32: bool = True
-    """Let a GPU round the inputs of fp32 products to 10 bits, which is several times as fast."""
+    """Let a GPU multiply fp32 matrices in TF32, which rounds the inputs to 10 bits and is several times as fast."""
     bucket_mb: Annotated[int, Range(least=1, most=100_000)] = 25
-    """Ranks exchange their gradients in pieces of this size, while the backward pass goes on."""
+    """DDP's bucket size in MB. GPUs exchange their gradients in pieces of this size, during the backward pass."""
     gradient_compression: Literal["bf16"] | None = None
-    """Exchange gradients in bf16: half the traffic, and sums that are rounded to 8 bits."""
+    """Exchange gradients between GPUs in bf16. That halves the network traffic, and rounds the sums to 8 bits."""
 
 
 @dataclass(frozen=True)
 class PredictSettings:
     images: SourceSetting | None = None
-    """What `predict` reads: a source, a folder or one image; by default data.test, data.val or the held-out part."""
+    """The images that `predict` reads: one image, a folder, or anything that data.train takes. By default data.test, or
+    else the validation set."""
     output: str = "predictions.csv"
     """The file that `predict` writes: a .csv table, or a .npy array with the names of its rows beside it."""
     overwrite: bool = False
-    """Replace that file if it exists."""
+    """Replace predict.output if it exists."""
     top_k: Count = 5
-    """How many classes a .csv lists for each image. A .npy has them all."""
+    """How many of the likeliest classes a .csv lists for each image. A .npy has them all."""
     features: bool = False
-    """Write what the model's head takes in, instead of classes."""
+    """Write each image's features (the embedding that the model's head takes in), instead of its classes."""
 
 
 @dataclass(frozen=True)
 class JobSettings:
-    """Of a job that `launch/` runs on a cluster."""
+    """These settings apply to a job that the scripts in `launch/` run on a cluster."""
 
     max_jobs: Count = 50
-    """The most jobs that one submission may run as, when it outlives its walltime. 1 never continues."""
+    """When its walltime is up, a job continues in a new one. This is the most jobs in such a chain; 1 never
+    continues."""
     max_without_progress: Count = 2
-    """It ends after this many jobs in a row that reach no new checkpoint."""
+    """The chain of jobs ends after this many in a row that save no new checkpoint."""
     spare_nodes: Whole = 0
-    """How many of the job's nodes wait, to stand in for those that fail."""
+    """How many of the job's nodes stay idle, to replace nodes that fail."""
     min_nodes: Count = 1
-    """With fewer healthy nodes the job asks for others instead of training."""
+    """The fewest healthy nodes to train on. With fewer, the job ends and asks the scheduler for a new one."""
     check_nodes: bool = True
-    """Have each node prove itself before training, and after a crash."""
+    """Test each node's GPUs, network and disks before training and after a crash, and leave out the nodes that fail."""
     join_within: str | Positive = "2m"
-    """A node that has not reported by then, or is silent for that long, is left out."""
+    """A node that has not started within this time, or is silent for that long, is left out: 90s, 2m, or seconds."""
     stage_data: bool = False
-    """Copy data.train and data.val to each node's scratch disk first."""
+    """Copy data.train and data.val to each node's local scratch disk before training."""
 
 
 @dataclass(frozen=True)
 class Settings:
     run_dir: str | None = None
-    """Where the run lives. The same command starts it, continues it, or says that it is finished."""
+    """The output folder, for checkpoints, logs and results. The same command starts the run, resumes it, or says that
+    it is finished."""
     seed_everything: Annotated[int, Range(least=0, below=2**32)] = 42
-    """Decides the first weights, the order of the samples and all augmentation."""
+    """The random seed. It decides the initial weights, the order of the images and all augmentation."""
     dry_run: bool = False
-    """Check everything, print the plan and stop. Needs no GPU."""
+    """Check the settings, the data and the model, print what the run would do, and stop. It needs no GPU."""
     time_limit: str | Positive | None = None
-    """Save and exit 75 by this time after the start: 90s, 30m, 4h, 24:00:00, or seconds."""
+    """Save a checkpoint and exit with status 75 within this time of each start: 90s, 30m, 4h, 24:00:00, or seconds. The
+    same command resumes the run."""
     finish_by: str | None = None
-    """Cool down early if need be, to finish by then: 2031-03-09 08:00, 24h after the first start, or campaign."""
+    """A deadline. If not all steps fit, the learning rate decays early and the run finishes by then. Give a date and
+    time (2031-03-09 08:00), a time from the first start (24h), or campaign to have a campaign choose."""
     gpus: str | None = None
-    """free:N takes N idle GPUs of a shared server, within CUDA_VISIBLE_DEVICES. It replaces trainer.devices."""
+    """On a shared server without a scheduler, free:N takes N idle GPUs among CUDA_VISIBLE_DEVICES. It replaces
+    trainer.devices."""
     wait_for_gpus: bool = False
-    """Wait until that many are idle."""
+    """With gpus: wait until enough GPUs are idle, instead of failing."""
     detach: bool = False
-    """Go on in the background, with the output in run_dir/job.log."""
+    """Run in the background, so that you can close the terminal. The output goes to job.log in run_dir."""
     ckpt_path: str | None = None
-    """The checkpoint that `fit` forks into a new run_dir, or that `validate`, `test` and `predict` use."""
+    """A checkpoint file. `fit` continues from it in a new run_dir; `validate`, `test` and `predict` use its weights. To
+    resume a run you do not need it, and to fine-tune use model.init_from."""
     metrics: dict = field(default_factory=dict)
-    """More scores for each validation, by name: {f1: {class_path: torchmetrics.classification.MulticlassF1Score}}."""
+    """More metrics for each validation, each under a name of your choice: {f1: {class_path:
+    torchmetrics.classification.MulticlassF1Score}}."""
     objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)

@@ -12,17 +12,17 @@ TABLE_ENDINGS = (".csv", ".tsv", ".txt")
 PARQUET_ENDINGS = (".parquet", ".pq")
 TABLE_CLASS = "pretrain.data.table.TableSource"
 TABLE_OPTIONS = {
-    "root": "the folder that its paths start from",
-    "ending": "what its paths lack, such as .jpg",
-    "path_column": "a heading, or a number from 1; of Parquet files, the column with the images",
-    "label_column": "a heading, or a number from 1",
-    "label_separator": "for several labels in a cell: what parts them, such as ';', '|', ',' or space",
-    "label_columns": "for a column for each class: such as cat,dog or FIRST..LAST",
-    "minus_one": "what -1 in those columns counts as: 0 or 1",
-    "group_column": "such as the patient: data.held_out_share keeps each group on one side",
-    "split_column": "the column that tells its splits apart",
-    "split_values": "take the rows with these values there, such as val or 0,1,2; or all",
-    "encoding": "such as cp932, gbk or cp1251",
+    "root": "the folder that the image paths are relative to",
+    "ending": "a file extension to add to each image path, such as .jpg",
+    "path_column": "the column with the image paths, or in Parquet with the images, by name or by number from 1",
+    "label_column": "the column with the labels, by name or by number from 1",
+    "label_separator": "for multi-label data in one column: what separates the labels, such as ';', '|', ',' or space",
+    "label_columns": "for multi-label data with a 0/1 column for each class: their names, as cat,dog or FIRST..LAST",
+    "minus_one": "what a -1 (uncertain) in label_columns counts as: 0 or 1",
+    "group_column": "a column such as the patient, whose groups data.held_out_share never splits",
+    "split_column": "the column that says which split a row is in, such as train or val",
+    "split_values": "take only the rows with these values in split_column, such as val or 0,1,2; or all",
+    "encoding": "the text encoding of the file, such as cp932, gbk or cp1251",
 }
 _IN_A_CELL, _IN_COLUMNS = ("label_column", "label_separator"), ("label_columns", "minus_one")
 

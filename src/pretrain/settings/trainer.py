@@ -18,65 +18,71 @@ CountOrAll = Annotated[int, Range(least=-1)]
 @dataclass(frozen=True)
 class TrainerSettings:
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
-    """auto takes GPUs if there are any."""
+    """Whether to train on GPUs or on the CPU. auto takes GPUs if there are any."""
     devices: Literal["auto"] | Annotated[int, Range(least=-1, most=MOST_PROCESSES)] | list[Whole] = "auto"
-    """Ranks on each node, or a list of GPUs. auto follows the launcher, or takes all GPUs."""
+    """The number of GPUs on each node, or a list of them such as [0, 1]; on the CPU, the number of processes. auto
+    takes all GPUs, or follows srun, mpirun or torchrun."""
     num_nodes: Annotated[int, Range(least=1, most=MOST_NODES)] | None = None
-    """By default what the launcher started."""
+    """The number of nodes. By default as many as srun, mpirun, torchrun or the job script started."""
     strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto"
-    """The last is for a model with parameters that get no gradient."""
+    """Several GPUs always train with DDP. ddp_find_unused_parameters_true is for a model with parameters that get no
+    gradient."""
     precision: Precision = "auto"
-    """auto is bf16 on a GPU that has it, fp16 on one with older tensor cores, and else fp32."""
+    """fp32, or mixed precision (AMP) in bf16 or fp16. On a GPU, auto is bf16 from Ampere on, fp16 on Volta and Turing,
+    and else fp32. On a CPU it is fp32, or bf16 for a large model if the CPU supports that."""
     max_epochs: Count | None = None
-    """Length of the run. An epoch is as many whole global batches as the training set holds."""
+    """The length of the run in epochs. An epoch is as many whole batches as the training set holds."""
     max_steps: CountOrAll | None = None
-    """Replaces max_epochs when set."""
+    """The length of the run in optimizer steps. If set, it replaces trainer.max_epochs."""
     min_epochs: Whole | None = None
-    """A callback cannot end the run earlier."""
+    """A callback such as EarlyStopping cannot end the run before this many epochs."""
     min_steps: Whole | None = None
-    """Replaces min_epochs when set."""
+    """A callback cannot end the run before this many steps. If set, it replaces trainer.min_epochs."""
     check_val_every_n_epoch: Count | None = 1
-    """The last step is always validated too."""
+    """Validate every so many epochs. The last step is always validated, and with null only that one."""
     val_check_interval: Count | Annotated[float, Range(above=0, most=1)] | None = None
-    """Replaces check_val_every_n_epoch: steps, or a share of an epoch."""
+    """Validate every so many steps, or after each such share of an epoch. If set, it replaces
+    trainer.check_val_every_n_epoch."""
     limit_train_batches: Count | Annotated[float, Range(above=0, most=1)] | None = None
-    """Shortens each epoch to this many steps, or to this share."""
+    """Shorten each epoch to this many steps, or to this share of them."""
     limit_val_batches: Whole | Probability | None = None
-    """Batches of the validation set to score, over all ranks, or a share of them."""
+    """Score only this many batches of the validation set, over all GPUs, or this share of them."""
     limit_test_batches: Whole | Probability | None = None
-    """The same for `test`."""
+    """Score only this many batches of the test set, over all GPUs, or this share of them."""
     num_sanity_val_steps: CountOrAll = 0
-    """Validation batches to try before training."""
+    """How many validation batches to try before training. -1 takes all."""
     fast_dev_run: bool | Whole = False
-    """Run this many steps and validation batches, and write nothing."""
+    """For debugging: run this many steps and validation batches (true is one), and write nothing."""
     gradient_clip_val: NonNegative | None = None
-    """Applied to the unscaled gradient of the global batch."""
+    """Gradient clipping: the largest norm, or value, of the whole batch's gradient. null does not clip."""
     gradient_clip_algorithm: Literal["norm", "value"] | None = None
-    """By default norm."""
+    """Whether trainer.gradient_clip_val limits the gradient's norm or each of its values. By default the norm."""
     log_every_n_steps: Count = 50
-    """Only these steps wait for the device."""
+    """Log the loss, the learning rate and the speed every so many steps."""
     logger: bool | dict | list[dict] | None = None
-    """Loggers to run beside TensorBoard, each a class_path. False turns TensorBoard off."""
+    """Lightning loggers to run beside TensorBoard, such as WandbLogger, each with class_path and init_args. false turns
+    TensorBoard off."""
     callbacks: list[dict] | dict = field(default_factory=list)
-    """Lightning callbacks, each a class_path. `--trainer.callbacks+` adds one."""
+    """Lightning callbacks, such as EarlyStopping, each with class_path and init_args. `--trainer.callbacks+` adds one
+    to those of the configs."""
     enable_checkpointing: bool = True
-    """False saves no weights, so that the run can be neither continued nor used."""
+    """false saves no checkpoints, so the run can be neither resumed nor used afterwards."""
     enable_progress_bar: bool = True
-    """A bar on a terminal, plain lines elsewhere."""
+    """Show progress: a bar on a terminal, and plain lines in a log."""
     enable_model_summary: bool = False
-    """Lightning's table of layers."""
+    """Print Lightning's table of the model's layers."""
     deterministic: bool | Literal["warn"] | None = None
-    """Use deterministic kernels, which a GPU needs to resume bit for bit."""
+    """Use deterministic kernels. A GPU needs them to reproduce or resume a run bit for bit."""
     benchmark: bool | None = None
-    """Let cuDNN time its kernels; by default on, unless deterministic."""
+    """Let cuDNN time its kernels and take the fastest. By default on, unless trainer.deterministic is."""
     sync_batchnorm: bool = False
-    """Share BatchNorm's statistics among GPUs."""
+    """Compute BatchNorm's statistics over all GPUs together (SyncBatchNorm)."""
     inference_mode: bool = True
-    """For `validate` and `test`."""
+    """Whether `validate` and `test` use torch.inference_mode, or else torch.no_grad."""
     detect_anomaly: bool = False
-    """Autograd's anomaly detection. Slow."""
+    """Turn on autograd's anomaly detection, which finds the operation that made a NaN. It is slow."""
     profiler: str | dict | None = None
-    """simple, advanced, pytorch or a class_path."""
+    """A Lightning profiler: simple, advanced, pytorch, or a class_path."""
 
 
 # For each: the value that changes nothing and so is accepted, and what to use instead of any other.

@@ -35,13 +35,15 @@ def tune_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pretrain tune",
         usage="%(prog)s --config FILE [--key value ...] [--budget 5m] [--output tuned.yaml] [--search KEY,KEY]",
-        description="Find the fastest settings for a run on this hardware. It takes the configs and flags of `fit`.",
+        description="Find the fastest workers, threads, micro-batch size and compile mode for a run on this hardware, "
+        "and write them as a config. It takes the configs and flags of `fit`, and tunes no hyperparameter.",
         allow_abbrev=False,
         exit_on_error=False,
     )
-    parser.add_argument("--budget", default="5m", help="the most time to take, such as 90s or 1h; by default 5m")
-    parser.add_argument("--output", default="tuned.yaml", help="the config to write; by default tuned.yaml")
-    parser.add_argument("--search", default=",".join(KNOBS), help=f"only some of: {', '.join(KNOBS)}")
+    add = parser.add_argument
+    add("--budget", default="5m", help="the most time to spend on tuning, such as 90s or 1h; by default 5m")
+    add("--output", default="tuned.yaml", help="the config file to write; by default tuned.yaml")
+    add("--search", default=",".join(KNOBS), help=f"the settings to try, with commas; by default {', '.join(KNOBS)}")
     return parser
 
 
