@@ -57,7 +57,7 @@ declare -A given=([site]=$PRETRAIN_SITE [nodes]=1)
 arguments=() options=() notes=() first_environment=$'\n'$(printenv)$'\n' work_dir=$PWD
 [[ $# -gt 0 ]] || set -- --help
 read_options "$@"
-[[ -n ${given[site]} ]] || refuse "give --site. --help says more."
+[[ -n ${given[site]} ]] || refuse "give --site: slurm, pbs, sge or your cluster's own. --help says more."
 load_site "${given[site]}"
 apply_options
 run_site_request >&2

@@ -156,4 +156,4 @@ submit() {
 }
 
 # A queue that hides a colleague's jobs must not pass for one without them.
-refuse_hidden_jobs() { refuse "this site hides other users' jobs, and this campaign has jobs of $1. Their owner must drive it."; }
+refuse_hidden_jobs() { refuse "this site hides other users' jobs, and this campaign has jobs of $1. Only they can run it."; }

@@ -32,7 +32,7 @@ prefix=${base:-${TMPDIR:-/tmp}}/pretrain-scratch-$UID-$host
 for old in "$prefix"-*/lock; do  # of killed jobs; a live one holds its lock
   [[ ! -O $old ]] || flock -n "$old" rm -rf "${old%/lock}"
 done
-scratch=$(mktemp -d "$prefix-${job_id%%.*}-XXXX") || refuse "$host has no scratch. Name a folder in PRETRAIN_SCRATCH_BASE."
+scratch=$(mktemp -d "$prefix-${job_id%%.*}-XXXX") || refuse "$host cannot make a scratch folder. Name a local disk in PRETRAIN_SCRATCH_BASE."
 trap 'exec 9>&-; rm -rf "$scratch"; exit 0' EXIT
 exec 9>"$scratch/.lock" && flock 9 && mv "$scratch/.lock" "$scratch/lock"
 mkdir "$scratch/tmp"

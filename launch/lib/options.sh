@@ -89,7 +89,7 @@ refuse_the_schedulers_flag() {
       ;;
     -G | -G[0-9]* | --gpus-per-task) refuse "write --gpus N, for each node, in place of $flag." ;;
     -n | -n[0-9]* | --ntasks | --ntasks-per-* | --nproc[-_]per[-_]node | -pe)
-      refuse "leave out $flag: each GPU gets a rank. Write --nodes N and --gpus N, for each node."
+      refuse "leave out $flag: pretrain starts a process for each GPU. Write --nodes N and --gpus N, for each node."
       ;;
     --mem-per-cpu) refuse "write --memory 64G, for each node, in place of $flag." ;;
     -o | -e) refuse "write --logs FOLDER in place of $flag. The run's own log is job.log in its run_dir." ;;
@@ -114,7 +114,7 @@ apply_options() {
   [[ -z ${given[cores_per_gpu]} ]] || cores=
   [[ -z ${given[memory_per_gpu]} ]] || memory=
   for key in "${!given[@]}"; do [[ $key == site || $key == q ]] || printf -v "$key" %s "${given[$key]}"; done
-  [[ -n $time ]] || refuse "give --time. --help says more."
+  [[ -n $time ]] || refuse "give --time, the walltime of each job, such as 12h."
   seconds=$(seconds_in "$time") || refuse "--time must be like 90m, 4h or 24:00:00, not $time."
   ((seconds >= 20)) || refuse "--time $time leaves no time to train. Ask for more."
   printf -v walltime '%02d:%02d:%02d' $((seconds / 3600)) $((seconds / 60 % 60)) $((seconds % 60))

@@ -100,7 +100,7 @@ def test_killed_while_it_submits_then_edited_hung_up_broken_and_cancelled():
             assert "2 queued, 1 waiting; 0 of 2 GPUs busy" in board
             assert f"process {second.pid} on " in board
             assert "the queue says: Resources" in board
-            assert "its last good table stays" in board
+            assert "its last valid version stays in effect" in board
             assert "3 runs cancelled" in campaign("cancel")
             assert second.wait(240) == 75
         finally:
@@ -117,7 +117,7 @@ def test_ticks_wait_out_a_silent_scheduler_and_cancel_and_retry_need_no_driver()
     assert "--time=02:00:00 --export=ALL --account=lab --reservation=night" in Path("asked").read_text()
     Path("down").touch()
     assert "Unable to contact slurm controller" in tick()
-    assert "a will not finish in the window" in campaign("status")
+    assert "a will not finish before the campaign's end" in campaign("status")
     Path("down").unlink()
     assert "Did you mean a?" in campaign("cancel", "aa", expect=2)
     campaign("cancel", "a")

@@ -150,7 +150,7 @@ def test_all_problems_of_all_rows_are_told_at_once_with_their_lines(check):
     [
         ("", "is no campaign file"),
         ("model: {lr: 1}", "is no campaign file"),
-        (TOP + "gpu_budget: 3", "t.yaml:4: 'gpu_budget' already stands on line 2"),
+        (TOP + "gpu_budget: 3", "t.yaml:4: 'gpu_budget' is already on line 2"),
         (TOP + "runs: {name: a}", "t.yaml:4: runs must be a list of runs"),
         (TOP + "runs: [{name: a}]\nend: 08:00:00", "t.yaml:5: end must be a date and a time"),
         (TOP + "runs: [{name: a}]\nend: 2020-01-01 08:00", "has passed"),
@@ -185,7 +185,7 @@ def test_a_faulty_file_is_refused(check, text, message):
 def test_a_pipe_is_not_waited_for(capsys):
     os.mkfifo("t.yaml")
     assert main(["campaign", "check", "t.yaml"]) == 2
-    assert "t.yaml is no plain file" in capsys.readouterr().err
+    assert "t.yaml is not a regular file" in capsys.readouterr().err
 
 
 def test_closed_folders_are_named():
@@ -228,8 +228,8 @@ def test_the_work_is_set_against_the_window(check):
     output = check(
         f"{TOP}start: {time.strftime('%Y', time.gmtime(time.time() + 10**8))}-01-01 00:00\nend: 4h\n{rows}", 0
     )
-    assert "8 GPU-hours to go, and 1 run of unknown length; the window holds 7.8 GPU-hours, so not all" in output
-    assert "a+b will not finish in the window: it lacks 1:05:00" in output
+    assert "8 GPU-hours to go, and 1 run of unknown length; there is time for 7.8 GPU-hours, so not all" in output
+    assert "a+b will not finish before the campaign's end: it needs 1:05:00 more" in output
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ class Campaign:
 
     def kill(self):
         self._run("kill", "-KILL", (self.home / "driver.pid").read_text().strip())
-        self.until(lambda: "no process drives it" in self.do("status"))
+        self.until(lambda: "`campaign run` is not running" in self.do("status"))
 
     def state(self):
         path = self.folder / "_campaign/state.json"

@@ -106,4 +106,4 @@ def test_staging_leaves_runs_where_they_are(data, tmp_path):
 def test_a_copy_that_would_lack_a_class_is_not_used(data, tmp_path, monkeypatch):
     scandir = os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: scandir(str(path).replace("d/1", "d/renamed")))
-    assert "stays put" in staging(tmp_path)[0]
+    assert "is not staged" in staging(tmp_path)[0]

@@ -84,7 +84,7 @@ def test_pretrains_own_flags_reach_it():
         ("--gres gpu:2,tmp:9G", "--option '--gres=gpu:2,tmp:9G'"),
         ("--qos high", "--option --qos --option high"),
         ("--exclusive", "--option --exclusive\n"),
-        ("--ntasks-per-node=4", "each GPU gets a rank"),
+        ("--ntasks-per-node=4", "starts a process for each GPU"),
         ("-l walltime=1:00:00", "--time"),
     ],
 )

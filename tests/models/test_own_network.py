@@ -98,7 +98,7 @@ def test_its_export_loads_by_the_card_and_is_fine_tuned_under_a_new_head(plain_r
         (arch("Fixed"), r"gives \[2, 1000\].*Name num_classes"),
         (arch("Fixed", inputs=-1), r"cannot make .*Fixed.*own\.py:\d+"),
         (arch("Broken"), r"cannot take images.*own\.py:\d+.*missing"),
-        (["--model.arch.class_path", "pathlib.Path"], "not a complete subclass of Module"),
+        (["--model.arch.class_path", "pathlib.Path"], "must be a subclass of Module"),
     ],
 )
 def test_what_a_network_cannot_do_is_refused_before_training(flags, message, says):

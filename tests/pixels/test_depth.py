@@ -183,7 +183,7 @@ def test_a_range_sets_aside_a_recipes_mean_and_std_but_not_those_beside_it(says)
     folders([FILES["contiguous"][0]] * 10)
     recipe = ["--config", "smoke", *DEEP[-6:], "--data.global_batch_size", 4]
     plan = says("fit", "--data.std", [0.25] * 5, *recipe)
-    assert "sets aside data.mean from" in plan
+    assert "overrides data.mean from" in plan
     assert re.search(r"5 channels at full depth.*data.std \[0.25, ", plan)
     alone = ["--model.arch", "resnet10t", "--data.image_size", 16, "--run_dir", "run", "--trainer.max_steps", 1]
     assert "of data.train: data.value_range, data.mean\n" in says("fit", "--data.std", [0.25] * 5, *alone, *recipe[2:])

@@ -45,7 +45,7 @@ def test_a_run_on_a_node_that_died_does_not_show_as_running(tiny_run):
     Path("run/lease/9").write_text('{"host": "node7", "pid": 1, "pid_space": "elsewhere"}')
     assert states("run")[0]["state"] == "running"
     os.utime("run/lease/9", (0, 0))
-    assert "on node7 is gone or silent" in pretrain("status", "run").output
+    assert "on node7 is gone or does not respond" in pretrain("status", "run").output
 
 
 def test_a_runs_step_is_that_of_its_last_score_if_none_was_logged_since():

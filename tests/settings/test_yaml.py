@@ -119,15 +119,15 @@ def test_merge_keys_mean_what_they_do_to_pyyaml_and_keep_their_lines():
         ("\u00a0\u00a0lr: 1", "U+00A0 (no-break space)"),
         ("# 学習率".encode("shift_jis"), "this is not UTF-8"),
         ("  lr: 1\x1b", "the control character U+001B"),
-        ("  eps: 2", "'eps' already stands on line 2"),
+        ("  eps: 2", "'eps' is already on line 2"),
         ("model.eps: 2", "model.eps is already set on line 2"),
         ("  arch_kwargs: {depth:6}", "'depth:6' has no value"),
         ("  arch_kwargs: {ratio: 2,5}", "'5' has no value"),
         ("  frozen: *.bias", "expected alphabetic"),
         ("  arch: *vit", "there is no &vit above"),
         ('  init_from: "C:\\Users"', "For a backslash, use single quotes"),
-        ('  init_from: "\\Uffffffff"', "an escape is no character"),
-        ('  init_from: "a\\0"', "is no character"),
+        ('  init_from: "\\Uffffffff"', "escape is not a valid character"),
+        ('  init_from: "a\\0"', "is not a valid character"),
         ("  lr: !!python/object/apply:os.getcwd []", "the tag !!python/object/apply:os.getcwd cannot be used"),
         ("  lr: !!bool maybe", "the tag !!bool"),
         ("  <<: 1", "<< takes a mapping"),
@@ -202,8 +202,8 @@ def test_two_merges_and_a_list_of_shards_are_told_what_works():
 def test_only_a_plain_file_of_bounded_size_is_read():
     os.mkfifo("pipe.yaml")
     write_hollow("huge.yaml", PAST_THE_BOUND)
-    assert "pipe.yaml is no plain file" in refusal_of("extends: pipe.yaml")
-    assert "/dev/zero is no plain file" in refusal_of("extends: /dev/zero")
+    assert "pipe.yaml is not a regular file" in refusal_of("extends: pipe.yaml")
+    assert "/dev/zero is not a regular file" in refusal_of("extends: /dev/zero")
     with bounded():
         assert "huge.yaml is larger than 1 MiB" in refusal_of("extends: huge.yaml")
 

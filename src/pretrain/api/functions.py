@@ -161,7 +161,7 @@ def _result_of(work: Callable[[], Verdict], class_names: Iterable[str] = ()) -> 
     verdict = call_in_child(work, class_names)
     if verdict.status == EXIT_FINISHED:
         return verdict.result or {}
-    unexplained = "a signal stopped it." if verdict.kind == "stopped" else "the first rank has ended it, and says why."
+    unexplained = "a signal stopped it." if verdict.kind == "stopped" else "it failed; the output of rank 0 says why."
     error = error_with(verdict.status, verdict.summary or unexplained)
     if verdict.details:
         error.add_note(verdict.details)

@@ -60,7 +60,7 @@ def _await_end(folder: RunFolder) -> None:
     deadline = time.monotonic() + _WAIT_SECONDS
     while live_holder(folder.lease):
         if time.monotonic() > deadline:
-            raise RunError(f"it still runs after {_WAIT_SECONDS} s. The request stands; see `pretrain status`.")
+            raise RunError(f"the run has not stopped after {_WAIT_SECONDS} s, but still may. See `pretrain status`.")
         time.sleep(0.1)
     print(status_table([status_of(folder)]))
 

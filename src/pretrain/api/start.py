@@ -102,9 +102,7 @@ def _take_devices(settings: Settings, launched: Rank | None, count_gpus: Callabl
     if settings.dry_run and (job := os.environ.get("PRETRAIN_PLAN_FOR")):
         return planned_layout(trainer, PlannedJob.of(job), settings.job.spare_nodes), 0
     if settings.gpus and launched:
-        raise InputError(
-            f"gpus is for a server without a launcher, and {launched.launcher} started this. Leave it out."
-        )
+        raise InputError(f"--gpus free:N cannot choose GPUs under {launched.launcher}. Leave it out.")
     if settings.gpus:
         StopSignals().install()
         claimed = claim_idle_gpus(
@@ -127,9 +125,9 @@ def _deadline(settings: Settings, started: float) -> float | None:
 def _detach(folder: RunFolder | None, launched: Rank | None) -> None:
     """Returns in a new session, which outlives the terminal."""
     if provenance()["image"]:
-        raise InputError("a container ends with its first process. Use launch/local.sh --detach.")
+        raise InputError("--detach does not work inside a container. Use launch/local.sh --detach.")
     if launched or folder is None:
-        raise InputError("detach is for `fit` with a run_dir and without a launcher. Leave it out.")
+        raise InputError("--detach needs `fit` with a run_dir, and no srun, mpirun or torchrun. Leave it out.")
     log = folder.make_log()
     if pid := os.fork():
         print(f"process {pid} runs it. Follow it with: tail -f {shlex.quote(str(log))}", flush=True)

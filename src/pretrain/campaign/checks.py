@@ -80,7 +80,7 @@ class Checker:
         if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
             yield f"cannot write to {existing}, where the campaign keeps its state. Get access, or move the file."
         if not state and table.stops_at(now) <= now:
-            yield "its end, less stop_before, has passed. Set a later one."
+            yield "the campaign's end has passed, or is nearer than stop_before. Set a later one."
         if table.hook and "/" in table.hook[0] and not shutil.which(os.path.expanduser(table.hook[0])):
             yield f"the hook {table.hook[0]} is missing or not executable. Check its path, and chmod +x it."
         if table.scheduler == "local" and (table.account or table.queue or table.reservation):

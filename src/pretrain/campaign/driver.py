@@ -15,7 +15,7 @@ from pretrain.campaign.file_reader import sound_table
 from pretrain.campaign.schedulers.reasons import PASSING
 from pretrain.campaign.schedulers.shell import NotNowError, Shell
 from pretrain.campaign.schedulers.site import SiteCluster
-from pretrain.campaign.state import State, state_of
+from pretrain.campaign.state import BROKEN_EDIT, State, state_of
 from pretrain.campaign.table import CampaignPaths, Table
 from pretrain.campaign.tick import is_open, tick
 from pretrain.errors import EXIT_BAD_INPUT, InputError, RunError, printable
@@ -59,7 +59,7 @@ class Driver:
             make_folder(paths.inbox)
             self._lease = Lease(paths.lease)
         except InputError:
-            raise AlreadyDrivenError(f"another process drives {paths.given}. See `campaign status`.") from None
+            raise AlreadyDrivenError(f"{paths.given} is already being run. See `campaign status`.") from None
         except OSError as error:
             raise cannot_write(paths.own, error) from None
         remove_partials(paths.own)
@@ -150,10 +150,10 @@ class Driver:
         except NotNowError as error:
             self._waits_to_check, state.broken_edit = True, None
             if not has_waited:
-                state.warn(time.time(), f"the edit is taken up once it can be checked: {error}")
+                state.warn(time.time(), f"the edit takes effect once it can be checked: {error}")
         except InputError as error:
             if state.broken_edit != str(error):
-                state.warn(time.time(), f"the file is broken, so its last good table stays: {error}")
+                state.warn(time.time(), f"{BROKEN_EDIT}: {error}")
             state.broken_edit = str(error)
 
     def _version(self) -> object:

@@ -16,6 +16,7 @@ CAMPAIGN_FORMAT = 1
 
 MEND = "Set the row back, give it a new name, or move the folder away and use `campaign retry`"
 """Stored states know a mismatch by these last words of its incident."""
+BROKEN_EDIT = "the campaign file has an error, so its last valid version stays in effect"
 
 Verdict = Literal["finished", "failed", "cancelled"]
 
@@ -137,7 +138,7 @@ class State:
 
     def take_up(self, table: Table, digest: str, now: float) -> None:
         self.table, self.file_digest = table, digest
-        self.tell(now, "edit", "", f"the table now has {counted(len(table.runs), 'run')}")
+        self.tell(now, "edit", "", f"the campaign now has {counted(len(table.runs), 'run')}")
 
     def as_bytes(self) -> bytes:
         return json.dumps({"format": CAMPAIGN_FORMAT, **vars(self)}, default=vars).encode()

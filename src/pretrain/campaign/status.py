@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pretrain.campaign.mismatches import Comparison, Mismatches
-from pretrain.campaign.state import Entry, State
+from pretrain.campaign.state import BROKEN_EDIT, Entry, State
 from pretrain.campaign.table import CampaignPaths, Run, Table
 from pretrain.errors import counted, printable, some_of
 from pretrain.report.status import RunStatus, aligned, figure_rows, status_of
@@ -91,11 +91,11 @@ def status_text(state: State, lines: list[Line], now: float, driver: str | None)
     if driver:
         notes.append(driver)
     if state.bad_nodes:
-        notes.append(f"avoiding {some_of(state.bad_nodes, 10)}")
+        notes.append(f"avoiding nodes that have failed: {some_of(state.bad_nodes, 10)}")
     if state.silence:
         notes.append(f"warning: the scheduler does not answer: {state.silence}")
     if state.broken_edit:
-        notes += ["warning: the file is broken, so its last good table stays:", *state.broken_edit.splitlines()]
+        notes += [f"warning: {BROKEN_EDIT}:", *state.broken_edit.splitlines()]
     troubled = [line for line in lines if line.state in ("failed", "error", "mismatch")]
     notes += _at_most([f"{line.run.name}: {line.incident}" for line in troubled])
     notes += _at_most([f"{line.run.name}: {line.status.collapse}" for line in lines if line.status.collapse])
@@ -121,13 +121,14 @@ def outlook(state: State, lines: list[Line], now: float) -> list[str]:
     if all(seconds == 0 for seconds in left.values()):
         return []
     if (window := stops_at - max(now, table.start or 0)) <= 0:
-        return [f"its time was up at {_moment(stops_at)}. With a later end it goes on"]
+        return [f"the campaign's time was up at {_moment(stops_at)}. To go on, set a later end in its file"]
     takes: dict[str | None, float] = {}
     warnings = []
     for name, seconds in left.items():
         takes[name] = takes.get(table.runs[name].parent, 0) + (seconds or 0)
         if seconds != 0 and (lacks := takes[name] - window) > 0:
-            warnings.append(f"warning: {name} will not finish in the window: it lacks {clock_text(lacks)}")
+            more = clock_text(lacks)
+            warnings.append(f"warning: {name} will not finish before the campaign's end: it needs {more} more")
     ends = f"; it ends at {_moment(table.ends_at(state.began))}" if window < math.inf else ""
     return [_work_line(table, left, window) + ends, *_at_most(warnings)]
 
@@ -151,7 +152,7 @@ def _work_line(table: Table, left: Mapping[str, float | None], window: float) ->
     if window == math.inf:
         return line
     offered = table.gpu_budget * window / 3600
-    return f"{line}; the window holds {_hours(offered)} {unit}-hours" + ", so not all will finish" * (hours > offered)
+    return f"{line}; there is time for {_hours(offered)} {unit}-hours" + ", so not all will finish" * (hours > offered)
 
 
 def _moment(moment: float) -> str:

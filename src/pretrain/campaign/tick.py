@@ -80,7 +80,7 @@ def _own_jobs(state: State, cluster: Cluster) -> dict[int, list[Job]] | None:
         listed = cluster.jobs(sorted({cluster.user, *(each.user for each in state.submissions.values())}))
     except NoAnswerError as error:
         if not state.silence:
-            state.warn(cluster.now(), f"the scheduler does not answer, so nothing is decided: {error}")
+            state.warn(cluster.now(), f"the scheduler does not answer, so the campaign waits: {error}")
         state.silence = str(error)
         return None
     state.silence, own = None, defaultdict(list)
@@ -209,6 +209,6 @@ def _submit(review: Review, claim: Claim, progress: Progress, save: Callable[[],
         state.warn_once(now, run.name, f"its submission failed, unless the job turns up: {error}")
         return False
     else:
-        where = f"job {submission.job_id}, {counted(run.size, table.unit)}" + ", in a gap" * claim.fills_gap
+        where = f"job {submission.job_id}, {counted(run.size, table.unit)}" + ", out of turn" * claim.fills_gap
         state.tell(now, "submitted", run.name, where + f"; {timing}" * bool(timing))
     return True

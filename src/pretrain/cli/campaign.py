@@ -104,7 +104,8 @@ def _run_once(paths: CampaignPaths, shell: Shell, check_options: list[str]) -> i
 
 def _run(paths: CampaignPaths, shell: Shell, check_options: list[str]) -> int:
     with closing(_driver_when_it_can(paths, shell, check_options)) as driver:
-        print(f"driving {counted(len(driver.state.table.runs), 'run')}. Ctrl-C leaves their jobs alone", flush=True)
+        runs = counted(len(driver.state.table.runs), "run")
+        print(f"managing {runs}. After Ctrl-C their jobs go on, and the same command takes them up again", flush=True)
         driver.step_when_it_can()
         while not driver.is_over:
             driver.rest()
@@ -163,10 +164,10 @@ def _not_begun(paths: CampaignPaths, shell: Shell) -> State:
 
 
 def _who_drives(paths: CampaignPaths, state: State) -> str:
-    polled = f"; the last poll was {clock_text(max(0, time.time() - state.polled))} ago" if state.polled else ""
+    polled = f"; the queue was read {clock_text(max(0, time.time() - state.polled))} ago" if state.polled else ""
     if holder := live_holder(paths.lease):
-        return f"process {holder.pid} on {holder.host} drives it{polled}"
-    return f"no process drives it{polled}" if state.polled else "it has not begun"
+        return f"`campaign run` is running as process {holder.pid} on {holder.host}{polled}"
+    return f"`campaign run` is not running, so no run is submitted{polled}" if state.polled else "it has not begun"
 
 
 def _cancel(paths: CampaignPaths, shell: Shell, words: list[str], wait: bool) -> int:
@@ -201,7 +202,8 @@ def _retry(paths: CampaignPaths, words: list[str]) -> int:
         has_end = state.table.stops_at(state.began) < math.inf
         later = timing_of(state.table, line.run, state.began, now, earlier).finish_by if has_end else math.inf
         if not is_open(state, now) or later <= earlier:
-            raise InputError(f"{line.run.name} has no more time than before. Set a later end, and use `campaign run`.")
+            fix = "Set a later end in the campaign file, and use `campaign run` first."
+            raise InputError(f"{line.run.name} was cut short by finish_by, and has no more time than before. {fix}")
         names.append(line.run.name)
     if not names:
         raise InputError("none of those runs has failed or was cancelled. See `campaign status`.")

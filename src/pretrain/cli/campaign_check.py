@@ -69,7 +69,7 @@ def check(paths: CampaignPaths, shell: Shell, quick: bool, new_runs: bool) -> in
     tunings = sum(run.parent is not None for run in table.runs.values())
     lines = [f"{label}: {line}" for label, each in remarks.items() for line in as_lines(paths.given, each)]
     if not is_thorough:
-        lines.append("models and the contents of data were not checked, since that takes torch")
+        lines.append("this was a quick check: the models and the contents of the data were not checked")
     lines += outlook(state, lines_of(paths, state), now)
     counts = [(sum(line.startswith(f"{label}: ") for line in lines), label) for label in remarks]
     verdict = " and ".join(counted(*each) for each in counts if each[0]) or "no problems"

@@ -60,7 +60,7 @@ def run(options: Namespace, settings: list[str]) -> int:
             _shard(options, request, output) if options.action == "shard" else _render(options, request, output)
     except OSError as error:
         where = error.filename or getattr(options, "out", options.source)
-        raise InputError(f"cannot use {where}: {error.strerror}. Mend that, and run the same command again.") from None
+        raise InputError(f"cannot use {where}: {error.strerror}. Fix that, and run the same command again.") from None
     return EXIT_FINISHED
 
 
@@ -76,7 +76,7 @@ def _check(options: Namespace, requests: list[Request]) -> None:
     if faults:
         raise InputError(
             f"{counted(faults, 'bad file')}, named above. Put good copies in their places. "
-            "Removing one makes it other data, with which a run that has begun cannot go on."
+            "If you remove one instead, a run that has already begun on this data cannot resume."
         )
     caveat = f"each file can be read, but see the {counted(warnings, 'warning')} above"
     _say([("result", caveat if warnings else "no bad file")])
@@ -137,7 +137,8 @@ def _shard(options: Namespace, request: Request, output: Output) -> None:
             refuse_empty_classes(source, request.name, "give --no_labels")
         if (groups := groups_of(source)) and not request.cut:
             fix = "--held_out_share SHARE with --split trained, then with --split held_out"
-            _say([(WARNING, f"shards keep no {groups.column}, so hold nothing out of them. Pack each part: {fix}")])
+            problem = f"shards keep no {groups.column}, so a validation set held out of them would split its groups"
+            _say([(WARNING, f"{problem}. Pack each part: {fix}")])
         packed = shard(
             _announced(options, request, source), output, split, options.samples_per_shard, options.seed or 0
         )

@@ -43,8 +43,8 @@ class Cut:
         parts = training_parts(self.data, lambda: self.fingerprint, needs_labels)
         if self.fingerprint not in (None, parts.used.fingerprint()):
             raise InputError(
-                "data.train is not what the run trained on, so its parts cannot be told. Bring the files back as they "
-                "were. For the parts of the data as it is now, give a copy of the run's config.yaml."
+                "data.train is not what the run trained on, so the run's split cannot be repeated. Restore the files. "
+                "To split the data as it is now, give a copy of the run's config.yaml."
             )
         if (source := parts.used if self.part == "trained" else parts.held_out) is None:
             cause = "data.val is set" if self.data.val else "data.held_out_share is 0"
@@ -179,7 +179,7 @@ def _of_config(options: Namespace, chosen: Settings, part: list) -> list[Request
         if (setting := getattr(data, split))
     ]
     if not found:
-        raise InputError(f"{options.source} names no source. Set data.train in it.")
+        raise InputError(f"{options.source} names no data set. Set data.train in it.")
     if data.train and data.images_per_class and not found[0].instances:
         found[0] = replace(found[0], instances=data.images_per_class, seed=data.images_per_class_seed)
     if options.action in ("check", "index") and not options.split:

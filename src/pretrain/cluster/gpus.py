@@ -47,7 +47,8 @@ def claim_idle_gpus(count: int, wait: bool, advice: str = "Add --wait_for_gpus, 
     while True:
         allowed = _allowed(_all_gpus(), listed_gpus())
         if len(allowed) < count:
-            raise InputError(f"gpus asks for {count}, but only {len(allowed)} are here and in CUDA_VISIBLE_DEVICES.")
+            found = f"only {len(allowed)} are here and in CUDA_VISIBLE_DEVICES"
+            raise InputError(f"the run asks for {count} GPUs, but {found}. Ask for fewer, or widen that variable.")
         held: dict[Gpu, int] = {}
         for gpu in allowed:
             if gpu.is_idle and len(held) < count and (lock := _lock(gpu)) is not None:
@@ -97,7 +98,7 @@ def _query(what: str) -> list[list[str]]:
             ["nvidia-smi", what, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=60
         )
     except FileNotFoundError:
-        raise InputError("gpus needs nvidia-smi. In a container, give singularity --nv.") from None
+        raise InputError("--gpus free:N needs nvidia-smi. In a container, give singularity --nv.") from None
     except subprocess.TimeoutExpired:
         raise RunError("nvidia-smi does not answer. Tell the server's administrator.") from None
     if done.returncode:

@@ -101,7 +101,7 @@ def _refuse_unknown_launcher(env: Environment) -> None:
     signs += ["RANK", "WORLD_SIZE"] if "RANK" in env and env.get("WORLD_SIZE", "1") != "1" else []
     if signs:
         raise InputError(
-            f"a launcher started several of these ({', '.join(f'{name}={env[name]}' for name in signs)}), but does "
+            f"a launcher started several processes ({', '.join(f'{name}={env[name]}' for name in signs)}), but does "
             "not say all that they need to train together. Set RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE "
             "for each; under Cray's mpiexec, WORLD_SIZE is enough. For runs of their own, unset those variables."
         )

@@ -46,7 +46,7 @@ def converted(source: str | bytes, gpus: int | None, images: int | None, release
     args = read_arguments(source, _numbers_of(release))
     if not (gpus := gpus or args.gpus):
         raise InputError(
-            "this does not show how many GPUs timm had, and the batch and the rate depend on that. "
+            "this does not show how many GPUs timm had, and the batch size and learning rate depend on that. "
             "Give their number over all nodes, as in --gpus 8."
         )
     draft = Draft(args, gpus)
@@ -84,7 +84,7 @@ def _numbers_of(release: str | None) -> tuple[int, int] | None:
 
 
 def _about_the_source(args: Arguments, gpus: int, release: str | None) -> list[str]:
-    notes = [f"the command starts {args.gpus}, but --gpus {gpus} counts"] * (args.gpus not in (None, gpus))
+    notes = [f"--gpus {gpus} overrides the command's own {args.gpus}"] * (args.gpus not in (None, gpus))
     if release is None and not args.given.keys() >= {"lr", "warmup_lr", "cooldown_epochs", "weight_decay", "sched"}:
         former = args.shown(*(name for name in FORMER if name in args.given))
         notes.append(
@@ -109,7 +109,7 @@ def _loss_and_scores(draft: Draft) -> None:
         args["eval_metric"]
     )
     if not score:
-        draft.lose("eval_metric", "name one of our scores in checkpoint.monitor")
+        draft.lose("eval_metric", "name one of pretrain's scores in checkpoint.monitor")
     elif args["val_split"]:
         draft.put("checkpoint.monitor", "ema_" * (args["model_ema"] and not args["model_ema_force_cpu"]) + score)
 
@@ -136,7 +136,7 @@ def _hardware_and_output(draft: Draft) -> None:
     draft.carry_changed("sync_bn", "trainer.sync_batchnorm")
     if draft.gpus > 1 and not args["sync_bn"] and args["dist_bn"] == "reduce":
         draft.notes.append(
-            "timm averages BatchNorm's statistics over its GPUs after each epoch; here the first one's count"
+            "timm averages BatchNorm's statistics over its GPUs after each epoch; here the first GPU's are kept"
         )
     draft.pass_over("dist_bn", "BatchNorm's statistics are the first GPU's")
     draft.pass_over("num_gpu", "timm split one batch among these, so they count as one in --gpus")

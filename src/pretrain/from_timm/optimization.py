@@ -81,7 +81,8 @@ def convert_batch_and_rate(draft: Draft) -> None:
         is_root = args["lr_base_scale"] == "sqrt" if args["lr_base_scale"] else is_adaptive
         ratio = batch / args["lr_base_size"]
         rate = args["lr_base"] * (ratio**0.5 if is_root else ratio)
-        draft.notes.append(f"the rate is {args['lr_base']:g} x {'sqrt' * is_root}({batch} / {args['lr_base_size']})")
+        scale = f"{'sqrt' * is_root}({batch} / {args['lr_base_size']})"
+        draft.notes.append(f"the learning rate is {args['lr_base']:g} x {scale}")
     if rate <= 0:
         raise InputError(f"the learning rate comes to {rate:g}. Give an --lr above 0.")
     draft.put("model.lr", rate)
@@ -91,7 +92,7 @@ def convert_schedule(draft: Draft, images: Callable[[], int | None]) -> None:
     """`images` counts the training set, if it can."""
     args, kind = draft.args, draft.args["sched"]
     if kind not in (*_OPTIONS_OF, "none"):
-        draft.lose("sched patience_epochs decay_rate", "the rate cannot follow that here, so it follows a cosine")
+        draft.lose("sched patience_epochs decay_rate", "that schedule does not exist here, so it is a cosine")
         kind = "cosine"
     options: dict[str, Any] = {"sched": "constant"}
     warmup = 0 if kind == "none" else args["warmup_epochs"]

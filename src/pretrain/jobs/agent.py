@@ -40,7 +40,8 @@ class Agent:
         try:
             self._lead = Channel(socket.create_connection((contact["address"], contact["port"]), patience_seconds))
         except OSError as error:
-            raise RunError(f"{host} cannot reach {contact['address']}: {error}.") from None
+            fix = "The nodes must be able to open TCP connections to each other."
+            raise RunError(f"{host} cannot reach the job's first node, {contact['address']}: {error}. {fix}") from None
         about = {"scratch": os.environ.get("PRETRAIN_SCRATCH"), "own_name": socket.gethostname()}
         self._lead.send({"host": host, "token": contact["token"], **about})
 
@@ -158,7 +159,8 @@ def _await_contact(job_folder: Path, seconds: float) -> Message:
         # Listing makes NFS look again, where it would remember that a name was missing.
         while CONTACT not in os.listdir(job_folder):
             if time.monotonic() > deadline:
-                raise RunError(f"{socket.gethostname()} has heard nothing from the job's first node.")
+                fix = "If that is slow to start, raise job.join_within."
+                raise RunError(f"{socket.gethostname()} has heard nothing from the job's first node. {fix}")
             time.sleep(_TICK_SECONDS)
         return json.loads((job_folder / CONTACT).read_bytes())
     except OSError as error:

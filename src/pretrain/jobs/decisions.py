@@ -48,7 +48,7 @@ def lagging_nodes(gpus: Mapping[str, Sequence[tuple[str, float]]]) -> dict[str, 
     for host, own in gpus.items():
         for index, (name, speed) in enumerate(own):
             if speed < _SLOW_SHARE * usual[name]:
-                found[host] = f"GPU {index} makes {speed:.0f} TFLOP/s, where its like make {usual[name]:.0f}"
+                found[host] = f"GPU {index} makes {speed:.0f} TFLOP/s, where others of its kind make {usual[name]:.0f}"
     return found
 
 

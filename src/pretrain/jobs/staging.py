@@ -26,14 +26,14 @@ def stage(settings: Settings, scratch: Path) -> Iterator[str]:
             files = [file for match in matches_of(path) for file in _files_of(Path(match))]
             size, free = sum(file.stat().st_size for file in files), shutil.disk_usage(scratch).free
             if size > _USABLE_SHARE * free:
-                yield f"warning: {key} has {size >> 20:,} MB and {scratch} room for {free >> 20:,}, so it stays put"
+                yield f"warning: {key} is not staged: it has {size >> 20:,} MB, and {scratch} room for {free >> 20:,}"
                 continue
             with ThreadPoolExecutor(_THREADS) as pool:
                 list(pool.map(lambda file: _copy(file, copy_of(str(file), scratch)), files))
             mark_as_staged(path, scratch)
             yield f"staged {key}, {size >> 20:,} MB, in {time.monotonic() - began:.0f} s"
         except OSError as error:
-            yield f"warning: cannot stage {key}, so it stays put: {error}"
+            yield f"warning: {key} is not staged, and is read from where it is: {error}"
 
 
 def _files_of(path: Path) -> Iterator[Path]:

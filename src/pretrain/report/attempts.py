@@ -135,7 +135,7 @@ def incidents_in(attempts: list[Attempt], is_live: bool) -> Iterator[Incident]:
             until = f", the last at step {last.step:,}" * (last != first)
             yield Incident(first.time, first.step, "skip", f"{counted(len(attempt.skips), 'step')} skipped{until}.")
         if attempt.outcome is None and not (is_live and attempt is attempts[-1]):
-            message = f"the attempt on {attempt.start.get('host')} ended without a word."
+            message = f"the process on {attempt.start.get('host')} died and left no reason, as after a kill."
             yield Incident(attempt.last_heard, attempt.progress[-1].step, "death", message)
 
 

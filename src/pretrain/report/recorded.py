@@ -134,7 +134,7 @@ def _read(name: str, folder: RunFolder, status: RunStatus, with_loss: bool) -> R
     run, damaged = RecordedRun(name, folder.path, status.state), list[int]()
     attempts, jobs = attempts_in(_events(folder, damaged, with_loss), is_live), _jobs(folder, run)
     if not attempts and (result or damaged):
-        raise InputError(f"{folder.events.name} is missing, or holds no attempt.")
+        raise InputError(f"{folder.events.name} is missing, or records no training.")
     if not result and attempts and (folder.result.exists() or attempts[-1].outcome):
         raise InputError(f"{folder.result.name} is missing or damaged.")
     if damaged:
@@ -203,7 +203,7 @@ def _add_scores(run: RecordedRun, attempts: list[Attempt], result: dict[str, Any
     for before, after in pairwise(attempts):
         if before.kept_until and before.monitored != after.monitored:
             since = f"since step {after.began.step:,}, and before that {before.monitored.name}"
-            run.notes.append(f"{run.name} has monitored {after.monitored.name} {since}, so its best is a later one.")
+            run.notes.append(f"{run.name} has monitored {after.monitored.name} {since}. Its best is from then on.")
 
 
 def _add_evaluations(run: RecordedRun, attempts: list[Attempt], folder: RunFolder) -> None:

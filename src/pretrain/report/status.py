@@ -109,7 +109,8 @@ def status_of(folder: RunFolder) -> RunStatus:
             known |= {name: metrics.get(name) for name in ("images_per_second", "seconds_left")}
         else:
             host = f" on {lease.holder.host}" if lease else ""
-            state, known["reason"] = "died", f"its process{host} is gone or silent. The same command continues."
+            fix = "To resume from the last checkpoint, run the same command again."
+            state, known["reason"] = "died", f"its process{host} is gone or does not respond. {fix}"
     return RunStatus(str(folder.path), state, loss=metrics.get("loss"), **known, **scores)
 
 

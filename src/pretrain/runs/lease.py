@@ -160,7 +160,8 @@ class Lease:
                 break
             if silent and not announced:
                 announced = True
-                print(f"waiting for the lease of process {holder.pid} on {holder.host} to expire", flush=True)
+                wait = f"waiting up to {self._expiry_seconds:.0f} s to take over"
+                print(f"process {holder.pid} on {holder.host} held this folder and is silent; {wait}", flush=True)
             time.sleep(self._renew_seconds / 10)
         return seen.number if seen else 0
 

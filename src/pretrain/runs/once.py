@@ -105,7 +105,7 @@ def _find_or_make(product: Product[T]) -> T | None:
                 cause = f" ({error.strerror})"
                 continue
         if (found := product.read(path)) is None:
-            raise InputError(f"what {path.name} describes changed as it was read. Wait until it is written.")
+            raise InputError(f"the data changed while {path.name} was made from it. Wait until it is fully written.")
         return found
     raise InputError(f"found nowhere to keep {product.places[0].name}{cause}. Set PRETRAIN_CACHE to a writable folder.")
 

@@ -27,13 +27,14 @@ def import_class(class_path: Any, bases: tuple[type, ...], key: str) -> type:
         with naming_the_line(f"{key}: cannot import {class_path}"):
             module = importlib.import_module(module_name)
     except (ImportError, ValueError, TypeError) as error:
-        raise InputError(f"{key}: cannot import {class_path} ({error}). Write module.Class.") from None
+        fix = "Write module.Class, where the module is installed or is a .py file in the current folder."
+        raise InputError(f"{key}: cannot import {class_path} ({error}). {fix}") from None
     found = getattr(module, name, None)
     if found is None:
         raise InputError(f"{key}: {module_name} has no {name}.{suggest(name, dir(module))}")
     if not (isinstance(found, type) and issubclass(found, bases)) or inspect.isabstract(found):
         wanted = " or ".join(base.__name__ for base in bases)
-        raise InputError(f"{key}: {class_path} is not a complete subclass of {wanted}.")
+        raise InputError(f"{key}: {class_path} must be a subclass of {wanted}, with no abstract method left.")
     return found
 
 

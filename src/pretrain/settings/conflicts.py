@@ -24,9 +24,9 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
         yield "data.augment.repeats is over half of data.global_batch_size, so a batch cannot hold them. Lower it."
     for name in ("min_lr", "warmup_lr"):
         if (getattr(model, name) or 0) > model.lr:
-            yield f"model.{name} ({getattr(model, name)}) is above the peak, model.lr ({model.lr}). Lower it."
+            yield f"model.{name} ({getattr(model, name)}) is above the peak learning rate, {model.lr}. Lower it."
     if settings.gpus and not re.fullmatch(r"free:[1-9][0-9]{0,3}", settings.gpus):
-        yield f"gpus must be like free:2, not {settings.gpus}. For certain GPUs, set trainer.devices to [0, 1]."
+        yield f"gpus must be like free:2, not {settings.gpus}. Otherwise set trainer.devices, as to 2 or [0, 1]."
     if trainer.max_steps == 0:
         yield "trainer.max_steps must be 1 or more. Use --dry_run to run no step."
     if trainer.devices in (0, []):
@@ -35,15 +35,15 @@ def conflicts_in(settings: Settings) -> Iterator[str]:
         yield f"trainer.devices names a GPU twice: {trainer.devices}."
     if isinstance(model.arch, dict) and (model.arch_kwargs or model.qk_norm):
         yield (
-            "model.arch_kwargs and model.qk_norm are for timm's names. Put a class's arguments in "
+            "model.arch_kwargs and model.qk_norm apply only to a timm model. Put a class's arguments in "
             "model.arch.init_args, and set these two to null and false."
         )
     if objective.init_args and objective.title == "classify":
-        yield "objective.init_args is for an objective.class_path, or a name other than classify. Give that too."
+        yield "the objective classify takes no objective.init_args. Set objective.name or objective.class_path too."
     if objective.teacher_settings and not objective.teacher:
         yield "objective.teacher_settings describes the weights in objective.teacher. Give those, or drop it."
     if model.final_weight_decay is not None and not model.weight_decay:
-        yield "model.final_weight_decay moves on from model.weight_decay. Set that above 0."
+        yield "model.final_weight_decay needs a weight decay to start from. Set model.weight_decay above 0."
     if model.tensor_clip_val and model.normalise_layer_gradients:
         yield "model.normalise_layer_gradients leaves nothing for model.tensor_clip_val to clip. Set that to null."
     if model.init_args and not model.class_path:

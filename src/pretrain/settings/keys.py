@@ -103,7 +103,7 @@ def why_unknown(key: str, value: Any) -> str | None:
         return None if value is None and key != "data.augment" else problem
     if section == "trainer" and name in REFUSED:
         harmless, instead = REFUSED[name]
-        return None if value in (harmless, None) else f"{key} cannot be honoured. {instead}"
+        return None if value in (harmless, None) else f"{key} is not supported. {instead}"
     return _no_such_setting(key)
 
 

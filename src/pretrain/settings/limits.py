@@ -38,4 +38,4 @@ class Amount:
         if self.bytes <= MOST_BYTES and self.values <= MOST_VALUES:
             return None
         limit = f"{MOST_BYTES >> 20} MiB" if self.bytes > MOST_BYTES else f"{MOST_VALUES:,} values"
-        return f"this makes it more than {limit}, with all aliases and parents spelt out. Write less"
+        return f"this makes it more than {limit}, counting each YAML alias and extended config in full. Shorten it"

@@ -98,7 +98,7 @@ def resolve(layers: Sequence[Layer]) -> Resolved:
     settings = replaced(Settings(), nested(defaults | values))
     _refuse(conflicts_in(settings))
     if settings.model.optimizer == "muon" and (other := _optimizer_of_the_rate(layers)) in ("sgd", "lamb"):
-        notes.append(f"model.lr was chosen for {other}, and muon takes rates like AdamW's. Give it one, such as 1e-3")
+        notes.append(f"model.lr was chosen for {other}, but muon needs a learning rate like AdamW's, such as 1e-3")
     return Resolved(settings, notes, layers)
 
 
@@ -123,12 +123,12 @@ def _withdraw_outdated(merged: dict[str, Assignment], layer: Layer) -> Iterator[
         is_another = choice in _ARGUMENTS_OF and choice in merged and merged[choice].value != value
         for outdated in _ARGUMENTS_OF[choice] if is_another else [OUTDATES.get(key, "")]:
             if outdated in merged and value is not None and (earlier := merged.pop(outdated)).value:
-                yield f"{key} from {origin} sets aside {outdated} from {earlier.origin}"
+                yield f"{key} from {origin} overrides {outdated} from {earlier.origin}"
         if key == "data.value_range" and value and not (key in merged and merged[key].value):
             for name in sorted({"data.mean", "data.std"} & merged.keys() - {each.key for each in layer}):
                 if (earlier := merged[name]).value != AUTO:  # it was for 8-bit images
                     merged[name] = Assignment(name, AUTO, origin)
-                    yield f"{key} from {origin} sets aside {name} from {earlier.origin}"
+                    yield f"{key} from {origin} overrides {name} from {earlier.origin}"
 
 
 def _in_order(layer: Layer) -> Layer:

@@ -89,14 +89,14 @@ class TrainerSettings:
 REFUSED: dict[str, tuple[Any, str]] = {
     "accumulate_grad_batches": (
         1,
-        "Set data.global_batch_size and data.micro_batch_size; accumulation follows.",
+        "Set data.global_batch_size and data.micro_batch_size; gradient accumulation follows from them.",
     ),
     "max_time": (None, "Use time_limit, which counts from each start."),
-    "overfit_batches": (0, "Train on a small source with data.augment.enabled false."),
+    "overfit_batches": (0, "Train on a small data set with data.augment.enabled false."),
     "limit_predict_batches": (None, "Use trainer.limit_val_batches."),
     "plugins": (None, "Use trainer.precision; the cluster environment and checkpoint writer are built in."),
     "barebones": (False, "Turn off trainer.logger, enable_progress_bar and enable_checkpointing."),
-    "use_distributed_sampler": (False, "Leave it out: samples are always dealt to the ranks."),
+    "use_distributed_sampler": (False, "Leave it out: each GPU always gets its own part of a batch."),
     "reload_dataloaders_every_n_epochs": (0, "Leave it out: every epoch has a new order."),
     "default_root_dir": (None, "Use run_dir."),
     "enable_autolog_hparams": (False, "Leave it out: the settings are in the run's config.yaml."),

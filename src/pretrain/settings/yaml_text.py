@@ -70,7 +70,7 @@ def bytes_of(path: str | Path, name: str) -> bytes:
     """Never waits for a pipe, nor reads without end."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
-            raise InputError(f"{name} is no plain file, and it has to be read more than once. Write it to one.")
+            raise InputError(f"{name} is not a regular file, and it is read more than once. Save it as a file.")
         with open(path, "rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
@@ -94,7 +94,7 @@ def parse_yaml(content: str | bytes, origin: str, amount: Amount | None = None) 
         line = text.count("\n", 0, error.position)
         problem = f"the control character U+{error.character:04X} cannot stand in YAML. Save it as UTF-8 text"
     except (ValueError, OverflowError):  # PyYAML leaves an escape such as "\Ufffffff0" to chr()
-        line, problem = loader.line, "an escape is no character. Use single quotes"
+        line, problem = loader.line, "a backslash escape is not a valid character. Use single quotes"
     raise InputError(printable(f"{origin}{f':{line + 1}' if file else ''}: {problem}{'.' * (problem[-1] != '?')}"))
 
 
@@ -162,7 +162,7 @@ class _Loader(yaml.SafeLoader):
             token.start_mark.line += typed.count("\n", 0, at)
             name = f"U+{ord(typed[at]):04X} ({unicodedata.name(typed[at]).lower()})"
             fix = "Type the ASCII character, or put the text in straight quotes"
-            raise _problem(token, f"{name} is no sign of YAML. {fix}")
+            raise _problem(token, f"{name} only looks like a character that YAML knows. {fix}")
         return token
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -199,7 +199,7 @@ class _Loader(yaml.SafeLoader):
         if len(node.value) > LONGEST_TEXT:
             raise _problem(node, f"this text has more than {LONGEST_TEXT:,} characters. Is a closing quote missing?")
         if found := _NO_FILE_NAME.search(node.value):
-            raise _problem(node, f"{found[0]!a} is no character. For a backslash, use single quotes")
+            raise _problem(node, f"{found[0]!a} is not a valid character. For a backslash, use single quotes")
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -209,7 +209,7 @@ class _Loader(yaml.SafeLoader):
                 raise _problem(key, "a key must be a word. If these brackets are text, put it in quotes")
             if name in lines:
                 fix = "join the two as <<: [*first, *second]" if key.tag == _MERGE else "keep one of the two"
-                raise _problem(key, f"'{name}' already stands on line {lines[name]}; {fix}")
+                raise _problem(key, f"'{name}' is already on line {lines[name]}; {fix}")
             # Else {depth:6} and {ratio: 2,5} would each hold a key that nobody meant, with null for its value.
             if node.flow_style and (at := value.start_mark.index) == value.end_mark.index and self._text[at - 1] != ":":
                 raise _problem(key, f"'{name}' has no value. Write {{key: value}}, with a space after the colon")

@@ -82,7 +82,7 @@ class Shell:
 
 def _last_line(answer: Answer) -> str:
     if not answer.output:  # launch/campaign.sh passes it on through a file
-        raise NotNowError("the shell's answer was lost. Make room in /tmp, or set TMPDIR.")
+        raise NotNowError("launch/campaign.sh cannot write its temporary files. Make room in /tmp, or set TMPDIR.")
     return answer.output.splitlines()[-1]
 
 

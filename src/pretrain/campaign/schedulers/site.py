@@ -66,7 +66,7 @@ class SiteCluster:
         try:
             listed = list(self._dialect.jobs(answer.output, self.table))
         except ValueError:
-            raise NoAnswerError(f"its listing makes no sense: {answer.output!r:.200}") from None
+            raise NoAnswerError(f"its list of jobs cannot be understood: {answer.output!r:.200}") from None
         self._has_jobs = bool(listed)
         return listed
 
