@@ -10,8 +10,9 @@ EXIT_DIVERGED = 3
 EXIT_STOPPED = 75
 
 NETWORK_ADVICE = (
-    "Name the network that all nodes share in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME (`ip address` lists them), "
-    "and check MASTER_ADDR. NCCL_DEBUG=INFO tells more; NCCL_IB_DISABLE=1 and NCCL_P2P_DISABLE=1 avoid broken links."
+    "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to a network interface that all nodes share (`ip address` lists "
+    "them), and check MASTER_ADDR. NCCL_DEBUG=INFO prints details; NCCL_IB_DISABLE=1 and NCCL_P2P_DISABLE=1 avoid "
+    "broken links."
 )
 
 

@@ -104,5 +104,5 @@ def test_the_ordinary_view_takes_the_first_of_three_chances():
 
 
 def test_a_hue_past_half_the_circle_is_refused():
-    with pytest.raises(InputError, match=r"colour_jitter: the hue is 0\.6, but at most 0\.5"):
+    with pytest.raises(InputError, match=r"colour_jitter: the hue is 0\.6, but may be at most 0\.5"):
         Views(DataSettings(augment=AugmentSettings(colour_jitter=(0.4, 0.4, 0.4, 0.6))))

@@ -104,8 +104,8 @@ def test_the_plan_warns_of_an_early_stop_that_waits_for_the_worst_score(says):
 
 def test_what_cannot_be_honoured_is_refused(says):
     assert "built-in loss" in says("fit", "--config", "smoke-mae", "--data.balance", "weight", expect=2)
-    assert "several labels an image" in says("fit", *TINY, *UNEVEN, *source_flags("data.val", "Tagged"), expect=2)
-    assert "one label an image" in says("fit", *TINY, *source_flags("probe.train", "Tagged"), expect=2)
+    assert "several labels per image" in says("fit", *TINY, *UNEVEN, *source_flags("data.val", "Tagged"), expect=2)
+    assert "one label per image" in says("fit", *TINY, *source_flags("probe.train", "Tagged"), expect=2)
     assert "no score top1" in says(
         "fit", *TINY, *source_flags("data.train", "Tagged"), "--checkpoint.monitor", "top1", expect=2
     )

@@ -126,4 +126,4 @@ def test_without_its_plugin_heic_is_left_out_with_the_command_that_installs_it()
     assert done.stdout.startswith("7 ")
     assert "1/a.HEIC" in done.stdout
     assert "pip install pillow-heif" in done.stdout
-    assert "renamed.jpg: HEIC is read only after" in done.stderr
+    assert "renamed.jpg: HEIC images are read only after" in done.stderr

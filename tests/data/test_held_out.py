@@ -119,7 +119,7 @@ def test_several_labels_are_cut_with_groups_too():
 def test_faults_in_groups_are_named():
     write([["cat", "a", "train"], ["dog", "b", "train"], ["cat", "b", "val"]], ("path", "label", "patient", "split"))
     (note,) = open_source({"table": "t.csv", "group_column": "patient"}, "data.train").notes
-    assert note.endswith("1 group of the column patient also in another split, which flatters its score: b")
+    assert note.endswith("1 group of the column patient also in another split, which inflates its score: b")
     write([["cat", "a"], ["dog", ""]])
     with pytest.raises(InputError, match=r"t\.csv:3 has no patient"):
         cut(*GROUPED)
@@ -156,7 +156,7 @@ def test_a_run_names_the_images_that_it_was_scored_on(says):
     assert files_of(open_source("held.csv")) == files_of(cut(*GROUPED)[1])
     assert len(open_source("held.csv")) == result("moved")["val_samples"]
     again = ["--config", "moved/config.yaml", "--run_dir", "moved"]
-    assert "flatters" not in says("validate", *again)
+    assert "inflates" not in says("validate", *again)
     for command in ("validate", "predict"):
         assert "images that they have seen" in says(command, *again, "--data.held_out_share", 0.5)
     patients(("dog", "cat"))

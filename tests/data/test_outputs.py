@@ -57,7 +57,7 @@ def test_class_folders_stay_the_same_data(write, data):
 
 def test_a_whole_run_is_passed_over_and_named(data, tiny_run):
     shutil.copytree(tiny_run, "d/runs/a")
-    assert open_source("d").notes == ["d: left out, as pretrain's own output: runs/"]
+    assert open_source("d").notes == ["d: left out pretrain's own output: runs/"]
 
 
 def test_shards_and_imagenets_flat_folder_stay_what_they_are():

@@ -182,7 +182,7 @@ def test_the_plan_names_a_group_that_is_in_two_files(says):
     write("hub/test.parquet", range(12, 18), patient=list("cd") * 3)
     flags = [*TINY, "--data.train", "hub", "--data.train.group_column", "patient", "--data.val", "hub"]
     said = says("fit", *flags, "--data.test", "hub/test.parquet")
-    assert "data.val shares groups of patient with data.train, which flatters its score: c\n" in said
+    assert "data.val shares groups of patient with data.train, which inflates its score: c\n" in said
     assert "data.test has no group_column" in said
 
 
@@ -220,7 +220,7 @@ def test_the_copy_is_made_once_and_follows_its_file():
     assert open_source(shutil.copy("a.parquet", "b.parquet")).fingerprint() == first.fingerprint()
     assert open_source(write("b.parquet", label=[0, 1, 2, 0, 2, 1])).fingerprint() != first.fingerprint()
     assert numbers(open_source(write("a.parquet", range(6, 12)))) == list(range(6, 12))
-    with pytest.raises(InputError, match="The same command makes it anew"):
+    with pytest.raises(InputError, match="it makes a new copy"):
         first.picture(0)
 
 

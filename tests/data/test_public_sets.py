@@ -72,7 +72,7 @@ def test_cifar_is_read_as_torchvision_reads_it(protocol, monkeypatch):
 )
 def test_a_batch_with_its_pixels_in_another_order_or_fractions_for_labels_is_refused(change):
     Path("test_batch").write_bytes(pickle.dumps({"data": PLANES[:2], "labels": [0, 1]} | change))
-    with pytest.raises(InputError, match="no batch of CIFAR-10"):
+    with pytest.raises(InputError, match="not a batch of CIFAR-10"):
         open_source("test_batch")
 
 

@@ -96,7 +96,7 @@ def test_of_two_splits_on_the_same_shards_the_note_gives_the_other():
 def test_a_shard_that_the_manifest_lacks_is_named():
     write_set()
     describe(split("train", lengths=(4, 4)))
-    assert "timm would not: train-2.tar" in open_source("set").notes[0]
+    assert "timm would leave them out: train-2.tar" in open_source("set").notes[0]
 
 
 def test_compressed_shards_are_repacked_with_their_alt_label():

@@ -70,7 +70,7 @@ def test_a_spoilt_shard_is_refused(spoil, message):
     [
         ({"a.png": b"x"}, "one cls"),
         ({"a.png": b"x", "a.json": b"{"}, "json is damaged"),
-        ({"a.png": b"x", "a.cls": b"1", "b.png": b"x", "b.json": b'"cat"'}, "by number and by name"),
+        ({"a.png": b"x", "a.cls": b"1", "b.png": b"x", "b.json": b'"cat"'}, "both numbers and names"),
         ({"a.png": b"x", "a.cls": b"-1"}, "out of range"),
         ({"a.png": b"x", "a.cls": b"cat"}, "whole number"),
     ],
@@ -227,7 +227,7 @@ def test_each_setting_takes_its_own_split_of_a_folder_or_is_warned(folder):
     for old, new in zip(sorted(folder.iterdir()), ("train-0.tar", "extra-0.tar", "eval-0.tar"), strict=True):
         old.rename(folder / new)
     train, val = (open_source("shards", key) for key in ("data.train", "data.val"))
-    assert (len(train), len(val), val.notes) == (10, 5, ["shards: left out, as not val shards: extra-0.tar"])
+    assert (len(train), len(val), val.notes) == (10, 5, ["shards: left out files that are not val shards: extra-0.tar"])
     assert "joins train and val" in open_source("shards/*.tar").notes[0]
     for name in ("extra-0.tar", "eval-0.tar"):
         (folder / name).unlink()

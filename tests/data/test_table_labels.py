@@ -133,13 +133,13 @@ def test_minus_one_must_be_explained():
     ("options", "message"),
     [
         ({"label_columns": "age.."}, "t.csv:2 has 30 in the column age"),
-        ({"label_columns": "..dog"}, "has its paths there"),
+        ({"label_columns": "..dog"}, "has its paths in the column path"),
         ({"label_columns": "dog..bird"}, r"Write bird\.\.dog"),
         ({"label_columns": "bird,cta"}, "no column cta"),
         ({"label_columns": ","}, "label_columns"),
         ({"label_columns": "bird..", "label_column": "age"}, "Give one"),
         ({"label_columns": "bird..", "minus_one": "no"}, "must be 0"),
-        ({"label_separator": ";"}, "labels cannot be told"),
+        ({"label_separator": ";"}, "cannot tell which column has the labels"),
     ],
 )
 def test_faulty_options_are_named(options, message):

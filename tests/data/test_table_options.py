@@ -127,7 +127,7 @@ def test_each_setting_takes_the_rows_that_are_named_for_it(heading, splits):
 )
 def test_a_table_of_splits_is_not_taken_whole_unless_that_is_asked_for(heading, splits):
     files = write("t.csv", f"path,label,{heading}", "{n}.png,{kind},{split}", "{n}.png", splits=splits)
-    with pytest.raises(InputError, match="all its rows would be taken") as refusal:
+    with pytest.raises(InputError, match="unclear which rows to use") as refusal:
         open_source("t.csv", "data.train")
     assert files_of(opened("train", *first_flags(str(refusal.value)), "--data.train", "t.csv")) == files[:6]
     assert files_of(open_source({"table": "t.csv", "split_values": "all"})) == files
@@ -159,7 +159,7 @@ def test_rows_of_a_misspelt_split_are_named():
 
 def test_a_list_of_splits_is_not_taken_for_one_of_labels():
     write("t.txt", "", "{n}.png {split}", "{n}.png", splits=("train", "val", "test"))
-    with pytest.raises(InputError, match="labels cannot be told"):
+    with pytest.raises(InputError, match="cannot tell which column has the labels"):
         open_source("t.txt")
 
 
@@ -194,7 +194,7 @@ def test_other_splits_of_the_training_table_are_read_like_it():
         ("--data.train t.csv --data.train.split 0", "split_column, split_values"),
         ("--data.train t.csv --data.train.root", "needs a value"),
         ("--data.train t.csv --data.train.root ''", "is empty"),
-        ("--data.train mnist --data.train.root x", "is no table"),
+        ("--data.train mnist --data.train.root x", "is not a table"),
         ("--data.train t.csv --data.train.label_column lable", "Did you mean label"),
         ("--data.train t.csv --data.train.split_values 0", "--data.train.split_column"),
         ("--data.train t.csv --data.train.split_column 1 --data.train.split_values cow", "no row with cow"),

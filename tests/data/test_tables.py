@@ -64,7 +64,7 @@ def test_a_row_that_is_no_sample_is_left_out_and_named(row, ending):
     Path("set/t.csv").write_text("path,label\n" + "".join(f"{n}a{ending},{'xy'[n % 2]}\n" for n in range(6)) + row)
     source = open_source("set/t.csv")
     assert (len(source), source.classes) == (6, ["x", "y"])
-    assert re.fullmatch(r"warning: set/t.csv: left out, as rows that name no image: line 8 \(.+\)", *source.notes)
+    assert re.fullmatch(r"warning: set/t.csv: left out rows that name no image: line 8 \(.+\)", *source.notes)
 
 
 @pytest.mark.parametrize("ending", [".png", ""])
@@ -73,7 +73,7 @@ def test_a_missing_image_is_still_a_sample(ending):
     Path("set/t.csv").write_text(f"path,label\n1{ending},cat\n2{ending},cat\n3{ending},dog\n")
     source = open_source("set/t.csv")
     assert (len(source), source.classes) == (3, ["cat", "dog"])
-    assert source.notes[0].endswith("none of their images is there: dog")
+    assert source.notes[0].endswith("none of their images exists: dog")
 
 
 # No detector tells all of these apart by itself. 0.1.0 read those in cp932 and cp1252.
@@ -92,7 +92,7 @@ def test_an_encoding_is_guessed_and_printed_as_a_guess(encoding, labels):
     Path("set/t.csv").write_bytes(f"img/a 1.png,{first}\nb.png,{second}\n".encode(encoding))
     source = open_source("set/t.csv", "data.val")
     assert [source.classes[label] for label in source.labels()] == [first, second]
-    assert re.search(f"warning: .* a guess: .*{first}, {second}.* --data.val.encoding ", source.notes[0])
+    assert re.search(f"warning: .* guessed that .*{first}, {second}.* --data.val.encoding ", source.notes[0])
     assert not open_source({"table": "set/t.csv", "encoding": encoding}).notes
 
 
@@ -118,12 +118,12 @@ def test_numbers_are_classes_in_their_order_even_with_decimals():
         (CLEAN + "img/x.png,big,cat\n", r"csv:5 has more cells"),
         (CLEAN + "img/a 1.png,dog\n", r"csv:5 labels img/a 1.png as dog"),
         (CLEAN.replace("cat", '"cat').replace('"img/b,c.png"', "b.png"), "quote is left open"),
-        ("path,kind,colour\nimg/a 1.png,cat,red\n", "cannot be told"),
+        ("path,kind,colour\nimg/a 1.png,cat,red\n", "cannot tell which column"),
         (CLEAN + "label,path\ncat,img/x.png\n", "csv:6 has no path in column 1"),
-        ("path,label,is_valid\nimg/a 1.png,cat,0\nimg/が.png,cat,1\n", "all its rows"),
+        ("path,label,is_valid\nimg/a 1.png,cat,0\nimg/が.png,cat,1\n", "unclear which rows"),
         ('path,label,note\nimg/a 1.png,cat,"big\nimg/が.png,cat,\n', "quote is left open"),
         (CLEAN + "img/x.png,#N/A\n", r"csv:5 has no label"),
-        (CLEAN.replace("img/", "gone/"), "are not there"),
+        (CLEAN.replace("img/", "gone/"), "were not found"),
         ('"img/a 1.png","cat"\n"\n"img/が.png","cat"\n', "quote is left open"),
         ('"path","label","\n"img/a 1.png","cat"\n"img/が.png","cat"\n', "quote is left open"),
         (b"PK\3\4\0\0", "not text"),

@@ -93,7 +93,7 @@ def test_each_kind_is_trained_on_and_held_out_from_but_refused_to_a_classifier(m
     with pytest.raises(InputError, match=r"Leave out data\.images_per_class"):
         training_parts(DataSettings(train=data.train, images_per_class=1), lambda: None, needs_labels=False)
     if make is not nested:  # which a classifier reads as the class x
-        with pytest.raises(InputError, match=r"(?s)(class folders|a label).*smoke-mae.*objective\.name"):
+        with pytest.raises(InputError, match=r"(?s)(class folders|a label).*unlabelled/folder.*objective\.name"):
             open_source(data.train, "data.train")
 
 
@@ -117,7 +117,7 @@ def test_it_is_known_when_moved_and_not_when_a_file_is_another(make):
         (["a/1.png", "b/1.png", "c/"], (), "hold no images"),
         (["a/1.png", "b/1.png", "1.png"], (), "lie outside"),
         (["a/train/1.png", "a/test/1.png"], (), "warning: set: training takes the images of a/test/ too"),
-        (["1.png", "notes.txt"], (), "left out, for their name's ending: notes.txt"),
+        (["1.png", "notes.txt"], (), "left out files without an image's extension: notes.txt"),
         (["ILSVRC2012_val_00000001.JPEG"], (), ""),
     ],
 )
@@ -153,7 +153,7 @@ def test_validation_may_have_other_classes_or_none():
     [
         (["a.png", "a.txt", "b.png", "b.txt"], [0, 2], "only the images are read, not txt"),
         (["scan.1.png", "scan.2.png", "dir/x.png"], [0, 1, 2], ""),
-        (["a.png", "a.mask.png", "b.png"], [0, 2], "share a sample's key with its image: 1 image"),
+        (["a.png", "a.mask.png", "b.png"], [0, 2], "which leaves out 1 image"),
         (["a.png", "a.cls", "b.png"], [0, 2], "no labels are read, since a.tar has the sample b"),
     ],
 )

@@ -130,7 +130,7 @@ def test_a_file_from_a_spreadsheet_is_read():
         (TRIANGLE + "1,0,0,1,0,0,-0.0001", ", line 4: p is"),
         ("p,a,b,c,d,e,f\n" + TRIANGLE, ", line 1: a is 'p'"),
         (TRIANGLE.encode("utf-16"), " is not text in UTF-8"),
-        pytest.param(TRIANGLE * 2000, " is no file of up to 100,000 bytes", id="large"),
+        pytest.param(TRIANGLE * 2000, " is not a file of up to 100,000 bytes", id="large"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_and_line(content, message):

@@ -99,7 +99,7 @@ def test_a_file_names_the_classes(name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.txt", b"name\na\nb\nc", "has 4 names, and old a head of 3"),
+        ("a.txt", b"name\na\nb\nc", "has 4 names, but old has a head of 3"),
         ("a.txt", b"a\n\nc", "no name for class 1"),
         ("a.txt", b"\na\nb\nc", "no name for class 0"),
         ("a.txt", b"a\nb\na", "has a twice"),

@@ -234,7 +234,7 @@ def test_many_ranks_download_once_and_later_need_no_network(requests_to_a_hub):
 
 
 def test_a_wrong_name_is_told_from_a_missing_network(requests_to_a_hub):
-    with pytest.raises(InputError, match="the hub has no hf-hub:lab/modle"):
+    with pytest.raises(InputError, match="hub has no hf-hub:lab/modle"):
         hub_folder("hf-hub:lab/modle")
 
 

@@ -189,14 +189,14 @@ def test_a_run_gives_its_last_its_best_or_any_kept_step(tiny_run):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("folder/a.pth", {"step": "best"}, "no run folder"),
+        ("folder/a.pth", {"step": "best"}, "not a run folder"),
         ("folder/a.pth", {"ema": True}, "no moving average"),
         ("folder/scores.pth", {}, "no weights, only top1"),
         ("folder", {}, "Name one of its files: a.pth"),
         ("folder/b.pth", {}, "Did you mean"),
         ("google/vit-base-patch16-224", {}, "write hf-hub:google/vit-base-patch16-224"),
         ("resnet18", {}, "write hf-hub:timm/resnet18."),
-        ("hf-hub:a/b/c", {}, "no model's name"),
+        ("hf-hub:a/b/c", {}, "not a valid model name"),
     ],
 )
 def test_what_cannot_be_opened_is_refused_with_a_fix(name, options, message):

@@ -95,7 +95,7 @@ def test_its_export_loads_by_the_card_and_is_fine_tuned_under_a_new_head(plain_r
         ([*arch("Prototypes"), "--model.linear_probe"], "needs the method get_classifier"),
         (arch("Plain", num_classes=6), "Leave model.arch.init_args.num_classes out"),
         (arch("Plain", widht=6), "Did you mean width"),
-        (arch("Fixed"), r"gives \[2, 1000\].*Name num_classes"),
+        (arch("Fixed"), r"gives \[2, 1000\].*a num_classes argument"),
         (arch("Fixed", inputs=-1), r"cannot make .*Fixed.*own\.py:\d+"),
         (arch("Broken"), r"cannot take images.*own\.py:\d+.*missing"),
         (["--model.arch.class_path", "pathlib.Path"], "must be a subclass of Module"),

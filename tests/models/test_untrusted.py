@@ -52,7 +52,7 @@ def altered(run_dir, settings=None, **record):
         ({"img_size": 8000}, {}, "images of over 2,048 px"),
         ({"in_chans": 10**11}, {}, "does not describe its weights"),
         ({}, {"num_classes": 10**11, "label_names": {}}, "does not describe its weights"),
-        ({"device": "cpu", "depth": 3}, {}, "device cannot be honoured"),
+        ({"device": "cpu", "depth": 3}, {}, "device is not supported"),
     ],
 )
 def test_a_models_folder_cannot_ask_for_a_huge_model(model_args, config, message, capsys):

@@ -75,11 +75,11 @@ def test_an_image_that_goes_away_stops_each_start_and_leaves_the_weights_of_an_u
 
 def test_a_set_without_a_readable_image_is_refused():
     spoil(*range(40))
-    assert "hardly an image" in refusal("fit", *TINY, "--run_dir", "run", *ON_FOLDERS)
+    assert "in a row were unreadable" in refusal("fit", *TINY, "--run_dir", "run", *ON_FOLDERS)
 
 
 def test_the_plan_warns_of_sorted_shards_and_counts_a_subset():
     images, labels = numbered_images(60)
     plan = ["--dry_run", "--data.train", write_shards(Path("shards"), images, sorted(labels), 20)]
     assert "pretrain data shard" in fit("run", *plan).output
-    assert "4 a class): 12 images in 3 classes" in fit("run", *plan, "--data.images_per_class", 4).output
+    assert "4 per class): 12 images in 3 classes" in fit("run", *plan, "--data.images_per_class", 4).output

@@ -25,7 +25,7 @@ class Distortion:
         *factors, hue = augment.colour_jitter or (0, 0, 0, 0)
         if hue > 0.5:
             raise InputError(
-                f"data.augment.colour_jitter: the hue is {hue}, but at most 0.5, which is half of the colour circle. "
+                f"data.augment.colour_jitter: the hue is {hue}, but may be at most 0.5, half of the colour circle. "
                 "Lower it: 0.1 is usual."
             )
         ranges = [*((max(0, 1 - most), 1 + most) for most in factors), (-hue, hue)]

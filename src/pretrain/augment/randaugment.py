@@ -68,9 +68,11 @@ class RandAugment:
         self.names: list[str] = list(choices)
         self.weights: list[float] | None = list(choices.values()) if isinstance(choices, dict) else None
         if self.weights and self.layers > len(self.names):
-            raise InputError(f"{recipe} has only {len(self.names)} operations to choose from: lower n.")
+            raise InputError(
+                f"data.augment.rand_augment: {recipe} has only {len(self.names)} operations to choose from: lower n."
+            )
         if self.layers > MOST_OPERATIONS:
-            raise InputError(f"data.augment.rand_augment: n is {self.layers}, but at most {MOST_OPERATIONS}. Lower it.")
+            raise InputError(f"data.augment.rand_augment: n is {self.layers}, but may be at most {MOST_OPERATIONS}.")
         self.interpolation = interpolation
         self.colour_fill = np.resize(np.array(fill, np.uint8), 3)
         self.grey_fill = colour.to_grey(self.colour_fill.reshape(1, 1, 3)).ravel()

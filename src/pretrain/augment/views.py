@@ -214,7 +214,10 @@ def build_views(
             "one-channel model. Set both to auto or, for other channels, set data.value_range."
         )
     if len(shape := np.shape(settings.value_range or ())) == 2 and shape[0] != settings.channels:
-        raise InputError(f"data.value_range has {shape[0]} ranges, but data.mean has {settings.channels} values.")
+        raise InputError(
+            f"data.value_range has {shape[0]} ranges, but data.mean has {settings.channels} values. "
+            "Give one range, or one for each channel."
+        )
     if not for_classes:
         settings = replace(settings, augment=replace(settings.augment, mix_prob=0))
     spec = settings.views

@@ -41,7 +41,7 @@ class BalancedOrder:
 
 def require_balanceable(source: Source) -> None:
     if not source.classes:
-        raise InputError("data.balance needs classes, and data.train has no labels. Set it to none.")
+        raise InputError("data.balance needs classes, and data.train has no labels. Set data.balance to none.")
     refuse_too_many_to_list(source)
 
 

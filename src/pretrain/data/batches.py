@@ -142,8 +142,8 @@ class TrainingBatches:
                 unreadable[index] = str(error)
             index = seed_for("substitute", self.order.seed, step, wanted, turn) % len(self.source)
         raise InputError(
-            f"hardly an image of data.train can be read, such as {unreadable[wanted]}. "
-            "`pretrain data check` names them all."
+            f"{_MOST_SUBSTITUTES} random images of data.train in a row were unreadable, such as {unreadable[wanted]}. "
+            "`pretrain data check` lists them all."
         )
 
 
@@ -241,7 +241,7 @@ def _other_views(maker: Views, images: list[dict[str, np.ndarray]]) -> dict[str,
         views = [np.asarray(each[name]) for each in images if name in each]
         are_images = all(map(maker.is_image, views))
         if len(views) < len(images) or len({view.shape[: 2 if are_images else None] for view in views}) > 1:
-            raise InputError(f"data.views must give {name} for every picture, and always in the same shape.")
+            raise InputError(f"data.views must return the view {name} for every image, and always in the same shape.")
         stacks[name] = _stacked(views) if are_images else np.stack(views)
     return stacks
 

@@ -26,7 +26,7 @@ def refuse_empty_classes(train: Source, key: str, otherwise: str = "choose an ob
     if train.empty_classes:
         raise InputError(
             f"{key} has class folders without images: {some_of(train.empty_classes)}. "
-            f"Fill them, or move them out of the data. If the folders are no classes, {otherwise}."
+            f"Fill them, or move them out of the data. If the folders are not classes, {otherwise}."
         )
 
 
@@ -36,9 +36,9 @@ def training_classes(train: Source, num_classes: int | None) -> list[str]:
     if num_classes is None:
         if found == 1:
             raise InputError(
-                f"data.train has only the class {train.classes[0]}. If that folder holds the classes, name it. "
-                "If one class is meant, set data.num_classes to 1. If the images have no labels, pre-train without "
-                "any: `--config smoke-mae`, or objective.name."
+                f"data.train has only the class {train.classes[0]}. If that folder holds the class folders, give it "
+                "as data.train. If one class is meant, set data.num_classes to 1. If the images have no labels, "
+                "pre-train with `--config unlabelled/folder`, or set objective.name."
             )
         used = train.used_labels()
         if used and len(used) < found / 2:
@@ -49,7 +49,9 @@ def training_classes(train: Source, num_classes: int | None) -> list[str]:
         return list(train.classes)
     if not train.numbered:
         if num_classes != found:
-            raise InputError(f"data.num_classes is {num_classes}, but data.train has {found:,}. Leave it out.")
+            raise InputError(
+                f"data.num_classes is {num_classes}, but data.train has {found:,} classes. Leave data.num_classes out."
+            )
         return list(train.classes)
     if found > num_classes:
         raise InputError(_out_of_range("data.train", train, num_classes, "Correct it, or raise data.num_classes."))
@@ -67,7 +69,7 @@ def map_labels(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
     if not unknown:
         return LabelMap(np.array([positions[name] for name in names]))
     if model_is_numbered and len(names) == len(classes):
-        note = f"{key}: the model's classes are numbered, so these are taken in order: {some_of(split.classes)}"
+        note = f"{key}: the model's classes have no names, so these are taken in order: {some_of(split.classes)}"
         return LabelMap(np.arange(len(classes)), [note])
     if all(map(str.isdecimal, names)) and not any(map(str.isdecimal, classes)) and max(map(int, names)) < len(classes):
         places = [int(name) for name in names]
@@ -99,7 +101,7 @@ def _map_numbers(split: Source, key: str, classes: Sequence[str]) -> LabelMap:
 
 
 def _places_note(key: str, pairs: list[str]) -> str:
-    return f"{key} has only numbers, which are taken as places in the model's list of classes: {some_of(pairs)}"
+    return f"{key} has only numbers as labels, which are taken as the model's classes in order: {some_of(pairs)}"
 
 
 def _composed(name: str) -> str:

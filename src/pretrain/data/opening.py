@@ -149,7 +149,7 @@ def _open_parquet(
     path: Path, files: list[Path], options: dict[str, str], key: str, split: Split | None, needs_labels: bool
 ) -> Source:
     if not find_spec("pyarrow"):
-        raise InputError(f"{key}: Parquet is read only after `pip install pyarrow`, which is pretrain's extra parquet.")
+        raise InputError(f"{key}: reading Parquet needs pyarrow, which is not installed. Run `pip install pyarrow`.")
     from pretrain.data.parquet.source import ParquetSource
 
     return ParquetSource(path, files, options, key, split, needs_labels)
@@ -165,7 +165,8 @@ def _table(setting: SourceSetting, key: str) -> dict | None:
         raise InputError(f"{key}: {name} {problem}")
     if options and not os.path.isfile(path := user_path(options["table"])):
         if os.path.exists(path) or options["table"] in (*NAMED_FORMULAS, *PUBLIC_SETS):
-            raise InputError(f"{key}: {path} is no table, so leave out {some_of(sorted(options.keys() - {'table'}))}.")
+            unused = some_of(sorted(options.keys() - {"table"}))
+            raise InputError(f"{key}: {path} is not a table, such as a CSV file, so leave out {unused}.")
         raise missing_path(f"{key}:", path)
     return options
 
@@ -189,11 +190,12 @@ def _open_path(text: str, key: str, split: Split | None, needs_labels: bool) -> 
             return _open_cifar(path, split)
         if is_shard_name(path.name):
             return ShardSource([path], needs_labels=needs_labels)
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
-            raise InputError(f"{key}: cannot read {path}. {'Unpack it' if 'z' in path.suffix else 'Save it as CSV'}.")
+        if (ending := path.suffix.lower()) in (".xlsx", ".xls", ".ods", ".zip"):
+            raise InputError(f"{key}: cannot read {path}. {'Unpack it' if ending == '.zip' else 'Save it as CSV'}.")
         raise InputError(
-            f"{key}: {path} is of no known kind. Give a folder of images, tar shards, Parquet, a CSV or a list of "
-            "paths, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula or a public set."
+            f"{key}: {path} is not a kind of data that pretrain reads. Give a folder of images, tar shards, Parquet, "
+            "a CSV or a list of paths, an *-images-idx3-ubyte[.gz] file, CIFAR's archive, or the name of a formula "
+            "or a public data set."
         )
     if path.name.lower() == "none":
         raise InputError(f"{key}: {path} does not exist. For no data, write null.")
@@ -246,7 +248,7 @@ def _open_shards(folder: Path, names: list[str], folders: list[str], split: Spli
         )
     shards, notes = shards_in(folder, tars, split)
     if others := [name for name in names if not is_shard_name(name) and name not in (MANIFEST, info and info.name)]:
-        notes.append(f"{folder}: left out, as not tar shards: {some_of(others)}")
+        notes.append(f"{folder}: left out files that are not tar shards: {some_of(others)}")
     return _with_notes(ShardSource(shards, needs_labels=needs_labels), notes)
 
 

@@ -52,7 +52,8 @@ def in_parallel(
                     show(done.get_obj().value)
             return [future.result() for future in futures]
         except BrokenProcessPool:
-            raise RunError("a worker was killed, perhaps for its memory. Try again with fewer --workers.") from None
+            fix = "Try again with fewer --workers" if workers > 1 else "Give it more memory"
+            raise RunError(f"a worker was killed while {doing}, perhaps because memory ran out. {fix}.") from None
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()

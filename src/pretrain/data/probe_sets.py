@@ -28,7 +28,7 @@ class ProbeSets:
         if not probe.train:
             raise InputError("the probe needs labelled images. Give them as --probe.train SOURCE --probe.val SOURCE.")
         train = open_source(probe.train, "probe.train")
-        refuse_empty_classes(train, "probe.train")
+        refuse_empty_classes(train, "probe.train", "give labelled images as probe.train")
         if len(classes := list(train.classes)) < 2:
             raise InputError(f"probe.train has only the class {classes[0]}. Give a source with two classes or more.")
         if probe.val:
@@ -36,7 +36,9 @@ class ProbeSets:
         else:
             name, (train, val) = "held out of probe.train", split_off(train, _HELD_OUT_SHARE)
         if train.is_multi_label or val.is_multi_label:
-            raise InputError("the probe needs one label an image. For several, use `--config finetune/linear-probe`.")
+            raise InputError(
+                "the probe needs one label per image. For multi-label data, use `--config finetune/linear-probe`."
+            )
         if len(val) == len(train) and val.fingerprint() == train.fingerprint():
             val.notes = [*val.notes, "warning: probe.val has the same names and labels as probe.train. Is it that set?"]
         train = subset(train, probe.images_per_class) if probe.images_per_class else train

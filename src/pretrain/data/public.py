@@ -78,5 +78,6 @@ def _fetch(name: str, file: Download, all_files: list[Download]) -> bytes:
     urls = "".join(f"\n  {each.urls[0]}" for each in all_files)
     folder = cache_folders()[0] / "datasets" / name
     raise InputError(
-        f"cannot download {name} ({cause}). On a machine with a network get this, and copy it to {folder}:{urls}"
+        f"cannot download {name} ({cause}). Download the following on a machine with internet access, and copy it to "
+        f"{folder}:{urls}"
     )

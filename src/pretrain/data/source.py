@@ -28,7 +28,7 @@ class NoLabelsError(InputError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(
-            f"{cause}\nTo pre-train without labels, give it as data.train with `--config smoke-mae`, "
+            f"{cause}\nTo pre-train without labels, give it as data.train with `--config unlabelled/folder`, "
             "or with objective.name set to distill, mae, simmim or dino."
         )
 
@@ -200,7 +200,7 @@ def _label(source: Source, read: Callable[[int], Any], index: int) -> int:
             return int(label)
     raise InputError(
         f"{type(source).__name__}.label({index}) gives {label!r:.60}. "
-        + (f"Return the place of its class in self.classes: an int from 0 to {classes - 1:,}." if classes else "")
+        + (f"Return the index of its class in self.classes: an int from 0 to {classes - 1:,}." if classes else "")
         + "But self.classes is empty. Set it to the name of each label." * (not classes)
     )
 
@@ -213,7 +213,7 @@ def _label_set(source: Source, read: Callable[[int], Any], index: int) -> list[i
             return places
     raise InputError(
         f"{type(source).__name__}.label_set({index}) gives {labels!r:.60}. "
-        f"Return the places of its classes in self.classes: different ints from 0 to {classes - 1:,}."
+        f"Return the indices of its classes in self.classes: different ints from 0 to {classes - 1:,}."
     )
 
 
@@ -233,8 +233,8 @@ def require_labels_alike(source: Source, key: str, is_multi_label: bool) -> None
     """Scoring one of an image's labels would pass for a score."""
     if source.is_multi_label and not is_multi_label:
         raise InputError(
-            f"{key} has several labels an image, but the model is one that names a single class. "
-            "Give a source with one label an image, or train on one with several."
+            f"{key} has several labels per image, but the model predicts a single class. "
+            "Give data with one label per image, or train on multi-label data."
         )
 
 
@@ -253,8 +253,8 @@ def checksum(*parts: object) -> str:
 def refuse_too_many_to_list(source: Source) -> None:
     if len(source) > MOST_LISTED_IMAGES:
         raise InputError(
-            f"{len(source):,} images are too many to pack, render or choose from: the most is {MOST_LISTED_IMAGES:,}. "
-            "Lower the classes or the instances."
+            f"{len(source):,} images are too many to pack, render, balance or take a subset of: the most is "
+            f"{MOST_LISTED_IMAGES:,}. Lower the formula's classes or instances."
         )
 
 

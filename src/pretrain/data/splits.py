@@ -154,13 +154,13 @@ def group_notes(train: Source, scored: Source, key: str) -> list[str]:
     if not (ours := groups_of(train)):
         return []
     if not (theirs := groups_of(scored)):
-        return [f"{key} has no group_column, so it may share a {ours.column} with data.train"]
+        return [f"{key} has no group_column, so a {ours.column} may be both in it and in data.train"]
     shared = sorted(set(ours.names[ours.of_image]) & set(theirs.names))
-    warning = f"warning: {key} shares groups of {ours.column} with data.train, which flatters its score"
+    warning = f"warning: {key} shares groups of {ours.column} with data.train, which inflates its score"
     return [printable(f"{warning}: {some_of(shared)}")] if shared else []
 
 
 def describe_source(name: str, source: Source) -> str:
     labels = f"in {len(source.classes):,} classes" if source.classes else "without labels"
-    labels += ", any number of them an image" * source.is_multi_label
+    labels += ", multi-label" * source.is_multi_label
     return f"{name} ({source.kind()}): {len(source):,} images {labels}"

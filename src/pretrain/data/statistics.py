@@ -54,7 +54,10 @@ def measured(data: DataSettings, source: Source, key: str) -> tuple[DataSettings
         value_range = _range_of(lows.min(0), highs.max(0), any(each.is_wide for each in images))
     low, high = np.array(value_range or (0, 255), float).T
     if np.ndim(low) and len(low) != channels:
-        raise InputError(f"data.value_range has {len(low)} ranges, but {key} has {counted(channels, 'channel')}.")
+        raise InputError(
+            f"data.value_range has {len(low)} ranges, but {key} has {counted(channels, 'channel')}. "
+            "Give one range, or one for each channel."
+        )
     mean, std = (means.mean(0) - low) / (high - low), np.sqrt(variances.mean(0) + means.var(0)) / (high - low)
     if data.mean == AUTO and not all(0 <= each <= 1 for each in _rounded(mean)):
         raise InputError(
@@ -65,7 +68,7 @@ def measured(data: DataSettings, source: Source, key: str) -> tuple[DataSettings
     values: dict[str, Any] = {"value_range": value_range, "mean": _rounded(mean)}
     values["std"] = _rounded(np.where(is_flat, 1, std))
     notes = [f"measured on {counted(len(images), 'image')} of {key}: {', '.join(f'data.{name}' for name in names)}"]
-    notes += [f"warning: channel {at + 1} has one value in all of those images" for at in np.flatnonzero(is_flat)[:3]]
+    notes += [f"warning: channel {at + 1} has one value in all measured images" for at in np.flatnonzero(is_flat)[:3]]
     return replace(data, **{name: values[name] for name in names}), notes
 
 
@@ -86,7 +89,7 @@ def _read(
             break
     if not images:
         raise InputError(
-            f"no sampled image of {key} can be read, such as {cause}. `pretrain data check` names them all."
+            f"no sampled image of {key} can be read, such as {cause}. `pretrain data check` lists them all."
         )
     return images
 
@@ -104,7 +107,8 @@ def _channels(source: Source, key: str, images: list[_Moments], given: int | Non
     found = ", ".join(f"{count} in {source.name_of(index)}" for count, index in sorted(examples.items())[:3])
     if len(examples) == 1:
         raise InputError(
-            f"data.mean or data.std has {given} values, but the channels number {found}. Set both to auto."
+            f"data.mean or data.std has {given} values, one per channel, but the number of channels is {found}. "
+            "Set both to auto."
         )
     raise InputError(f"the images of {key} differ in their number of channels: {found}. Save them all alike.")
 

@@ -62,14 +62,14 @@ def subset(source: Source, per_class: int | None, seed: int | None = None, class
     if not source.classes:
         raise InputError(
             "these images have no labels, and so no classes to choose from. Leave out data.images_per_class "
-            "(--instances and --classes in `pretrain data`). For a part of them, give a list of its paths."
+            "(--instances and --classes in `pretrain data`). To use some of them, give a file that lists their paths."
         )
     if source.is_multi_label and classes:  # whichever of an image's classes is among them
         sets = sets_of(source)
         source = Part(source, sets.only(sets.labels < classes).sizes > 0, "", classes)
     labels, places, counts = _places_in_class(source, seed)
     is_taken = (places < (per_class or len(source))) & (labels < (classes or len(counts)))
-    part = Part(source, is_taken, f"{per_class:,} a class" if per_class else "", classes)
+    part = Part(source, is_taken, f"{per_class:,} per class" if per_class else "", classes)
     counts = part.class_counts() if part.is_multi_label else counts
     if short := [name for name, count in zip(part.classes, counts, strict=False) if 0 < count < (per_class or 0)]:
         part.notes = [*source.notes, f"classes with fewer than {per_class} images: {some_of(short)}"]
@@ -99,7 +99,7 @@ def split_off(source: Source, share: float) -> tuple[Part, Part]:
         is_held = places < np.minimum(np.maximum(np.rint(share * counts), 1), counts - 1)[labels]
         cause = "no class has two images" if source.classes else "data.train has only one image"
     if not is_held.any():
-        raise InputError(f"{cause}, so none can be held out. Set data.held_out_share to 0, or data.val.")
+        raise InputError(f"{cause}, so none can be held out. Set data.held_out_share to 0, or give data.val.")
     rest, held = Part(source, ~is_held, "without those held out"), Part(source, is_held, which)
     held.notes = [source.ungrouped] if isinstance(source, Annotated) and source.ungrouped else []
     if source.classes and (groups or source.is_multi_label):

@@ -96,7 +96,7 @@ def _deep_flaws(picture: Picture, pixels: np.ndarray, data: DataSettings) -> Ite
         return
     low, high = np.array(data.value_range).T
     if pixels.dtype == np.uint8 and np.max(high) > 1000:
-        yield "8 bits, but data.value_range is for more. Set it to auto"
+        yield "8 bits, but data.value_range is for more bits. Set it to auto"
     elif np.mean(is_valid(pixels) & ((pixels < 2 * low - high) | (pixels > 2 * high - low))) > 0.5:
         yield "values far outside data.value_range. Are they in another unit?"
 

@@ -134,7 +134,7 @@ class VisualAtom(Contours):
         super().__post_init__()
         low, high = self.bounds["frequencies"]
         if low == high != 0:
-            raise InputError("VisualAtom's two waves differ in frequency: widen the range of frequencies.")
+            raise InputError("VisualAtom's two waves must differ in frequency: widen the range of frequencies.")
 
     def waves(self, drawn: SimpleNamespace, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, second = (cos_and_sin(frequency * angles)[1] for frequency in drawn.frequencies)

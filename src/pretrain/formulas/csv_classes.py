@@ -44,7 +44,7 @@ def _fail(error: OSError) -> None:
 def read_maps(path: Path, coefficients: int) -> np.ndarray:
     columns = [*string.ascii_lowercase[:coefficients], "p"]
     if path.stat().st_size > MOST_CSV_BYTES or not path.is_file():
-        raise InputError(f"{path} is no file of up to {MOST_CSV_BYTES:,} bytes. Move it out of csv_folder.")
+        raise InputError(f"{path} is not a file of up to {MOST_CSV_BYTES:,} bytes. Move it out of csv_folder.")
     text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not text in UTF-8. Save it as CSV in that encoding.")

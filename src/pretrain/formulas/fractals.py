@@ -84,4 +84,6 @@ class Fractals(Formula):
 
     def notes(self) -> list[str]:
         unused = len(self._files) > self.classes
-        return [f"{self.csv_folder}: classes takes {self.classes:,} of its {len(self._files):,} CSV files"] * unused
+        return [
+            f"{self.csv_folder}: classes is {self.classes:,}, so not all {len(self._files):,} CSV files are used"
+        ] * unused

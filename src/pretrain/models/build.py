@@ -50,7 +50,9 @@ def build_network(
     if arch_kwargs.get("pretrained") or arch_kwargs.get("checkpoint_path"):
         raise InputError("model.arch_kwargs cannot load weights. Use model.init_from.")
     for name in filter(arch_kwargs.get, _NOT_A_CLASSIFIERS):
-        raise InputError(f"model.arch_kwargs.{name} cannot be honoured: a run places and builds a whole classifier.")
+        raise InputError(
+            f"model.arch_kwargs.{name} is not supported: pretrain builds a whole model and moves it. Drop it."
+        )
     arguments = {name: value for name, value in {**derived, **arch_kwargs}.items() if value is not None}
     if window := window_for(arch, arch_kwargs, image_size):
         arguments["window_size"] = window
@@ -122,7 +124,7 @@ def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:
 
 def _set_layer_norm_eps(arch: str, network: nn.Module, eps: Any) -> None:
     if not isinstance(network, VisionTransformer):
-        raise InputError(f"model.arch_kwargs.{LAYER_NORM_EPS} is for a ViT, and {arch} is none. Leave it out.")
+        raise InputError(f"model.arch_kwargs.{LAYER_NORM_EPS} is for a ViT, and {arch} is not one. Leave it out.")
     if not (isinstance(eps, float) and 0 < eps < 1):
         raise InputError(f"model.arch_kwargs.{LAYER_NORM_EPS} must be a small number, such as 1e-6, not {eps!r}.")
     for module in network.modules():

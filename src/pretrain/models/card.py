@@ -164,7 +164,7 @@ def _interventions(checkpoint: Checkpoint) -> list[str]:
     record, run = checkpoint.record, RunFolder(checkpoint.path.parent.parent)
     parts = []
     if checkpoint.path.parent != run.checkpoints or not (result := run.read_result()):
-        parts.append("The checkpoint was apart from its run folder, so the list of them is not known.")
+        parts.append("The checkpoint was exported apart from its run folder, so any interventions are not known.")
     elif done := result.get("interventions"):
         lines = (f"step {each['step']:,}: {each['action']}: {each['message']}" for each in done)
         story = "\n".join(textwrap.fill(line, 116, subsequent_indent="  ") for line in lines)

@@ -67,11 +67,13 @@ def export_run(run_dir: str, folder: Path, step: str | int, ema: bool, overwrite
     if weights.own_code.central:
         warnings.append("the run had an evaluation view of its own, which the exported preprocessing does not follow.")
     if weights.settings.get("data.value_range"):
-        warnings.append(f"timm's transforms are for 8-bit images. Take the one in {folder / CARD}.")
+        warnings.append(f"timm's transforms are for 8-bit images. Use the transform in {folder / CARD}.")
     if gap is None:
         return Exported(weights.origin, f"{folder / CARD} has the lines that load it", warnings)
     if not gap <= SAME_LOGITS:
-        warnings.append(f"timm's model is not quite the run's. See Use in {folder / CARD}.")
+        warnings.append(
+            f"in timm, the export gives slightly other outputs than in the run. See Use in {folder / CARD}."
+        )
     call, outputs = (
         f"timm.create_model({f'local-dir:{folder}'!r}, pretrained=True)",
         "logits" if weights.classes else "features",
@@ -120,7 +122,7 @@ def export(weights: StoredWeights, card: str, folder: Path, overwrite: bool = Fa
             _refuse_to_replace(folder, overwrite)  # another export may have come first
             _publish(draft, folder)
     except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Get access, or choose another.") from None
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another folder.") from None
     return gap
 
 

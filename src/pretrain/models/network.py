@@ -45,7 +45,9 @@ def features(network: Any, images: Tensor) -> Tensor:
     if hasattr(network, "forward_features") and hasattr(network, "forward_head"):
         return network.forward_head(network.forward_features(images), pre_logits=True).flatten(1)
     if not (heads := heads_of(network)):
-        raise InputError(f"the features of {type(network).__name__} are its head's input. {NAME_THE_HEAD}")
+        raise InputError(
+            f"cannot find the head of {type(network).__name__}, whose input is the features. {NAME_THE_HEAD}"
+        )
     is_headless = isinstance(heads[0], nn.Identity)
     return (network(images) if is_headless else _input_of(heads[0], network, images)).flatten(1)
 

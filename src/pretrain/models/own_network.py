@@ -34,7 +34,7 @@ def build_own_network(settings: Settings, classes: int) -> nn.Module:
     output = complete(network, settings, classes)
     if not isinstance(output, Tensor) or output.ndim < 2 or (classes and output.shape != (_IMAGES, classes)):
         found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        fix = "" if "num_classes" in given else " Name num_classes in its constructor, and it is told their number."
+        fix = "" if "num_classes" in given else " Give its constructor a num_classes argument; pretrain sets it."
         raise InputError(
             f"{_KEY}: for {_IMAGES} images {kind.__name__} gives {found}. "
             f"Its forward must return one tensor of [{_IMAGES}, {classes or 'features'}].{fix * bool(classes)}"
@@ -57,7 +57,7 @@ def complete(network: Any, settings: Settings, classes: int) -> Any:
         network.get_classifier = partial(_layers_named, network, _head_name(network, ran, classes), bool(classes))
     for key, value in network.state_dict().items():
         if not isinstance(value, Tensor):
-            raise InputError(f"{name} has {key} in its state_dict, and that is no tensor. Keep it in a buffer.")
+            raise InputError(f"{name} has {key} in its state_dict, which is not a tensor. Keep it in a buffer.")
     _refuse_options(network, settings)
     return output
 

@@ -105,7 +105,9 @@ def _tiff(content: bytes, channels: int | None) -> Array | None:
         import imagecodecs  # noqa: F401  # tifffile needs it for LZW
         import tifffile
     except ImportError:
-        raise NoTiffError("TIFFs at full depth need the extra tiff: `pip install tifffile imagecodecs`.") from None
+        raise NoTiffError(
+            "TIFFs need two more packages with data.value_range: `pip install tifffile imagecodecs`."
+        ) from None
     logging.getLogger("tifffile").disabled = True  # a line for each odd tag of each image
     with tifffile.TiffFile(io.BytesIO(content), _multifile=False) as file:
         if not file.series:

@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 def refuse_special(path: Path) -> None:
     """A pipe would be waited for, and a device read, forever."""
     if path.exists() and not path.is_file():
-        raise InputError(f"{path} is no ordinary file. Name one that is.")
+        raise InputError(f"{path} is a folder, a pipe or a device. Give an ordinary file.")
 
 
 def compression_of(path: Path) -> str | None:
@@ -65,7 +65,7 @@ def joined(path: Path, chunks: Iterable[bytes], most_bytes: int) -> bytes:
             if content.tell() > most_bytes:
                 break
     except MemoryError:
-        raise InputError(f"{path} does not fit in memory. Copy it again, or allow the job more.") from None
+        raise InputError(f"{path} does not fit in memory. Copy it again, or give the job more memory.") from None
     return content.getvalue()
 
 

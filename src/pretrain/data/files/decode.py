@@ -22,7 +22,7 @@ _READS_HEIC = find_spec("pillow_heif") is not None
 IMAGE_EXTENSIONS = FIRST_EXTENSIONS | {"avif", *(HEIC_EXTENSIONS if _READS_HEIC else ())}
 ARRAY_EXTENSIONS = frozenset(("npy",))
 """Images only where there are no others. Beside those, arrays are masks, labels or features."""
-_NEEDS_PLUGIN = "HEIC is read only after `pip install pillow-heif`, which is pretrain's extra heic"
+_NEEDS_PLUGIN = "HEIC images are read only after `pip install pillow-heif`"
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 # Not all of Pillow's: EPS would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
@@ -90,7 +90,7 @@ def decode(content: bytes, name: str) -> np.ndarray:
     try:
         if cause != _TOO_LARGE and (array := read_array(content)):
             kind = f"{counted(array.pixels.shape[2], 'channel')} of {array.pixels.dtype}"
-            raise NeedsRangeError(f"{name}: it holds {kind}, and is read only if data.value_range is set, as to auto")
+            raise NeedsRangeError(f"{name}: it holds {kind}, and is read only with data.value_range. Set it to auto")
     except NoTiffError:
         cause += ". More kinds of TIFF are read with data.value_range, after `pip install tifffile imagecodecs`"
     except ValueError as error:

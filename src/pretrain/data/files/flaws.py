@@ -24,7 +24,7 @@ _FEW_LEVELS = (
 )
 _PAGES = (
     "several pages or frames, of which one is read. If they are a TIFF's channels, set data.value_range to auto; "
-    "else save those that you mean as files of their own"
+    "otherwise save each page that you want as its own file"
 )
 _BANDS = f"bands that are not read. {_KEEP}"
 _ALPHA = "a last band that is taken for transparency, and turns them white. If it is data, set data.value_range to auto"

@@ -58,13 +58,13 @@ def load_mapping(content: bytes, name: str) -> dict[str, Any]:
     try:
         for count, _ in enumerate(pickletools.genops(content)):  # which also refuses a length that the file lacks
             if count >= MOST_PICKLE_STEPS:
-                raise ValueError(f"it has over {MOST_PICKLE_STEPS:,} steps")
+                raise ValueError(f"it has over {MOST_PICKLE_STEPS:,} pickle opcodes")
         loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
         return {text_of(key): value for key, value in loaded.items()}
     except (ValueError, pickle.UnpicklingError) as error:
         cause = str(error)
     except (LookupError, TypeError, AttributeError, OverflowError, EOFError, struct.error):
-        cause = "its steps make no dictionary"
+        cause = "it does not unpickle to a dictionary"
     raise InputError(f"{name} is damaged, or holds more than data: {cause:.200}. Copy it again.")
 
 
@@ -73,7 +73,7 @@ def text_of(value: Any) -> str:
         case _Call("encode", (str(text), _)) if len(text) <= LONGEST_CLASS_NAME:
             value = _bytes_of(value)
     if not isinstance(value, str | bytes) or len(value) > LONGEST_CLASS_NAME:
-        raise ValueError("a name in it is no short text")
+        raise ValueError("a key or a name in it is not a short string")
     return value.decode() if isinstance(value, bytes) else value
 
 

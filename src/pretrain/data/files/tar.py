@@ -50,7 +50,9 @@ def members_of(file: BinaryIO, start: int, end: int) -> Iterator[Member]:
             raise ValueError
     except _DAMAGE:
         is_cut = file.tell() >= end
-        raise DamagedTarError("ends without its end marker" if is_cut else "is damaged, or is no tar file,") from None
+        raise DamagedTarError(
+            "ends without its end marker" if is_cut else "is damaged, or is not a tar file,"
+        ) from None
     # More after the marker means joined tars, a zeroed stretch or an unfinished copy: files that would go missing.
     if (left := end - file.tell()) > MOST_TAR_PADDING_BYTES or file.read(left).count(0) < left:
         raise DamagedTarError("goes on past its end marker")

@@ -153,5 +153,5 @@ def as_vectors(lists: LabelSets) -> tuple[list[str], LabelSets, str] | None:
     if width == 2 and (lists.labels.reshape(-1, 2) == (0, 1)).all():
         return None
     places = LabelSets(lists.starts, np.tile(np.arange(width, dtype=np.int32), len(lists)))
-    note = f"each image has {width:,} zeros and ones, which are taken as one for each class, not as lists of classes"
+    note = f"each image has {width:,} zeros and ones, which are taken as a multi-hot vector, not as a list of classes"
     return numbered_classes(width), places.only(lists.labels == 1), note

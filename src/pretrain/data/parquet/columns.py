@@ -31,7 +31,7 @@ class Columns:
         for file in (file for file in self.files if file.columns.get(name) != self.all[name]):
             raise InputError(
                 f"{file.path} and {self.files[0].path} differ in the column {name}: in whether they have it, in its "
-                "type or in its classes. Name the files of one set."
+                "type or in its classes. Give only the files of one data set."
             )
 
     def named(self, option: str, given: str, kinds: Iterable[str] = _CELLS) -> str:
@@ -43,7 +43,7 @@ class Columns:
         fitting = self._of_kind(kinds)
         raise InputError(
             f"{self.table.path} has no column {given} that could be its {option}.{suggest(given, fitting)} "
-            f"Those that could: {some_of(fitting, 10) or 'none'}."
+            f"Columns of a suitable type: {some_of(fitting, 10) or 'none'}."
         )
 
     def all_named(self, option: str, given: str) -> list[str]:

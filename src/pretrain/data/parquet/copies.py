@@ -66,7 +66,10 @@ class Copies:
                     return stretch[:path_bytes].decode(), stretch[path_bytes:]
         with suppress(OSError):
             copy.path.unlink()
-        raise InputError(f"the copy {copy.path} was removed or damaged. The same command makes it anew, and continues.")
+        raise InputError(
+            f"{copy.path}, the cached copy of a Parquet file's images, was removed or damaged. "
+            "Run the same command again: it makes a new copy, and continues."
+        )
 
 
 def _checksum(stretch: bytes, row: int, path_bytes: int) -> int:

@@ -104,10 +104,14 @@ class ParquetFile:
         try:
             yield
         except MemoryError:
-            raise InputError(f"{self.path} does not fit in memory. Copy it again, or allow the job more.") from None
+            fix = "Copy it again, or give the job more memory."
+            raise InputError(f"{self.path} does not fit in memory. {fix}") from None
         except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError, RecursionError) as error:
             if isinstance(error, OSError) and error.errno:
-                fix = " It is a link: download the set again, or bind its target." * self.path.is_symlink()
+                fix = (
+                    " It is a link: download the data again or, in a container, bind its target."
+                    * self.path.is_symlink()
+                )
                 raise InputError(f"cannot read {self.path}: {error.strerror}.{fix}") from None
             cause = printable(str(error).strip().partition("\n")[0].rstrip(". ")[:200])
             raise InputError(f"{self.path} is damaged: {cause}. Copy it again.") from None
@@ -127,7 +131,10 @@ def cells_of(files: Sequence[ParquetFile], column: str) -> Cells:
                 encoded = values.cast(pa.large_string()).fill_null("").dictionary_encode()
                 texts = encoded.dictionary.to_pylist()
             if any(len(text) > LONGEST_CLASS_NAME for text in texts):
-                raise InputError(f"{file.path} has over {LONGEST_CLASS_NAME:,} characters in a cell of {column}.")
+                raise InputError(
+                    f"{file.path} has over {LONGEST_CLASS_NAME:,} characters in a cell of {column}, too many for a "
+                    "label, a group or a split. Choose another column."
+                )
             is_number = not pa.types.is_string(values.type) and file.columns[column].kind != "text"
             own = [
                 places.setdefault("" if is_number and text == "nan" else text.strip(), len(places)) for text in texts
@@ -141,7 +148,7 @@ def _refuse_other_content(path: Path, descriptor: int) -> None:
     if start == _LFS_POINTER:
         raise InputError(f"{path} is only a pointer of Git LFS. Run `git lfs pull` in its folder.")
     if not start.startswith(_MAGIC):
-        raise InputError(f"{path} is {'no Parquet file' if size else 'empty'}. Copy it again.")
+        raise InputError(f"{path} is {'not a Parquet file' if size else 'empty'}. Copy it again.")
     end = os.pread(descriptor, 8, max(0, size - 8))
     if not end.endswith(_MAGIC):
         raise InputError(f"{path} ends early, after {size:,} bytes. Copy it again.")

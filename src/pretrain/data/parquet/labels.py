@@ -51,7 +51,7 @@ def from_column(columns: Columns, name: str, rows: np.ndarray, separator: str | 
         is_fraction = re.compile(r"-?\d+\.\d+(e-?\d+)?|\d+e-\d+").fullmatch
         if len(classes) > MOST_CLASSES or (columns.all[name].kind != "text" and any(map(is_fraction, classes))):
             raise InputError(
-                f"{table.path} has fractions, or over {MOST_CLASSES:,} values, in the column {name}, so those are no "
+                f"{table.path} has fractions, or over {MOST_CLASSES:,} values, in the column {name}, so those are not "
                 f"classes. Give another {table.flag('label_column', 'COLUMN')}."
             )
     sets = sets.renumbered(np.array([label_of.get(text, -1) for text in cells.texts], np.int32))

@@ -47,7 +47,7 @@ def parquet_files(text: str, key: str) -> list[Path]:
     else:
         files = []
     if len(files) > MOST_SHARDS:
-        raise InputError(f"{key}: {text} has over {MOST_SHARDS:,} Parquet files. Write the set into fewer.")
+        raise InputError(f"{key}: {text} has over {MOST_SHARDS:,} Parquet files. Merge them into fewer files.")
     return files
 
 
@@ -61,7 +61,7 @@ def files_of_split(path: Path, files: list[Path], role: Split, name: str | None)
         splits = sorted(filter(None, splits_among(Path(os.path.commonpath(files)).parent, files)))
         notes = [f"warning: {path} joins {' and '.join(splits)} files"] * (len(splits) > 1)
         lacking = _lacking(files) if "*" in str(path) else []
-        return files, notes + [f"warning: {path} is only a part of the set: no {some_of(lacking)}"] * bool(lacking)
+        return files, notes + [f"warning: {path} is only a part of the set: missing {some_of(lacking)}"] * bool(lacking)
     series = _series(path, files)
     fitting = _named(series, name) if name else _fitting(series, role)
     if len(fitting) > 1 or (not fitting and (name or len(series) > 1)):
@@ -80,7 +80,7 @@ def files_of_split(path: Path, files: list[Path], role: Split, name: str | None)
     if not fitting and split:
         notes.append(f"warning: {path} has no {role} files, so its {split} files are taken")
     if others := [each for each in series if each != chosen and _split_of(each) in (None, split)]:
-        notes.append(f"{path}: left out, as another split than {chosen}: {some_of(others)}")
+        notes.append(f"{path}: left out other splits than {chosen}: {some_of(others)}")
     return files, notes
 
 

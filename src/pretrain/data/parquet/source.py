@@ -17,6 +17,7 @@ from pretrain.data.parquet.labels import Labels, from_column, from_columns
 from pretrain.data.parquet.naming import files_of_split, splits_among
 from pretrain.data.source import ListedSource, NoLabelsError, checksum, decoded_picture
 from pretrain.data.sources.image_files import AbsentImageError, read_image_file
+from pretrain.data.table.groups import FILL_THE_GROUP
 from pretrain.data.table.labels import list_hint
 from pretrain.data.table.splits import ALL
 from pretrain.data.table.text import TableFile
@@ -44,7 +45,7 @@ class ParquetSource(Annotated, ListedSource):
             found, self._notes = files_of_split(path, found, role, values if is_by_files else None)
         self._files = [file for file in map(ParquetFile, found) if file.rows]
         if not 0 < (count := sum(file.rows for file in self._files)) <= MOST_PARQUET_ROWS:
-            raise InputError(f"{path} has {count:,} rows, and a set has 1 to {MOST_PARQUET_ROWS:,}. Name other files.")
+            raise InputError(f"{path} has {count:,} rows, but needs 1 to {MOST_PARQUET_ROWS:,}. Give other files.")
         columns = Columns(table, self._files)
         images, notes = columns.of_images(options.get("path_column"))
         columns.require_alike(images)
@@ -56,7 +57,7 @@ class ParquetSource(Annotated, ListedSource):
             self._notes += [f"{path}: by the column {split}, {len(self._rows):,} of its {count:,} rows are taken"]
         elif not is_by_files and values not in (None, ALL):
             raise InputError(
-                f"{path} names no splits. Give {table.flag('split_column', 'COLUMN')}, or no split_values."
+                f"{path} has no column of splits. Give {table.flag('split_column', 'COLUMN')}, or drop split_values."
             )
         self._take_labels(columns, options, (images, split), needs_labels and not predicts, predicts)
         if not predicts:
@@ -116,7 +117,9 @@ class ParquetSource(Annotated, ListedSource):
                 "are withheld. It can be predicted, but not scored."
             )
         if not found.classes or (unknown and not are_needed):
-            self._notes += [f"{path}: some rows have no label, so none is given"] * bool(found.classes and not predicts)
+            self._notes += [f"{path}: some rows have no label, so no labels are read"] * bool(
+                found.classes and not predicts
+            )
             return
         self.classes, self._rows, self._labels = found.classes, self._rows[found.is_known], found.sets.labels
         if found.are_several:
@@ -125,7 +128,7 @@ class ParquetSource(Annotated, ListedSource):
             self._notes += [self._table.warning(hint)] * (not any(each.classes for each in columns.all.values()))
         self._notes += found.notes
         if unknown:
-            self._notes.append(self._table.warning(f"left out, for the label -1 or none: {counted(unknown, 'row')}"))
+            self._notes.append(self._table.warning(f"left out {counted(unknown, 'row')} whose label is -1 or empty"))
         if lacking := [self.classes[label] for label in np.flatnonzero(self.class_counts() == 0)]:
             self._notes.append(f"{path}: classes without images in this split: {some_of(lacking)}")
 
@@ -147,7 +150,7 @@ class ParquetSource(Annotated, ListedSource):
         if not given:
             self.ungrouped = self._table.ungrouped(name) * (1 < len(names) < len(self))
         elif "" in names:
-            raise InputError(f"{self._table.path} has rows with no {name}. Fill it in; a lone image gets its own name.")
+            raise InputError(f"{self._table.path} has rows with no {name}. {FILL_THE_GROUP}")
         else:
             groups = Groups.of(name, names)
             self.groups = groups._replace(of_image=groups.of_image[places])

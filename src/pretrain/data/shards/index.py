@@ -95,8 +95,8 @@ class ShardIndex(NamedTuple):
         try:
             self.path.unlink(missing_ok=True)
         except OSError:
-            return InputError(f"{cause} Remove {self.path}; the same command then continues.")
-        return InputError(f"{cause} The same command indexes it anew, and continues.")
+            return InputError(f"{cause} Remove {self.path}, and run the same command again.")
+        return InputError(f"{cause} Run the same command again: it rebuilds the index, and continues.")
 
     def _can_be(self, records: np.ndarray) -> bool:
         offsets, sizes, labels = (records[field] for field in ("offset", "size", "label"))

@@ -53,7 +53,7 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry]:
     try:
         content = _content(path)
         if (version := content.get(_OURS, {}).get("format", 1)) > MANIFEST_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade.")
+            raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade pretrain.")
         return {name: _entry(split) for name, split in content.get("splits", {}).items()}
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error!r:.200}). Copy it again, or remove it.") from None
@@ -114,11 +114,11 @@ def _entry(split: dict[str, Any]) -> SplitEntry:
     if not isinstance(entry.alt_label, str):
         raise ValueError("its alt_label is not one key")
     if not all(b"\0" not in os.fsencode(name) and type(length) is int for name, length in entry.lengths.items()):
-        raise ValueError("its shards are not names with lengths")
+        raise ValueError("its filenames must be text, and its shard_lengths whole numbers")
     if entry.classes is not None and not are_class_names(entry.classes):
-        raise ValueError("its classes are not different names")
+        raise ValueError("its classes must be a list of different names")
     if not isinstance(entry.left_out, list | tuple) or not all(isinstance(each, str) for each in entry.left_out):
-        raise ValueError("what it leaves out are not names")
+        raise ValueError("its left_out must be a list of names")
     return entry
 
 
@@ -150,7 +150,8 @@ def set_info(shards: Sequence[Path], label: str | None) -> SetInfo:
         listed = {plain_name(name) for entry in splits.values() for name in entry.lengths}
         if splits and (unlisted := sorted(names - listed)):
             said.notes.append(
-                f"warning: read, though {info} does not list them and timm would not: {some_of(unlisted)}"
+                f"warning: these shards are read, though {info} does not list them and timm would leave them out: "
+                + some_of(unlisted)
             )
         own = _label_of(info, splits, said.notes) if label is None else label
         labels.add(own)
@@ -185,7 +186,8 @@ def _label_of(info: Path | None, splits: dict[str, SplitEntry], notes: list[str]
         if entry.alt_label != label:
             how = how_to_name("label", entry.alt_label or "cls")
             notes.append(
-                f"{info} lists these shards as {some_of(usual)}, which we guess, and as {name}. For that, {how}"
+                f"{info} lists these shards both as {some_of(usual)} and, with other labels, as {name}. We guess that "
+                f"{some_of(usual)} is meant. For {name}, {how}"
             )
     return label
 

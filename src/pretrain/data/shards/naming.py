@@ -50,7 +50,7 @@ def shards_in(folder: Path, names: list[str], split: Split | None) -> tuple[list
         raise InputError(f"{folder} holds shards of several splits. Name one, as in '{folder / example}'.")
     (chosen,) = fitting or groups
     if others := [name for group, own in groups.items() if group != chosen and not split_in(group) for name in own]:
-        notes.append(f"{folder}: left out, as not {chosen} shards: {some_of(others)}")
+        notes.append(f"{folder}: left out files that are not {chosen} shards: {some_of(others)}")
     if split and not fitting and split_in(chosen):
         notes.append(f"warning: {folder} has no {split} shards, so its {chosen} shards are taken")
     return _with_missing([folder / name for name in groups[chosen]]), notes
@@ -108,7 +108,7 @@ def _whole_series(folder: Path, names: set[str]) -> set[str]:
             if len(whole) + len(span) > MOST_SHARDS:
                 raise InputError(
                     f"{folder / (start + texts[0] + end)} makes it a set of over {MOST_SHARDS:,} shards. "
-                    "Correct its name, or pack the set into fewer."
+                    "Correct its name, or pack the set into fewer shards."
                 )
             whole |= {f"{start}{number:0{digits}}{end}" for number in span}
     return whole

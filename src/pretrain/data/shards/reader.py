@@ -96,4 +96,5 @@ class ShardReader:
         try:
             return self.files[shard]
         except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"cannot open {error.filename}: {error.strerror}. The same command continues.") from None
+            fix = "Restore it, and run the same command again to continue."
+            raise InputError(f"cannot open {error.filename}: {error.strerror}. {fix}") from None

@@ -92,7 +92,7 @@ class _Numbering:
 
     def _number_of_one(self, label: int | str, key: str) -> int:
         if self._is_by_name not in (None, isinstance(label, str)):
-            raise UnusableShardError(f"labels by number and by name, as in the sample {key}. Use one way.")
+            raise UnusableShardError(f"has both numbers and names as labels, as in the sample {key}. Use one kind.")
         self._is_by_name = isinstance(label, str)
         if isinstance(label, str) and label not in self.names:
             self.names[label] = len(self.names)

@@ -57,7 +57,7 @@ class ShardSource(Annotated):
         shards = shards_matching(str(user_path(shards)), "shards") if isinstance(shards, str) else shards
         paths = [user_path(shard) for shard in shards]
         if not paths:
-            raise InputError("the list of shards is empty.")
+            raise InputError("the list of shards is empty. Give a pattern, or a list of tar files.")
         if twice := [name for name, count in Counter(map(os.path.abspath, paths)).items() if count > 1]:
             raise InputError(f"these shards are named twice: {some_of(twice)}. Correct the pattern.")
         for folder, split in {(path.parent, path.name.rpartition("-")[0]) for path in paths}:
@@ -71,16 +71,19 @@ class ShardSource(Annotated):
         self.notes, listed_classes = [*stated.notes, *stated.doubts_of(indexes), *notes], stated.classes
         if left_out := sum(index.left_out for index in indexes):
             self.notes.append(
-                f"left out, as they share a sample's key with its image: {counted(left_out, 'image')}"
+                f"one image of each sample is read, which leaves out {counted(left_out, 'image')}"
                 if self.fields.label == NO_LABEL
-                else f"left out, for a negative {stated.label}: {counted(left_out, 'sample')}"
+                else f"left out {counted(left_out, 'sample')} whose {stated.label} is negative"
             )
         if stated.label and label is None:
             difference = f"ignores the manifest's alt_label {stated.label}, and so has the wrong labels"
             self.earlier_readings = {difference: partial(ShardSource, paths, image, "")}
         self.indexes = indexes = [index for index in indexes if index.samples]
         if not indexes:
-            raise InputError(f"every sample of {some_of(map(str, paths))} has a negative {stated.label}. Name others.")
+            raise InputError(
+                f"every sample of {some_of(map(str, paths))} has a negative {stated.label}, and so is left out. "
+                "Give other shards, or another label."
+            )
         self._reader = ShardReader(indexes)
         self.samples_per_block, self.open_files = self._reader.samples_per_block, self._reader.files
         self._to_class: list[np.ndarray] = []
@@ -93,7 +96,9 @@ class ShardSource(Annotated):
         elif any(index.names for index in indexes):
             self._take_names()
             if found := separator_among(self.classes):
-                self.notes.append(f"warning: `{found[1]:.60}` is one class. For several, write a list in the json")
+                self.notes.append(
+                    f"warning: `{found[1]:.60}` is read as one class. For several, put a list in the json"
+                )
         else:
             highest = max(indexes, key=lambda index: index.header.highest_label)
             self.numbered = listed_classes is None
@@ -174,7 +179,7 @@ class ShardSource(Annotated):
     def _take_names(self) -> None:
         have_labels = (index for index in self.indexes if not index.sets or len(index.sets.labels))
         if unnamed := next((index.shard for index in have_labels if not index.names), None):
-            raise InputError(f"{unnamed} labels by number, and other shards by name. Name one set of shards.")
+            raise InputError(f"{unnamed} has numbers as labels, and other shards have names. Give one set of shards.")
         names, notes = [index.names for index in self.indexes], list[str]()
         for at, index in enumerate(self.indexes):
             if not index.sets and VALIDATION_IMAGE.fullmatch(index.names[0]):
@@ -231,7 +236,7 @@ def _why_not_there(shard: Path) -> str | None:
     if os.path.isfile(shard):
         return None if os.access(shard, os.R_OK) else "cannot be read: permission denied."
     if shard.exists():
-        return "is no ordinary file. Move it away."
+        return "is not an ordinary file. Move it away."
     return "does not exist. Copy it, or name the others with braces, as in {000..040,042}."
 
 
@@ -241,7 +246,7 @@ def _problem(index: ShardIndex, length: int | None) -> str | None:
         pattern = shlex.quote(str(shard.with_name(pattern_of(shard.name))))
         convert = f"Unpack it with `{compression} -d`" if compression == "zstd" else ""
         convert = convert or f"Convert the set with `pretrain data shard {pattern} OUT_DIR`"
-        return f"{shard} is compressed, so it cannot be read by offset. {convert}."
+        return f"{shard} is compressed, so its images cannot be read in random order. {convert}."
     if index.problem:
         return f"{shard} {index.problem}" if index.header.shard_bytes else f"{shard} is empty. Copy it again."
     if length not in (None, index.samples, index.samples + index.left_out):

@@ -105,7 +105,7 @@ def _batch(content: bytes, name: str, form: _Form) -> tuple[np.ndarray, np.ndarr
             return images, labels
     except (ValueError, KeyError, TypeError, OverflowError):
         pass
-    raise InputError(f"{name} is cut, or is no batch of CIFAR-{form.classes}. Copy it again.")
+    raise InputError(f"{name} is cut short, or is not a batch of CIFAR-{form.classes}. Copy it again.")
 
 
 def _unpickled(batch: dict[str, Any], key: str) -> tuple[np.ndarray, np.ndarray]:

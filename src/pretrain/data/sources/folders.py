@@ -58,11 +58,11 @@ class FolderSource(FileSource):
             super().__init__(root, everything, "a folder")
             self.other_files = listing.others
         left_out = {
-            f"for {'their place or ' * bool(self.classes)}their name's ending": self.other_files,
-            "as folders without images": self.empty_classes,
-            "as pretrain's own output": listing.outputs,
+            f"files {'outside class folders or ' * bool(self.classes)}without an image's extension": self.other_files,
+            "folders without images": self.empty_classes,
+            "pretrain's own output": listing.outputs,
         }
-        self.notes = [f"{root}: left out, {why}: {some_of(names)}" for why, names in left_out.items() if names]
+        self.notes = [f"{root}: left out {what}: {some_of(names)}" for what, names in left_out.items() if names]
         self.notes += (advice := plugin_notes(listing.others))
         self.notes += [] if needs_labels else _notes_without_labels(root, listing, split, bool(self.classes))
         reopen = partial(FolderSource, root, split, needs_labels=needs_labels)
@@ -87,10 +87,10 @@ def _notes_without_labels(root: Path, listing: Listing, split: Split, has_classe
     notes = []
     if not has_classes and len(listing.in_classes.classes) > 1:
         odd = "some images lie outside them" if not listing.empty_classes else "some of them hold no images"
-        notes.append(f"{root}: all its images are taken. Its folders are no classes, since {odd}")
+        notes.append(f"{root}: all its images are taken. Its folders are not read as classes, since {odd}")
     held = [name for name in listing.folders if split_named(Path(name).name) in ("val", "test")]
     if held and split == "train":
-        notes.append(f"warning: {root}: training takes the images of {some_of(held)} too. Do not score on them")
+        notes.append(f"warning: {root}: training takes the images of {some_of(held)} too. Do not evaluate on them")
     return notes
 
 
@@ -100,15 +100,15 @@ def _refuse_wrong_level(root: Path, split: Split, needs_labels: bool) -> None:
     classes = [name for name in classes if not (split_in(name) and is_output(root / name))]  # a run named test
     if needs_labels and not classes:
         found = "holds files but no class folders" if entries else "is empty"
-        table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "such as a CSV")
+        table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "labels.csv")
         advice = "".join(f"\n{line}" for line in plugin_notes(entry.name for entry in entries))
         raise (
             NoLabelsError
             if any(is_image_name(each.name) or is_array_name(each.name) for each in entries)
             else InputError
         )(
-            f"{root} {found}. Arrange the images as {root}/CLASS/IMAGE.jpg, or name a table of their labels, {table}."
-            + advice
+            f"{root} {found}. Arrange the images as {root}/CLASS/IMAGE.jpg, or give a table of their labels, such as "
+            f"{table}.{advice}"
         )
     named = [name for name in classes if split_named(name)]
     alike = [name for name in classes if split_in(name)]  # train2017 and val2017, but also test_tube and bullet_train

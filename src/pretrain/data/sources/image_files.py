@@ -139,9 +139,9 @@ def when_present(source: Source, read: Callable[[int], T], index: int) -> T:
                 raise
             if time.monotonic() >= deadline:
                 raise InputError(
-                    f"an image that was there at the start is gone: {error}. Was a folder renamed, unmounted or "
-                    "closed? Bring it back, and the same command continues. If it is lost for good, put an empty "
-                    "file in its place."
+                    f"an image that was there at the start is gone: {error}. Was a folder renamed or unmounted, or "
+                    "were its permissions changed? Restore it, and run the same command again to continue. If the "
+                    "image is lost for good, put an empty file in its place."
                 ) from None
         time.sleep(PATIENCE_SECONDS / 60)
 

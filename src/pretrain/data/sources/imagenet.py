@@ -47,7 +47,7 @@ class ImageNetValidation(FileSource):
         names = [name for name in found if VALIDATION_IMAGE.match(name)]
         classes, self.notes = validation_classes(names, folder, user_path(labels) if labels else None)
         if others := sorted(set(found) - {*names, *_LABEL_FILES, DEVKIT}):
-            self.notes = [*self.notes, f"{folder}: left out, as no validation images: {some_of(others)}"]
+            self.notes = [*self.notes, f"{folder}: left out files that are not validation images: {some_of(others)}"]
         super().__init__(folder, FileList.of(names, classes), "ImageNet's validation images")
 
 
@@ -86,7 +86,7 @@ def _read(file: Path) -> dict[int, str]:
         if not (match := _LINE.fullmatch(line[:_READ_OF_A_LINE])):
             if number == 1 and "ImageId" in line:
                 continue
-            raise InputError(f"{file}:{number} is no label of a validation image: {line[:60]!r}. Copy it again.")
+            raise InputError(f"{file}:{number} is not a validation image's label: {line[:60]!r}. Copy it again.")
         image, label = match.groups()
         if not image and label.isdecimal():
             if not 1 <= int(label) <= len(devkit_order):

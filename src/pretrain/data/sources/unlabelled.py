@@ -26,7 +26,7 @@ class LooseImages(Source):
         is_taken = is_image_name if any(map(is_image_name, files)) else is_array_name
         self.files = list(filter(is_taken, files))
         if others := [file for file in files if not is_taken(file)]:
-            self.notes = [f"left out, for their name's ending: {some_of(others)}", *plugin_notes(others)]
+            self.notes = [f"left out files without an image's extension: {some_of(others)}", *plugin_notes(others)]
 
     def __len__(self) -> int:
         return len(self.files)

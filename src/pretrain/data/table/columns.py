@@ -180,7 +180,7 @@ class Columns:
             return InputError(f"{self.file.path} has no {what}s. Give each row a path, then a label.")
         examples = {at: some_of(dict.fromkeys(column_of(spread(rows), at)), 2) for at in candidates[:8]}
         choices = [f"{self.file.flag(f'{what}_column', self.name(at))} ({text:.60})" for at, text in examples.items()]
-        return InputError(f"{self.file.path}: its {what}s cannot be told. Give {' or '.join(choices)}.")
+        return InputError(f"{self.file.path}: cannot tell which column has the {what}s. Give {' or '.join(choices)}.")
 
 
 def _may_be_labels(cells: list[str]) -> bool:

@@ -74,7 +74,7 @@ class ImageSearch:
             return places[0], [file.warning(f"{also[0]} is taken, but {also[1]} fits too")] if also[1:] else []
         if not (places := self.places(samples)):
             raise InputError(
-                f"the images of {file.path} are not there, such as {self._top / samples[0][0]}. "
+                f"the images of {file.path} were not found, such as {self._top / samples[0][0]}. "
                 f"Name the folder that its paths start from with {file.flag('root', 'FOLDER')}. "
                 "In a container, bind that folder."
             )
@@ -83,11 +83,11 @@ class ImageSearch:
         place, *others = own or [each for each in places if split and split_of[each] == split] or places
         if others or (split, split_of[place]) == ("train", "test"):
             choices = " or ".join(self._flags(each, places) for each in [place, *others][:4])
-            raise InputError(f"{file.path} does not say which images it means by {samples[0][0]}. Give {choices}.")
+            raise InputError(f"{file.path} does not say which file it means by {samples[0][0]}. Give {choices}.")
         if place.root in self._usual and not place.has_class_folders:
             return place, []
         example = place.root / place.name(*samples[0])
-        return place, [file.guess(f"its images are such as {example}", "root", str(place.root))]
+        return place, [file.guess(f"its paths mean files such as {example}", "root", str(place.root))]
 
     def _endings(
         self, samples: Sequence[tuple[str, str]], endings: Sequence[str], has_endings: bool = False

@@ -47,7 +47,9 @@ def from_lists(file: TableFile, rows: list[Row], at: int, separator: str, images
         if cell and not is_label(cell):
             raise InputError(f"{file.path}:{row.line} has {cell} for its labels. Fill them in, or remove the row.")
         if any(len(name) > LONGEST_CLASS_NAME for name in names):
-            raise InputError(f"{file.path}:{row.line} has a label of over {LONGEST_CLASS_NAME:,} characters.")
+            raise InputError(
+                f"{file.path}:{row.line} has a label of over {LONGEST_CLASS_NAME:,} characters. Shorten it."
+            )
         lists[image] += names
     classes, sets = named_sets(lists)
     if len(classes) > MOST_CLASSES:
@@ -81,7 +83,7 @@ def from_columns(
     is_present = answers == 1
     firsts = np.unique(images, return_index=True)[1]
     if len(unlike := np.flatnonzero((is_present != is_present[firsts[images]]).any(axis=1))):
-        raise InputError(f"{file.path}:{rows[unlike[0]].line} labels its image otherwise than a row above. Keep one.")
+        raise InputError(f"{file.path}:{rows[unlike[0]].line} gives its image other labels than a row above. Keep one.")
     is_present = is_present[firsts]
     return Labelling(classes, LabelSets.of_sizes(is_present.sum(axis=1), is_present.nonzero()[1]), notes)
 

@@ -20,7 +20,7 @@ def headings_and_body(file: TableFile, rows: list[Row], images: ImageSearch) -> 
     if not rows:
         raise InputError(f"{file.path} is empty. Give it one row for each image: its path, then any label.")
     titles = _title_rows(rows)
-    notes = [f"{file.path}: passed over, above the table: {some_of(map(_text_of, rows[:titles]))}"] * bool(titles)
+    notes = [f"{file.path}: skipped lines above the table: {some_of(map(_text_of, rows[:titles]))}"] * bool(titles)
     rows = rows[titles:]
     if _begins_with_a_sample(rows, images):
         return [], rows, notes
@@ -30,7 +30,7 @@ def headings_and_body(file: TableFile, rows: list[Row], images: ImageSearch) -> 
             f"{file.path} has headings but no rows. Give it one row for each image: its path, then any label."
         )
     if not are_usual_headings(first):
-        notes.append(f"{file.path}: taken as headings: {_text_of(rows[0])}")
+        notes.append(f"{file.path}: taken as column headings: {_text_of(rows[0])}")
     return first, body, notes
 
 
@@ -59,8 +59,8 @@ def samples_among(file: TableFile, rows: list[Row], path_at: int, images: ImageS
             raise InputError(f"{file.path}:{row.line} has no path in column {path_at + 1}. {QUOTING}")
     listed = some_of(f"line {row.line} ({_text_of(row)})" for row in others)
     if not samples or len(uncommented) > max(_FEW_ROWS, len(rows) // _FEW_ROWS):
-        raise InputError(f"{file.path} has many rows that name no image: {listed}. Mend or remove them.")
-    return samples, [file.warning(f"left out, as rows that name no image: {listed}")] * bool(others)
+        raise InputError(f"{file.path} has many rows that name no image: {listed}. Correct or remove them.")
+    return samples, [file.warning(f"left out rows that name no image: {listed}")] * bool(others)
 
 
 def _title_rows(rows: list[Row]) -> int:

@@ -95,14 +95,14 @@ class TableSource(Annotated, FileSource):
             self.has_doubtful_labels = label_at is not None and columns.holds_no_labels(label_at)
         if path_at in (label_at, *class_places):
             flag = file.flag(*(("label_columns", "COLUMNS") if class_places else ("label_column", "COLUMN")))
-            raise InputError(f"{table} has its paths there. Give another {flag}.")
+            raise InputError(f"{table} has its paths in the column {columns.name(path_at)}. Give another {flag}.")
 
         values = split_values or (ALL if predicts else None)
         one_label_at, known = None if separator else label_at, (label_at, group_at, *class_places)
         part = select_rows(columns, rows, path_at, one_label_at, split_at, values, role, known)
         self.splits, self.is_read_as_it_stands = part.splits, not (guessed or left_out or part.which or is_own)
         if not needs_labels and one_label_at is not None and not all(map(is_label, column_of(part.rows, one_label_at))):
-            notes.append(f"{table}: some rows have no label, so none is given")
+            notes.append(f"{table}: some rows have no label, so no labels are read")
             one_label_at = None
         labels, repeated = _labels_by_path(columns, part.rows, path_at, one_label_at)
         if headings[:2] == OWN_HEADINGS and not every_row and (marked := _marked(labels.values())):
@@ -122,7 +122,7 @@ class TableSource(Annotated, FileSource):
             repeated = []  # they add up
         if label_separator != ONE_LABEL and not (class_places or is_own) and (hint := list_hint(file, self.classes)):
             notes.append(
-                file.warning(f"{hint}; if it is one, {file.flag('label_separator', ONE_LABEL)} ends this warning")
+                file.warning(f"{hint}; if it is one class, {file.flag('label_separator', ONE_LABEL)} ends this warning")
             )
         if group_at is not None:
             self.groups, warnings = groups_in(columns, part, group_at, row_images)
@@ -130,7 +130,7 @@ class TableSource(Annotated, FileSource):
         elif (likely := columns.like_groups((*taken, *known))) is not None:
             self.ungrouped = ungrouped_warning(columns, part.rows, likely)
         if one_label_at is not None and (phantoms := _without_images(labels, place)):
-            notes.append(file.warning(f"taken as classes, though none of their images is there: {some_of(phantoms)}"))
+            notes.append(file.warning(f"taken as classes, though none of their images exists: {some_of(phantoms)}"))
         notes += [*part.notes, *more, *(f"{table}: {each}" for each in _oddities(self.classes, repeated))]
         self.notes = list(map(printable, notes))
 
@@ -176,7 +176,7 @@ def _oddities(classes: Sequence[str], repeated: list[str]) -> list[str]:
     found = {
         "listed twice, and taken once": repeated,
         "taken as classes, though they may mean no label": [n for n in classes if n.lower() in _PERHAPS_NO_LABEL],
-        "alike, but taken as different classes": look_alikes(classes),
+        "spelt almost alike, but taken as different classes": look_alikes(classes),
     }
     return [f"{what}: {some_of(names)}" for what, names in found.items() if names]
 

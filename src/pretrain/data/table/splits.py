@@ -74,7 +74,7 @@ def select_rows(
     taken = [row for row, value in zip(rows, column.values, strict=True) if value in values]
     others = [row for row, value in zip(rows, column.values, strict=True) if value not in values]
     shared = sorted(set(column_of(taken, path_at)) & set(column_of(others, path_at)))
-    notes = [file.warning(f"also listed in another split: {some_of(shared)}")] * bool(shared)
+    notes = [file.warning(f"images that are also listed in another split: {some_of(shared)}")] * bool(shared)
     if not given and (strays := sorted(set(column.values).difference(splits_named(set(column.values))))):
         notes.append(file.warning(f"in no split, and left out: the rows with {some_of(strays)} in {column.name}"))
     labelled = (
@@ -135,7 +135,7 @@ class SplitColumn:
         named = splits_named(counts)
         fitting = [value for value in named if names_of(role, named.values())[:1] == [named[value]]]
         if len(fitting) != 1 or len(set(named.values())) < 2:
-            raise InputError(f"{table} has {self}, but all its rows would be taken. {self._advice(role)}")
+            raise InputError(f"{table} has {self}, but it is unclear which rows to use. {self._advice(role)}")
         return fitting
 
     def flags(self, role: Split) -> str:

@@ -17,7 +17,7 @@ from pretrain.data.files.split_names import Split, split_in
 from pretrain.data.limits import MOST_LINE_BYTES, MOST_TABLE_BYTES, MOST_TABLE_LINES
 from pretrain.errors import InputError, printable, some_of
 
-QUOTING = "Part the cells by commas, and quote a name that holds one."
+QUOTING = "Separate the cells with commas, and quote a name that holds one."
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _DELIMITERS = "\t;,"
 _SAMPLE_LINES = 200
@@ -61,12 +61,12 @@ class TableFile(NamedTuple):
 
     def ungrouped(self, column: str) -> str:
         return self.warning(
-            f"images of one {column} may be both trained on and held out, which flatters the score. "
+            f"images of one {column} may be both trained on and held out, which inflates the score. "
             f"To keep them together, give {self.flag('group_column', column)}"
         )
 
     def guess(self, text: str, option: str, value: str) -> str:
-        return f"{self.path}: a guess: {text}. Confirm or change it with {self.flag(option, value)}"
+        return f"{self.path}: guessed that {text}. Confirm or change it with {self.flag(option, value)}"
 
 
 def read_lines(file: TableFile, encoding: str | None) -> tuple[list[str], list[str]]:
@@ -103,7 +103,7 @@ def _guessed_encoding(file: TableFile, content: bytes) -> str:
     if (found := detect(sample, tld=b"jp" if is_japanese else b"uk")) in _GUESSED:
         return _GUESSED[found]
     choices = " or ".join(f"{file.flag('encoding', each)} ({_words(content, each)})" for each in ("gbk", found))
-    raise InputError(printable(f"{file.path} is not UTF-8, and its encoding cannot be told. Give {choices}."))
+    raise InputError(printable(f"{file.path} is not UTF-8, and its encoding is unclear. Give {choices}."))
 
 
 def _beyond_ascii(content: bytes) -> bytes:
@@ -152,7 +152,7 @@ def _separated(path: Path, lines: list[str], delimiter: str, skipped: int) -> It
 
 def _check_size(path: Path) -> None:
     """In little memory, before the table is read whole."""
-    fix = "A set of that size belongs in shards."
+    fix = "Store a data set of that size as tar shards."
     if path.stat().st_size > MOST_TABLE_BYTES:
         raise InputError(f"{path} has over {MOST_TABLE_BYTES:,} bytes. {fix}")
     refuse_special(path)

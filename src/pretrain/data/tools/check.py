@@ -124,7 +124,10 @@ def _pixels(source: Source, parts: list[_Findings]) -> Iterator[Line]:
         yield "pixels", f"{some_of(kinds)}; values from {low:g} to {high:g}"
         if len(examples) > 1 and examples.keys() != {1, 3}:
             found = some_of(f"{channels} in {source.name_of(index)}" for channels, index in sorted(examples.items()))
-            yield WARNING, f"the images differ in their number of channels: {found}. For data.value_range, make it one"
+            yield (
+                WARNING,
+                f"the images differ in their number of channels: {found}. data.value_range needs them all alike",
+            )
 
 
 def _class_counts(source: Source) -> str:

@@ -179,8 +179,8 @@ def _numbering(source: Source, packed: dict[str, SplitEntry]) -> tuple[list[str]
             numbers = [int(each) for each in source.classes]
             if max(numbers) >= MOST_CLASSES:
                 raise InputError(
-                    f"the {name} shards in that folder label by number, and the class {max(numbers)} is out of range. "
-                    "Rename it, or choose a new folder."
+                    f"the {name} shards in that folder have numbers as labels, and {max(numbers)} is out of range. "
+                    "Rename that class, or choose a new folder."
                 )
             return None, LabelMap(np.array(numbers))
     return None if source.numbered else list(source.classes), LabelMap(np.arange(len(source.classes)))

@@ -50,7 +50,9 @@ class Checkpoint:
             )
         self.record: dict[str, Any] = self.content[RECORD]
         if isinstance(self.record["format"], int) and self.record["format"] > CHECKPOINT_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {self.record['format']}). Upgrade.")
+            raise InputError(
+                f"{path} was written by a newer pretrain (format {self.record['format']}). Upgrade pretrain."
+            )
         if part := _misshapen_part(self.content):
             raise DamagedCheckpointError(f"{path} is damaged: its {part} is not as pretrain writes it.")
         self.step: int = self.content["global_step"]
@@ -96,7 +98,7 @@ def _misshapen_part(content: dict[str, Any]) -> str | None:
 
 def _checkpoint_in(run: RunFolder, key: str, step: str | int) -> Path:
     if not run.last.exists():
-        raise InputError(f"{key}: there is no {run.last}. Give the run_dir of a run that has saved.")
+        raise InputError(f"{key}: there is no {run.last}. Give the run_dir of a run that has saved a checkpoint.")
     if step == "last":
         return run.last
     if step == "best":

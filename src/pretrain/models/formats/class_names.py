@@ -29,7 +29,7 @@ def read_class_names(path: Path) -> list[str]:
             names = [by_row.get(str(row)) for row in range(len(names))]
             names = [name[0] if name and isinstance(name, list) else name for name in names]  # a synset and its words
         if not isinstance(names, list):
-            raise ValueError("it is no list")
+            raise ValueError("it is not a list")
     except (OSError, ValueError, RecursionError) as error:
         fix = "Give a .txt file in UTF-8, with one name on each line."
         raise InputError(f"model.class_names: cannot read {path}: {error}. {fix}") from None

@@ -33,7 +33,8 @@ def foreign_weights(path: Path, content: Any, part: str | None = None) -> Stored
             return with_input(replace(weights, npz=path), {}, HALVES)
         return _described(replace(weights, listed_classes=_listed_classes(content)), script_of(content))
     except MISREADINGS as error:
-        raise InputError(f"{path} does not describe its weights ({error!r}). Save the state_dict() alone.") from None
+        fix = "Save the model's state_dict() alone, and set model.arch."
+        raise InputError(f"cannot make sense of what {path} says of its weights ({error!r}). {fix}") from None
 
 
 def prefixes_by_fit(names: Iterable[str], wanted: Collection[str]) -> list[str]:

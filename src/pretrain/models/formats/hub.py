@@ -50,7 +50,7 @@ def hub_folder(name: str) -> Path:
     try:
         hub.utils.validate_repo_id(repo)
     except errors.HFValidationError:
-        raise InputError(f"{name} is no model's name. Write it as in {HUB}timm/resnet18.a1_in1k.") from None
+        raise InputError(f"{name} is not a valid model name. Write it as in {HUB}timm/resnet18.a1_in1k.") from None
     caches = [Path(constants.HF_HUB_CACHE), *(folder / "hub" for folder in cache_folders())]
     receipt = f".pretrain/{str(model).removeprefix(HUB).replace('/', '--')}"
     download = Product(
@@ -143,8 +143,8 @@ def _failure(error: Exception, model: _Model, cache: Path) -> RunError:
     status = _status(error)
     if status in (401, 403, 404):
         return InputError(
-            f"the hub has no {model}, or not for you (HTTP {status}). Check the name; a private or gated model "
-            "needs HF_TOKEN."
+            f"the Hugging Face hub has no {model}, or denies you access (HTTP {status}). Check the name; a private "
+            "or gated model needs HF_TOKEN."
         )
     if isinstance(error, OSError) and error.errno:
         return RunError(f"cannot keep {model} in {cache}: {error.strerror}. Make room, or set HF_HOME.")
@@ -179,4 +179,4 @@ def _by_hand(model: _Model, everything: bool = False) -> str:
     command = ["hf", "download", model.repo, *(["--revision", model.revision] if model.revision else [])]
     patterns = () if everything else ("*.json", "model*.safetensors", "pytorch_model*.bin")
     command += [*(word for pattern in patterns for word in ("--include", pattern)), "--local-dir", folder]
-    return f"Where there is a network, run\n  {shlex.join(command)}\nand give the folder {folder} as model.init_from."
+    return f"With internet access, run\n  {shlex.join(command)}\nand give the folder {folder} as model.init_from."

@@ -42,7 +42,7 @@ def weights_in(folder: Path, origin: str, file: Path | None = None) -> StoredWei
     for path in [folder / name for name in shards_in(file)] or [file]:
         content = read_tensor_file(path, verify=True)
         if not (is_state_dict(content) and all(isinstance(each, Tensor) for each in content.values())):
-            fix = "Give it a name of its own, and that as model.init_from."
+            fix = "If it is a training checkpoint, rename it to model.pth and give that file as model.init_from."
             raise InputError(f"{path} is not a plain state_dict. {fix}")
         tensors |= content
     weights = StoredWeights(origin, tensors, is_multi_label=config.get("problem_type") == MULTI_LABEL_PROBLEM)
@@ -109,7 +109,7 @@ def describes_a_model(config: Path) -> bool:
 def require_supported(config: dict[str, Any], origin: str) -> None:
     version = ours.get("format") if isinstance(ours := config.get(EXPORT_RECORD), dict) else None
     if isinstance(version, int) and version > EXPORT_FORMAT:
-        raise InputError(f"{origin} was exported by a newer pretrain (format {version}). Upgrade.")
+        raise InputError(f"{origin} was exported by a newer pretrain (format {version}). Upgrade pretrain.")
     if "architecture" not in config and version is None and config.get("model_type") not in MODEL_TYPES:
         kind = f"a {config['model_type']} of transformers" if "model_type" in config else "not an image model"
         raise InputError(

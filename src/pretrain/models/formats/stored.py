@@ -149,7 +149,7 @@ class StoredWeights:
         if model.arch or not keys:
             return
         raise InputError(
-            f"{self.origin} holds a network of its run's own, and weights never choose the code to run. "
+            f"{self.origin} holds a custom network, and pretrain never runs code that a weights file names. "
             f"If you have that code and trust it, add {self.flags_for(*keys)}"
         )
 
@@ -158,7 +158,7 @@ class StoredWeights:
 
     def averaged(self) -> "StoredWeights":
         if self.average is None:
-            raise InputError(f"{self.origin} has no moving average. Ask for its live weights, without EMA.")
+            raise InputError(f"{self.origin} has no moving average. Leave out model.init_from_ema or --ema.")
         checkpoint = self.checkpoint and self.checkpoint._replace(is_average=True)
         origin = f"EMA of {self.origin.removeprefix(TEACHER_OF)}"
         return replace(self, origin=origin, tensors=self.average, average=None, student=None, checkpoint=checkpoint)

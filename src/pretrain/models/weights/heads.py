@@ -10,7 +10,7 @@ from pretrain.models.formats.class_names import are_made_up, imagenet_synsets, r
 from pretrain.models.formats.stored import StoredWeights
 from pretrain.settings.model import ClassOrder
 
-NAME_THEM = "--model.class_names FILE names them"
+NAME_THEM = "To name them, give --model.class_names FILE"
 
 
 class HeadChoice(NamedTuple):
@@ -27,8 +27,8 @@ def with_classes(weights: StoredWeights, names_file: str | None, order: ClassOrd
         if len(names) != size:
             has = f"a head of {size:,} classes" if size else "no head"
             raise InputError(
-                f"{names_file} has {len(names):,} names, and {weights.origin} {has}. List its classes, one a line and "
-                "without a heading, or drop model.class_names."
+                f"{names_file} has {len(names):,} names, but {weights.origin} has {has}. List its classes, one per "
+                "line and without a heading, or drop model.class_names."
             )
         weights = replace(weights, classes=names, train_fingerprint=None)
     if order and weights.classes:
@@ -89,7 +89,9 @@ def choose_head(
         if size == len(classes):
             return HeadChoice(in_order, "its head, as model.keep_head asks, with the classes taken in order")
         has = f"a head of {size:,} classes" if size else "no head"
-        raise InputError(f"{weights.origin} has {has}, and data.train {len(classes):,} classes. Drop model.keep_head.")
+        raise InputError(
+            f"{weights.origin} has {has}, but data.train has {len(classes):,} classes. Drop model.keep_head."
+        )
     if size != len(classes):
         return HeadChoice(None, "a new head" + (f" in place of one for {size:,} classes" if size else ""))
     if fingerprint == weights.train_fingerprint:

@@ -32,7 +32,7 @@ def load_weights(network: nn.Module, weights: StoredWeights, head_rows: Sequence
     own, head = network.state_dict(), _head_prefixes(network)
     fitted, done = _translated(network, weights, head_rows is not None)
     if not heads_of(network) and (head_rows is None or list(head_rows) != list(range(weights.head_size or 0))):
-        raise InputError(f"{weights.origin} needs another head, but which layer that is does not show. {NAME_THE_HEAD}")
+        raise InputError(f"{weights.origin} needs a new head, but it is unclear which layer that is. {NAME_THE_HEAD}")
     if head_rows is None:
         # A ViT has its last norm before or after the pooling. As in MAE's recipe, it is new if it changes sides.
         for old, new in permutations(("norm.", "fc_norm.")):
@@ -72,7 +72,10 @@ def _translated(network: nn.Module, weights: StoredWeights, keeps_head: bool) ->
     own = network.state_dict()
     prefix, *rivals = prefixes_by_fit(weights.tensors, own)
     if keeps_head and any(name.startswith("pre_logits") and name not in own for name in under(prefix, weights.tensors)):
-        raise InputError(f"the head of {weights.origin} needs a pre_logits layer, which timm no longer builds.")
+        raise InputError(
+            f"the head of {weights.origin} needs a pre_logits layer, which timm no longer builds. "
+            "Fine-tune with --model.keep_head false."
+        )
     if weights.npz and hasattr(network, "reset_classifier"):
         return _read_by_timm(network, weights), []
     fitted, done = _translated_below(prefix, network, weights)

@@ -70,12 +70,12 @@ def _open(name: str, step: str | int, part: str | None) -> StoredWeights:
     elif not (name.startswith(HUB) or path.exists()):
         raise _missing(path)
     elif step != "last":
-        raise InputError(f"model.init_from_step chooses among a run's checkpoints, and {name} is no run folder.")
+        raise InputError(f"model.init_from_step chooses among a run's checkpoints, and {name} is not a run folder.")
     elif name.startswith(HUB):
         weights = weights_in(hub_folder(name), name)
     elif path.is_dir():
         if not (path / CONFIG).exists():
-            fix = choice_of_files(path) or "Give the run_dir of a run that has saved."
+            fix = choice_of_files(path) or "Give the run_dir of a run that has saved a checkpoint."
             raise InputError(f"{_KEY}: {path} has neither a run's checkpoints/last.ckpt nor a model's {CONFIG}. {fix}")
         weights = weights_in(path, name)
     elif path.name in WEIGHT_FILES and describes_a_model(path.with_name(CONFIG)):
