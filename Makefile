@@ -12,7 +12,7 @@ build_args = $(foreach name,$(1),$(if $($(name)),--build-arg '$(name)=$($(name))
 
 LAUNCH_SCRIPTS := $(wildcard launch/*.sh launch/*.pbs launch/*.sge launch/lib/*.sh launch/sites/*.sh)
 
-.PHONY: demo image docker-image test test-slow test-cluster test-thorough test-image gpu-wheels gpu-check lint benchmark
+.PHONY: demo image docker-image test test-slow test-cluster test-thorough test-image gpu-wheels gpu-check lint reference site benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke.yaml --run_dir runs/demo/pretrain
@@ -68,6 +68,13 @@ lint: $(INSTALLED)
 	  | $(BIN)/shellcheck --shell sh -
 	$(BIN)/hadolint Dockerfile
 
+reference: $(INSTALLED)
+	$(BIN)/python -m tools.reference
+
+site: $(INSTALLED)
+	$(BIN)/mkdocs build
+	@echo "Open build/site/index.html in a browser."
+
 benchmark: $(INSTALLED)
 	for name in kernels loader views mae_step class_scores formulas short_epochs many_samples whole_run tuner memory start_up overheads host_time fault_drill window campaign_night campaign_status; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
@@ -76,5 +83,5 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("pretrain needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv, once. torch is a download of some GB."
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,docs]'
 	touch $@

@@ -1,0 +1,20 @@
+"""A hook for MkDocs, which sees only docs/. It adds the pages from the top of the repository, and mends their links."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    for path in Path(config.docs_dir).parent.glob("*.md"):
+        if path.name in ("README.md", "CHANGELOG.md"):
+            files.append(
+                File.generated(config, path.name, content=re.sub(r'(\]\(|src=")docs/', r"\1", path.read_text()))
+            )
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    return re.sub(r"\.\./(?=(README|CHANGELOG)\.md[#)])", "", markdown)
