@@ -1,5 +1,6 @@
 """Seeded damage to valid files, and the bounds within which a parser must cope with it."""
 
+import copy
 import os
 import re
 import signal
@@ -13,6 +14,9 @@ SPARE_BYTES = 256 << 20
 PAST_THE_BOUND = 5 * SPARE_BYTES
 """The size of a file that cannot be read whole within `bounded`."""
 NUMBERS = [0, 1, 2, 127, 255, 511, 512, 513, 65535, 10**6, 2**31 - 1, 2**31, 2**32 - 1, 10**12, 2**63 - 1, 2**64 - 1]
+
+
+ODD_VALUES = [None, True, 0, -1, 1, 3, 0.5, 10**12, 1e999, "", "x", "7", "\0", [], [0], [[]], ["x", 1], {}, {"x": 1}]
 
 
 def hangs(*_):
@@ -65,6 +69,24 @@ def mutated(content, draws, words=(b"\0",), spans=None):
                 if digits := re.compile(rb"\d+").search(content, at):
                     content[slice(*digits.span())] = (b"%o" % number).zfill(len(digits[0]))
     return bytes(content)
+
+
+def reshaped(content, draws):
+    """A copy of nested dicts and lists, in which one or two values are gone or odd. Changed bytes seldom parse."""
+
+    def slots(parent):
+        for key in parent if isinstance(parent, dict) else range(len(parent)) if isinstance(parent, list) else ():
+            yield parent, key
+            yield from slots(parent[key])
+
+    content = copy.deepcopy(content)
+    for _ in range(draws.choice([1, 1, 2])):
+        parent, key = draws.choice([*slots(content)] or [([0], 0)])
+        if draws.random() < 0.2:
+            del parent[key]
+        else:
+            parent[key] = copy.deepcopy(draws.choice(ODD_VALUES))
+    return content
 
 
 def with_sound_checksums(tar):

@@ -5,6 +5,7 @@ import os
 import random
 import re
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import cv2
@@ -27,6 +28,8 @@ from pretrain.errors import UnreadableImageError
 from pretrain.host.memory import SharedFile, memory_now
 from pretrain.settings.data import DataSettings
 from tests.commands import require
+from tests.data.mutations import mutated
+from tests.data.test_fuzz import fuzz
 from tests.samples import encoded, numbered_images, photo, write_folders, write_shards
 
 DATA = DataSettings(image_size=16)
@@ -115,6 +118,25 @@ def test_any_window_of_any_jpeg_is_that_of_the_whole_and_the_same_ones_are_unrea
     assert unreadable > 200
     assert len(windows) == 0 if holds else len(windows) > 2500
     assert not capfd.readouterr().err
+
+
+def test_a_fuzzed_jpeg_is_unreadable_or_has_the_same_pixels_in_its_windows(store, windows, monkeypatch):
+    """An error within libjpeg would end this process."""
+    monkeypatch.setattr("pretrain.data.files.decode.MOST_PIXELS", 1_000_000)  # which fits into what `fuzz` allows
+    source, keys = cached(source_of([b""]), store, holds=False), count()
+
+    def case(draws):
+        markers = [bytes([0xFF, kind]) for kind in b"\0\xc0\xc1\xc2\xc4\xd0\xd8\xd9\xda\xdb\xdc\xdd\xe1\xee\xff"]
+        jpeg = any_jpeg(draws)
+        jpeg = mutated(jpeg, draws, [*markers, b"\x11", b"\x22", b"\x41", b"\x14"], [(0, 260), (0, len(jpeg))])
+        Path(source.name_of(0)).write_bytes(jpeg)
+        whole = picture_for(DATA, cached(source, store, False, str(next(keys))), 0).whole()
+        assert np.array_equal(whole, decode(jpeg, ""))
+        for box in [any_box(*whole.shape[:2], draws) for _ in range(4)]:
+            assert np.array_equal(picture_for(DATA, source, 0).window(box), whole[box.slices])
+
+    fuzz(case)
+    assert windows
 
 
 def test_a_jpeg_that_is_damaged_after_its_first_use_is_unreadable(store):

@@ -8,10 +8,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from pretrain.augment.views import Picture, Views
-from pretrain.data.files.decode import decode
+from pretrain.data.files.decode import decode, plain_extension
+from pretrain.data.files.flaws import flaws_of
 from pretrain.draws import draws_for
 from pretrain.errors import UnreadableImageError
 from pretrain.settings.data import DataSettings
+from tests.data.mutations import mutated
+from tests.data.test_fuzz import fuzz
 from tests.samples import encoded, photo
 
 
@@ -105,3 +108,24 @@ def test_a_dot_or_a_thread_gives_both_views_in_little_memory(shape):
     tracemalloc.stop()
     assert (central.shape[:2], set(central.flat)) == ((224, 224), {7})
     assert peak < 20e6
+
+
+def test_a_fuzzed_image_is_read_or_counts_as_unreadable(monkeypatch):
+    for limit in ("decode.MOST_PIXELS", "arrays.MOST_VALUES"):
+        monkeypatch.setattr(f"pretrain.data.files.{limit}", 1_000_000)  # which fits into what `fuzz` allows
+    image, exif = Image.fromarray(photo((24, 16))), Image.Exif()
+    exif[0x0112] = 6
+    files = [encoded(image, form, exif=exif.tobytes()) for form in ("JPEG", "PNG", "WEBP", "TIFF")]
+    files += [encoded(image, form) for form in ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF")]
+    files += [encoded(image.convert("CMYK"), "JPEG"), encoded(image.convert("RGBA")), encoded(np.uint16(image)[..., 0])]
+
+    def case(draws):
+        content = mutated(draws.choice(files), draws, [b"\xff\xd9", b"\xff\xda", b"\xff\xe1", b"Exif\0\0", b"\0"])
+        pixels = decode(content, "a")
+        assert (pixels.dtype, pixels.shape[2:]) in ((np.uint8, ()), (np.uint8, (3,)))
+        flaws_of(content, pixels)
+        if plain_extension(content):  # `data shard` then keeps the file as it is, for any reader
+            theirs = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+            assert theirs.shape[:2] == pixels.shape[:2]
+
+    fuzz(case)

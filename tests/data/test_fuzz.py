@@ -1,6 +1,7 @@
 """A damaged file is refused as bad input, or read as a reference reads it.
 
-PRETRAIN_FUZZ_SECONDS=180 gives each parser that much CPU time, in place of a few cases. A failure names its seed.
+`PRETRAIN_FUZZ_SECONDS=180 pytest -s -k fuzz` gives each parser that much CPU time, in place of a few cases. A failure
+names its seed.
 """
 
 import csv

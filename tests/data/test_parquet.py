@@ -238,7 +238,7 @@ def test_faults_name_their_fix(says, monkeypatch):
     assert "pip install pyarrow" in refusal("a.parquet")
 
 
-def test_a_damaged_file_is_refused_or_read_as_pyarrow_reads_it():
+def test_a_fuzzed_file_is_refused_or_read_as_pyarrow_reads_it():
     forms = [{"compression": "none"}, {"row_group_size": 2}, {"use_dictionary": False, "data_page_version": "2.0"}]
     sound = [Path(write("a.parquet", options=each)).read_bytes() for each in forms]
     sound.append(Path(write("a.parquet", label=[[0, 1], [], [2]] * 2, options={"store_schema": False})).read_bytes())
@@ -257,7 +257,7 @@ def test_a_damaged_file_is_refused_or_read_as_pyarrow_reads_it():
     fuzz(case)
 
 
-def test_a_damaged_copy_is_never_believed():
+def test_a_fuzzed_copy_is_never_believed():
     open_source(write("a.parquet"))
     (copy,) = Path("cache/parquet").iterdir()
     sound = copy.read_bytes()

@@ -120,6 +120,11 @@ def test_a_column_for_each_class(yes, no):
         assert any("empty cell counts as 0, in 13" in note for note in source.notes) == (no == "")
 
 
+def test_an_open_end_of_a_range_is_the_last_column_also_if_headings_are_numbers():
+    write([["path", "2", "4", "9"], *([f"{at}.png", 1, 0, 1] for at in range(len(TRUTH)))])
+    assert table(label_columns="2..").classes == ["2", "4", "9"]
+
+
 def test_minus_one_must_be_explained():
     indicators(1, -1)
     with pytest.raises(InputError, match=r"t.csv:2 has -1 in the column bird.*--data.train.minus_one 0"):

@@ -86,6 +86,7 @@ def test_imagenets_usual_lists_become_its_synsets():
     ("name", "text"),
     [
         ("a.txt", "\ufeffpug \r\nBengal, spotted\r\n猫\r\n\r\n"),
+        ("a.csv", 'pug\r\n"Bengal, spotted"\r\n猫\r\n'),
         ("a.json", '["pug", "Bengal, spotted", "猫"]'),
         ("a.JSON", '{"猫": 2, "pug": 0, "Bengal, spotted": 1}'),
         ("a.json", '{"2": "猫", "0": "pug", "1": "Bengal, spotted"}'),

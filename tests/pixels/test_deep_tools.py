@@ -104,6 +104,15 @@ def test_a_preview_shows_a_faint_image(flags, says):
     assert (sheet[100, 170] - sheet[100, 30] > 90).all()
 
 
+def test_a_preview_is_not_flattened_by_a_mark_for_missing_data(says):
+    heights = np.tile(np.arange(8, dtype=np.float32), (8, 1))
+    heights[0, 0] = np.finfo(np.float32).min
+    folders([tiff(heights)] * 2)
+    says("data", "preview", "cells", "sheet.png", "--count", 1)
+    sheet = np.asarray(Image.open("sheet.png"), int)
+    assert (sheet[100, 170] - sheet[100, 30] > 90).all()
+
+
 def test_without_the_extra_the_message_has_the_fix(says, monkeypatch):
     folders([FILES["contiguous"][0]] * 10)
     monkeypatch.setitem(sys.modules, "tifffile", None)

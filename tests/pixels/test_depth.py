@@ -116,7 +116,7 @@ def test_a_cut_file_gives_no_other_pixels(name, share):
         assert array is None or np.array_equal(array.pixels, pixels[..., : array.pixels.shape[2]])
 
 
-def test_a_damaged_file_is_read_or_counts_as_unreadable(monkeypatch):
+def test_a_fuzzed_file_is_read_or_counts_as_unreadable(monkeypatch):
     monkeypatch.setattr(arrays, "MOST_VALUES", 1_000_000)  # which fits into what `fuzz` allows
     source = folders([b""] * 2)
 

@@ -30,6 +30,11 @@ class LabelSets:
         return cls(np.append(0, np.cumsum(sizes, dtype=np.int64)), labels.astype(np.int32))
 
     @classmethod
+    def of_matrix(cls, is_present: np.ndarray) -> "LabelSets":
+        """It has a row for each image, and a column for each class."""
+        return cls.of_sizes(is_present.sum(axis=1), is_present.nonzero()[1])
+
+    @classmethod
     def joined(cls, parts: Sequence["LabelSets"]) -> "LabelSets":
         sizes, labels = zip(*((part.sizes, part.labels) for part in parts), strict=True)
         return cls.of_sizes(np.concatenate(sizes), np.concatenate(labels))

@@ -1,13 +1,14 @@
 """Which columns of a Parquet set hold its images, labels, groups and splits."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from pretrain.data.files.split_names import Split, names_of, split_named, splits_named
 from pretrain.data.parquet.file import Cells, ParquetFile, cells_of
 from pretrain.data.source import NoLabelsError
-from pretrain.data.table.columns import is_group_heading, is_split_heading, plain
+from pretrain.data.table.columns import columns_listed, is_group_heading, is_split_heading, plain
 from pretrain.data.table.splits import ALL, may_head_splits
 from pretrain.data.table.text import TableFile
 from pretrain.errors import InputError, some_of, suggest
@@ -46,18 +47,10 @@ class Columns:
             f"Columns of a suitable type: {some_of(fitting, 10) or 'none'}."
         )
 
-    def all_named(self, option: str, given: str) -> list[str]:
-        """Such as a,b,c or FIRST..LAST."""
-        names, found = list(self.all), list[str]()
-        for item in [given] if given in names else filter(None, items_of(given)):
-            first, dots, last = (item, "", item) if item in names or ".." not in item else item.partition("..")
-            start, end = (names.index(self.named(option, each)) for each in (first or names[0], last or names[-1]))
-            if dots and end < start:
-                raise InputError(f"{self.table.path} has the column {last} before {first}. Write {last}..{first}.")
-            found += [self.named(option, name) for name in names[start : end + 1]]
-        if not found:
-            raise InputError(f"{self.table.flag(option, given)} names no column. Write it as a,b,c or FIRST..LAST.")
-        return list(dict.fromkeys(found))
+    def of_classes(self, given: str) -> list[str]:
+        names, named = list(self.all), partial(self.named, "label_columns")
+        places = columns_listed(self.table, given, names, len(names), lambda name: names.index(named(name)))
+        return [named(names[at]) for at in places]
 
     def of_images(self, given: str | None) -> tuple[str, list[str]]:
         """And notes."""

@@ -10,8 +10,8 @@ from pretrain.data.labels.text import names_in
 from pretrain.data.limits import MOST_CLASSES
 from pretrain.data.parquet.columns import Columns
 from pretrain.data.parquet.file import Cells
-from pretrain.data.table.labels import BLANK, answer_in
-from pretrain.errors import InputError, counted
+from pretrain.data.table.labels import presence
+from pretrain.errors import InputError
 from pretrain.host.paths import natural_order
 
 _UNKNOWN = ("", "-1")
@@ -65,27 +65,9 @@ def from_column(columns: Columns, name: str, rows: np.ndarray, separator: str | 
 
 
 def from_columns(columns: Columns, names: list[str], rows: np.ndarray, minus_one: str | None) -> Labels:
-    table, present, blanks, doubtful = columns.table, [], 0, 0
-    for name in names:
-        texts, codes, _ = columns.cells(name)
-        for text in (text for text in texts if answer_in(text) is None):
-            raise InputError(
-                f"{table.path} has {text:.60} in the column {name}, where a class's column holds 1 or 0, or true or "
-                f"false. Leave that column out of {table.prefix}label_columns."
-            )
-        answers = np.array([*map(answer_in, texts)], np.int8)[codes[rows]]
-        if (answers == -1).any() and minus_one is None:
-            raise InputError(
-                f"{table.path} has -1 in the column {name}. Say how to count it: "
-                f"{table.flag('minus_one', '0')} for absent, or {table.flag('minus_one', '1')} for present."
-            )
-        blanks, doubtful = blanks + int((answers == BLANK).sum()), doubtful + int((answers == -1).sum())
-        present.append(np.isin(answers, (1, -1) if minus_one == "1" else 1))
-    counts = {"an empty cell counts as 0": blanks, f"-1 counts as {minus_one}": doubtful}
-    notes = [f"{table.path}: {what}, in {counted(count, 'cell')}" for what, count in counts.items() if count]
-    is_present = np.stack(present, axis=1)
-    sets = LabelSets.of_sizes(is_present.sum(axis=1), is_present.nonzero()[1])
-    return Labels(names, sets, np.ones(len(rows), bool), True, notes)
+    table, cells = columns.table, ((each.texts, each.codes[rows]) for each in map(columns.cells, names))
+    is_present, notes = presence(table, names, cells, minus_one, lambda _: str(table.path))
+    return Labels(names, LabelSets.of_matrix(is_present), np.ones(len(rows), bool), True, notes)
 
 
 def _parted(cells: Cells, separator: str) -> Cells:

@@ -134,9 +134,7 @@ class ParquetSource(Annotated, ListedSource):
 
     def _labels_in(self, columns: Columns, options: dict[str, str], taken: tuple) -> Labels:
         if given := options.get("label_columns"):
-            return from_columns(
-                columns, columns.all_named("label_columns", given), self._rows, options.get("minus_one")
-            )
+            return from_columns(columns, columns.of_classes(given), self._rows, options.get("minus_one"))
         name, notes = columns.of_labels(options.get("label_column"), taken)
         found = from_column(columns, name, self._rows, separator_named(options.get("label_separator")))
         return found._replace(notes=notes + found.notes)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pretrain.data.files.decode import is_image_name
@@ -53,6 +53,22 @@ def go_together(one: list[str], other: list[str]) -> bool:
     return len(set(one)) == len(set(other)) == len(set(zip(one, other, strict=True)))
 
 
+def columns_listed(
+    file: TableFile, given: str, headings: Sequence[str], width: int, place_of: Callable[[str], int]
+) -> list[int]:
+    """The places of label_columns: a,b,c or FIRST..LAST, where an end that is left out is the table's."""
+    places: list[int] = []
+    for item in [given] if given in headings else filter(None, items_of(given)):
+        first, last = (item, item) if item in headings or ".." not in item else map(str.strip, item.split("..", 1))
+        start, end = place_of(first) if first else 0, place_of(last) if last else width - 1
+        if end < start:
+            raise InputError(f"{file.path} has the column {last} before {first}. Write {last}..{first}.")
+        places += range(start, end + 1)
+    if not places:
+        raise InputError(f"{file.flag('label_columns', given)} names no column. Write it as a,b,c or FIRST..LAST.")
+    return list(dict.fromkeys(places))
+
+
 @dataclass(frozen=True)
 class Columns:
     file: TableFile
@@ -87,18 +103,10 @@ class Columns:
             f"Give {self.file.flag(option, 'COLUMN')} as one of {some_of(map(self.name, self.filled), 20)}."
         )
 
-    def all_named(self, option: str, given: str) -> list[int]:
-        """Such as a,b,c or FIRST..LAST, where an end that is left out is the table's."""
-        places: list[int] = []
-        for item in [given] if given in self.headings else filter(None, items_of(given)):
-            first, dots, last = (item, "", "") if item in self.headings else map(str.strip, item.partition(".."))
-            start, end = (self.named(option, each) or 0 for each in (first or "1", last or str(self.width)))
-            if dots and end < start:
-                raise InputError(f"{self.file.path} has the column {last} before {first}. Write {last}..{first}.")
-            places += range(start, end + 1) if dots else [start]
-        if not places:
-            raise InputError(f"{self.file.flag(option, given)} names no column. Write it as a,b,c or FIRST..LAST.")
-        return list(dict.fromkeys(places))
+    def of_classes(self, given: str) -> list[int]:
+        return columns_listed(
+            self.file, given, self.headings, self.width, lambda name: self.named("label_columns", name) or 0
+        )
 
     def of_lists(self, rows: list[Row], taken: Sequence[int | None]) -> int:
         """The column with several labels in a cell."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from pretrain.data.labels.text import names_in, separator_among
 from pretrain.data.limits import LONGEST_CLASS_NAME, MOST_CLASSES
 from pretrain.data.table.columns import Columns, column_of
 from pretrain.data.table.text import Row, TableFile
-from pretrain.errors import InputError, some_of
+from pretrain.errors import InputError, counted, some_of
 
 LIST_HEADING = "label_set"
 """A column with this heading holds lists, also without any option. pretrain writes its own tables so."""
@@ -25,7 +25,7 @@ _ANSWERS = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux"), 0),
     "-1": -1,
 }
-BLANK = 2
+_BLANK, _NO_ANSWER = 2, 3
 
 
 class Labelling(NamedTuple):
@@ -67,41 +67,51 @@ def from_columns(
         raise InputError(f"{file.path} has several columns for the class {some_of(twice)}. Keep one.")
     if max(map(len, classes)) > LONGEST_CLASS_NAME:
         raise InputError(f"{file.path} has a heading of over {LONGEST_CLASS_NAME:,} characters. Shorten it.")
-    answers = np.stack([_answers(columns, rows, at) for at in places], axis=1)
-    notes = []
-    if len(doubtful := np.flatnonzero((answers == -1).any(axis=1))):
-        if minus_one not in ("0", "1"):
-            raise InputError(
-                f"{file.path}:{rows[doubtful[0]].line} has -1 in the column {classes[answers[doubtful[0]].argmin()]}. "
-                "That means absent in CelebA, and uncertain in CheXpert. Say how to count it: "
-                f"{file.flag('minus_one', '0')} for absent, or {file.flag('minus_one', '1')} for present."
-            )
-        notes.append(f"{file.path}: -1 counts as {minus_one}, in {np.count_nonzero(answers == -1):,} cells")
-        answers[answers == -1] = int(minus_one)
-    if blanks := np.count_nonzero(answers == BLANK):
-        notes.append(f"{file.path}: an empty cell counts as 0, in {blanks:,} cells")
-    is_present = answers == 1
+    cells = (_coded(column_of(rows, at)) for at in places)
+    is_present, notes = presence(file, classes, cells, minus_one, lambda row: f"{file.path}:{rows[row].line}")
     firsts = np.unique(images, return_index=True)[1]
     if len(unlike := np.flatnonzero((is_present != is_present[firsts[images]]).any(axis=1))):
         raise InputError(f"{file.path}:{rows[unlike[0]].line} gives its image other labels than a row above. Keep one.")
-    is_present = is_present[firsts]
-    return Labelling(classes, LabelSets.of_sizes(is_present.sum(axis=1), is_present.nonzero()[1]), notes)
+    return Labelling(classes, LabelSets.of_matrix(is_present[firsts]), notes)
 
 
-def answer_in(cell: str) -> int | None:
-    return _ANSWERS.get(re.sub(r"^\+|[.,]0+(e\+?0+)?$", "", cell.lower().replace("\u2212", "-"))) if cell else BLANK
+def presence(
+    file: TableFile,
+    classes: list[str],
+    columns: Iterable[tuple[list[str], np.ndarray]],
+    minus_one: str | None,
+    where: Callable[[int], str],
+) -> tuple[np.ndarray, list[str]]:
+    """Whether each row has each class, and notes. A column is its different cells, and each row's place among them."""
+    found = []
+    for name, (cells, codes) in zip(classes, columns, strict=True):
+        found.append(np.array([*map(_answer_in, cells)], np.int8)[codes])
+        for row in np.flatnonzero(found[-1] == _NO_ANSWER):
+            raise InputError(
+                f"{where(row)} has {cells[codes[row]]:.60} in the column {name}, where a class's column holds 1 or 0, "
+                f"or true or false. Correct it, or leave that column out of {file.prefix}label_columns."
+            )
+    answers = np.stack(found, axis=1)
+    if minus_one not in ("0", "1"):
+        for row in np.flatnonzero((answers == -1).any(axis=1)):
+            raise InputError(
+                f"{where(row)} has -1 in the column {classes[answers[row].argmin()]}. "
+                "That means absent in CelebA, and uncertain in CheXpert. Say how to count it: "
+                f"{file.flag('minus_one', '0')} for absent, or {file.flag('minus_one', '1')} for present."
+            )
+    counts = {f"-1 counts as {minus_one}": answers == -1, "an empty cell counts as 0": answers == _BLANK}
+    notes = [f"{file.path}: {what}, in {counted(int(at.sum()), 'cell')}" for what, at in counts.items() if at.any()]
+    return (answers == 1) | (answers == -1) & (minus_one == "1"), notes
 
 
-def _answers(columns: Columns, rows: list[Row], at: int) -> np.ndarray:
-    cells = column_of(rows, at)
-    answer_of = {cell: answer_in(cell) for cell in dict.fromkeys(cells)}
-    for cell in (cell for cell, answer in answer_of.items() if answer is None):
-        raise InputError(
-            f"{columns.file.path}:{rows[cells.index(cell)].line} has {cell:.60} in the column {columns.name(at)}, "
-            "where a class's column holds 1 or 0, or true or false. Correct it, or leave that column out of "
-            f"{columns.file.prefix}label_columns."
-        )
-    return np.fromiter(map(answer_of.get, cells), np.int8, len(cells))
+def _coded(cells: list[str]) -> tuple[list[str], np.ndarray]:
+    places = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.get, cells), np.int32, len(cells))
+
+
+def _answer_in(cell: str) -> int:
+    word = re.sub(r"^\+|[.,]0+(e\+?0+)?$", "", cell.lower().replace("\u2212", "-"))
+    return _ANSWERS.get(word, _NO_ANSWER) if cell else _BLANK
 
 
 def list_hint(file: TableFile, cells: Sequence[str]) -> str:
@@ -124,4 +134,4 @@ def columns_hint(columns: Columns, rows: list[Row], others: Sequence[int | None]
 
 
 def _are_answers(cells: set[str]) -> bool:
-    return all(answer_in(cell) is not None for cell in cells) and cells != {"F"}
+    return all(_answer_in(cell) != _NO_ANSWER for cell in cells) and cells != {"F"}

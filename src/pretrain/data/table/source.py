@@ -33,7 +33,7 @@ from pretrain.errors import InputError, counted, printable, some_of
 from pretrain.host.paths import user_path
 from pretrain.runs.spreadsheets import as_text
 
-_PERHAPS_NO_LABEL = ("nan", "na", "n/a", "null", "-1", "-", "?")
+_PERHAPS_NO_LABEL = ("nan", "na", "n/a", "null", "-1", "-1.0", "-", "?")
 _MOST_LOOKS = 1000
 _PATH_AND_MORE = re.compile(rf"\.({'|'.join(IMAGE_EXTENSIONS)})[\"\s,;]+[^\"\s,;]", re.IGNORECASE)
 
@@ -80,7 +80,7 @@ class TableSource(Annotated, FileSource):
         # A table to predict takes these from data.train, and need not have them.
         with suppress(InputError) if predicts and (separator or label_columns) else nullcontext():
             label_at = columns.named("label_column", label_column)
-            class_places = columns.all_named("label_columns", label_columns) if label_columns else []
+            class_places = columns.of_classes(label_columns) if label_columns else []
         path_at, split_at = columns.named("path_column", path_column), columns.named("split_column", split_column)
         group_at = columns.named("group_column", group_column)
         path_at = columns.of_paths(rows, label_at, images) if path_at is None else path_at
@@ -147,9 +147,8 @@ class TableSource(Annotated, FileSource):
         self.classes = found.classes
         self._take_sets(found.sets)
         bare = int((found.sets.sizes == 0).sum())
-        return found.notes + [f"{file.path}: taken as having none of the classes: {counted(bare, 'image')}"] * bool(
-            bare
-        )
+        note = f"{file.path}: taken as having none of the classes: {counted(bare, 'image')}"
+        return found.notes + [note] * bool(bare)
 
 
 def _label_column(

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pretrain.augment.deep import shown
 from pretrain.data.balance import BalancedOrder, require_balanceable
-from pretrain.data.depth import fullest, is_deep
+from pretrain.data.depth import fullest, is_deep, is_valid
 from pretrain.data.files.flaws import NEEDS_RANGE
 from pretrain.data.order import SampleOrder, shuffled
 from pretrain.data.source import Source, class_of
@@ -55,7 +55,8 @@ def plain_tiles(source: Source, count: int, draw: Draw) -> Iterator[Tile]:
         caption = class_of(source, index)
         try:
             pixels, flaws = fullest(source, index)
-            pixels = shown(pixels) if is_deep(pixels) or NEEDS_RANGE in flaws else pixels
+            if is_deep(pixels) or NEEDS_RANGE in flaws:
+                pixels = shown(np.where(is_valid(pixels), pixels, np.nan))
             yield Tile(Image.fromarray(pixels), caption, source.name_of(index))
         except UnreadableImageError as error:
             yield Tile(Image.new("RGB", (1, 1), "red"), "unreadable", str(error))

@@ -22,7 +22,7 @@ def read_class_names(path: Path) -> list[str]:
     """A name a line; or JSON: a list, torchvision's class_to_idx or transformers' id2label."""
     try:
         text = path.read_text("utf-8-sig").rstrip()
-        names = json.loads(text) if path.suffix.lower() == ".json" else [line.strip() for line in text.splitlines()]
+        names = json.loads(text) if path.suffix.lower() == ".json" else [*map(_name_in, text.split("\n"))]
         if isinstance(names, dict):
             is_by_name = all(isinstance(value, int) for value in names.values())
             by_row = {str(row): name for name, row in names.items()} if is_by_name else names
@@ -40,6 +40,12 @@ def read_class_names(path: Path) -> list[str]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"model.class_names: {path} has {some_of(twice)} twice. Give each class its own name.")
     return names
+
+
+def _name_in(line: str) -> str:
+    """A spreadsheet quotes one that holds a comma, as ImageNet's do."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', name := line.strip())
+    return quoted[1].replace('""', '"').strip() if quoted else name
 
 
 def imagenet_synsets(count: int) -> list[str] | None:
