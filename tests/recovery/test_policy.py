@@ -98,4 +98,4 @@ def test_the_best_is_chosen_anew_when_another_score_is_monitored_but_a_finished_
         assert f"chosen anew by {wanted.monitor}" in resumed(wanted).changes[-1]
         finished = resumed(wanted, step=100)
         assert (finished.finished, finished.start.scores) == (True, scores)
-        assert "only if the run is lengthened" in finished.changes[-1]
+        assert "only if you train for more steps" in finished.changes[-1]

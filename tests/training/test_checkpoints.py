@@ -95,7 +95,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_over_unasked(unb
     copy_of(unbroken)
     for step in (12, 16):
         cut(RunFolder("run").checkpoint_at(step))
-    assert "No checkpoint is whole" in refusal("fit", *TINY, "--run_dir", "run", *SIXTEEN_STEPS)
+    assert "No checkpoint is intact" in refusal("fit", *TINY, "--run_dir", "run", *SIXTEEN_STEPS)
 
 
 def test_a_disk_that_is_full_for_a_while_is_loud_and_loses_nothing():

@@ -32,7 +32,7 @@ def test_a_run_keeps_to_its_images_wherever_they_lie_and_names_what_changed():
 
     write_folders(Path("other"), ~IMAGES, LABELS)
     said = refusal("fit", *TINY, "--run_dir", "run", *flags, "--data.train", "other")
-    assert "data.train: 31 of 31 sampled images are other ones" in said
+    assert "data.train: 31 of 31 sampled images have changed" in said
 
     # A copy with new times, and with a file that the release left out.
     shutil.copytree("first", "moved", copy_function=shutil.copyfile)

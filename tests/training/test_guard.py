@@ -129,14 +129,14 @@ def test_bad_samples_are_named_and_the_run_goes_on():
 
 def test_a_run_whose_every_step_is_skipped_exits_3():
     output = fit("run", "--trainer.max_steps", 10**5, *fault("NanImages", samples=list(range(120))), expect=3).output
-    assert "these samples are not finite" in output.splitlines()[-1]
+    assert "give NaN or infinity even in fp32" in output.splitlines()[-1]
 
 
 def test_a_faulty_rank_is_named():
     recipe = [*TWO, *FP16, "--trainer.max_steps", 500, "--checkpoint.every_steps", 10]
     output = fit("run", *recipe, *fault("FaultyDevice", rank=1, since=15), expect=3).output
     assert actions("run") == ["diagnosis", "reload", "give_up"]
-    assert "not finite on rank 1 on " in output.splitlines()[-1]
+    assert "NaN or infinity on rank 1 on " in output.splitlines()[-1]
 
 
 def test_weights_that_are_spoilt_on_one_rank_are_loaded_again():

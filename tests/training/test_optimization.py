@@ -43,12 +43,16 @@ def rates(run_dir):
 @pytest.mark.parametrize(
     ("model", "line", "warning"),
     [
-        ({}, "adamw, rate 0.001 after 20 of warm-up, then cosine", ""),
+        ({}, "adamw, learning rate 0.001 after 20 steps of warm-up, then cosine", ""),
         ({"momentum": 0.5}, "adamw", "model.momentum has no effect, since AdamW does not take it"),
         ({"optimizer": "lion", "eps": 0.1}, "lion (betas [0.9, 0.99])", "model.eps has no effect"),
         ({"optimizer": {"class_path": "torch.optim.Rprop"}}, "torch.optim.Rprop", "model.weight_decay has no effect"),
         ({"schedule": "linear", "decay_rate": 0.5}, "then linear", "model.decay_rate has no effect"),
-        ({"own": "Alone"}, "SGD from configure_optimizers (momentum 0.5), rate 0.001", "leaves out network.cls_token"),
+        (
+            {"own": "Alone"},
+            "SGD from configure_optimizers (momentum 0.5), learning rate",
+            "leaves out network.cls_token",
+        ),
         ({"own": "Alone"}, "then model.schedule cosine", "replace the rates in configure_optimizers"),
         ({"own": "Scheduled", "min_lr": 0.0}, "StepLR (step_size 2) each step", "takes the place of model.min_lr"),
         ({"own": "Scheduled", "frozen": ["blocks"]}, "StepLR (step_size 2) each step", ""),
@@ -108,7 +112,7 @@ def test_an_own_scheduler_sets_the_rate_and_resumes_exactly(own, expected):
     recipe += ["--data.micro_batch_size", 5, "--trainer.val_check_interval", 4, "--trainer.callbacks", SEEN]
     output = fit("whole", *recipe).output
     assert list(rates("whole").values()) == json.loads(Path("rates.json").read_text()) == pytest.approx(expected)
-    assert "SGD from configure_optimizers (momentum 0.5); its rate: StepLR" in output
+    assert "SGD from configure_optimizers (momentum 0.5); learning rate: StepLR" in output
     assert recipe_in(events("whole", "attempt_start")[0])["model.schedule"].startswith("StepLR")
     fit("forked", *recipe, "--ckpt_path", "whole/checkpoints/step-00000004.ckpt")
     assert weight_gap("whole", "forked") == 0
@@ -167,7 +171,7 @@ def test_a_run_that_began_when_added_modules_were_not_trained_keeps_to_that():
     del old["pretrain"]["in_effect"], old["optimizer_states"][0]["param_groups"][2:]
     torch.save(old, "old.ckpt")
     for steps in (2, 3):
-        assert "keeps to that" in fit("run", *recipe, "--ckpt_path", "old.ckpt", "--trainer.max_steps", steps).output
+        assert "They stay frozen" in fit("run", *recipe, "--ckpt_path", "old.ckpt", "--trainer.max_steps", steps).output
     then, now = old["state_dict"], checkpoint("run")["state_dict"]
     assert {name for name in then if torch.equal(then[name], now[name])} == {"projection.weight", "projection.bias"}
 

@@ -29,7 +29,7 @@ def test_bad_images_are_named_counted_and_replaced_alike_on_any_layout_but_never
     output = fit("spread", *ON_FOLDERS, *NO_DROPOUT, "--trainer.devices", 2, "--data.num_workers", 1).output
     assert weight_gap("alone", "spread") < 1e-4
     for path in bad:
-        assert output.count(f"and replaced: {path.absolute()}") == output.count(f"not scored: {path.absolute()}") == 1
+        assert output.count(f"its place: {path.absolute()}") == output.count(f"not scored: {path.absolute()}") == 1
     assert [result("spread")[key] for key in ("unreadable_images", "val_samples", "val_unreadable")] == [2, 38, 2]
     assert sum(len(event["images"]) for event in events("spread", "unreadable")) == 4
     assert "2 unreadable" in pretrain("status", "spread").output

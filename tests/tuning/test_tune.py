@@ -39,7 +39,7 @@ def test_it_prunes_what_hangs_or_does_not_fit_and_writes_a_config_that_fit_takes
     trouble = [*fault("SmallMemory", images=4), *probe("HangsAt", images=2)]
     output = pretrain("tune", *POOR, *trouble, "--run_dir", "run").output
     problems = {each["values"]["data.micro_batch_size"]: each["problem"] for each in trials()}
-    assert ("out of memory" in problems[8], "got no further" in problems[2], problems[4]) == (True, True, "")
+    assert ("out of memory" in problems[8], "no progress for" in problems[2], problems[4]) == (True, True, "")
     assert [line.split()[0] for line in output.splitlines()[:2]] == ["hardware", "defaults"]
     assert output.count("again") >= 2
     assert "of the time" in output

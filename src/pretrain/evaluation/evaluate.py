@@ -119,6 +119,6 @@ def _chosen_split(command: str, trained: Trained) -> ScoredSplit:
     if not (split and split.samples):
         raise InputError(
             f"{command} has no images to score. Set data.{'test' if command == 'test' else 'val'}, "
-            "or give a run's config.yaml as --config for its own."
+            "or give a run's config.yaml as --config to use that run's images."
         )
     return split

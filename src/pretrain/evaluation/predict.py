@@ -135,13 +135,14 @@ def predict(job: Job, heart: Heartbeat) -> dict[str, Any]:
 
 def _with_classes_of(source: Source, trained: Trained) -> Trained:
     """For a head without names. Its rows' numbers must not pass for the source's labels."""
-    size, note = len(trained.classes), f"the head has no class names, so its rows are numbered. {NAME_THEM}"
+    size, note = len(trained.classes), f"the head has no class names, so the classes are numbered. {NAME_THEM}"
     if len(source.classes) == size:
         rows = trained.rows_for(source, LabelMap(np.arange(size))).to_model
         if trained.weights.is_order_given:
             return replace(trained, classes=[source.classes[label] for label in rows.argsort()])
         if (rows != np.arange(size)).any():
-            note = f"warning: {note}, and so does --model.class_order torchvision. Until then they are not the labels"
+            fix = "If torchvision numbered the classes, add --model.class_order torchvision"
+            note = f"warning: {note}. These numbers are not the data's labels. {fix}"
     elif trained.weights.is_order_given:
         raise InputError(f"model.class_order needs images of all the head's {size:,} classes. {NAME_THEM} instead.")
     return replace(trained, notes=[*trained.notes, note])

@@ -27,7 +27,7 @@ def probe(job: Job, heart: Heartbeat) -> dict[str, Any]:
     splits = {"train": sets.train, "val": sets.val}
     surveys = [survey(each.source, each.name, data=settings.data) for each in splits.values() if is_first]
     flaws = [line for each in surveys for line in each.warnings]
-    task = [("features", f"{feature_count(module.network, settings):,} of the frozen network, for the evaluation view")]
+    task = [("features", f"{feature_count(module.network, settings):,} per image, from the frozen network")]
     task += [*((name, str(each)) for name, each in splits.items()), *(("warning", line) for line in flaws)]
     trained.print_plan(task, sets.notes())
     if settings.dry_run:

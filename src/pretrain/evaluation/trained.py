@@ -50,8 +50,8 @@ _OWN_CLASSES = {
 }
 """The settings that name a run's own classes, and those with their arguments. Weights never bring them along."""
 _ANOTHER_CUT = (
-    "warning: the rest of data.train is not what these weights were trained on. If its files or the way of holding "
-    "out have changed since, this part has images that they have seen, which flatters the score"
+    "warning: these weights were trained on other images than data.train now gives for training. If its files or the "
+    "held-out settings have changed, the held-out part has images that they have seen, and the score is too high"
 )
 
 
@@ -201,13 +201,12 @@ def _unused_classes(module: Pretraining, weights: StoredWeights, is_predicting: 
     if own.central and not module.own_code.central:
         needed = "an evaluation view"
     elif own.forward and not (only_features or module.own_code.forward):
-        needed = "a forward"
+        needed = "a forward method"
     else:
-        return (
-            [] if only_features else [f"not used: the run's {', '.join(keys)}. For that, {_how_to_give(weights, keys)}"]
-        )
+        note = f"the run set {', '.join(keys)}, which is not used here. To use it, {_how_to_give(weights, keys)}"
+        return [] if only_features else [note]
     raise InputError(
-        f"the run of {weights.origin} has {needed} of its own, and weights never choose the code to run. "
+        f"the run of {weights.origin} has {needed} of its own, and for safety a checkpoint cannot load code. "
         f"If you have that code and trust it, {_how_to_give(weights, keys)}"
     )
 

@@ -39,7 +39,7 @@ def check_gpus(accelerator: str, given: int, asked: int) -> Finding:
     if not seen:
         return _without_gpus(accelerator, given or asked)
     if seen < given:
-        return Finding("GPUs", "failed", f"{given} were given, and {seen} answer. {_TELL_ADMINS}")
+        return Finding("GPUs", "failed", f"{given} were assigned, but only {seen} can be used. {_TELL_ADMINS}")
     for index in range(seen):
         if why := why_unsupported(gpu_device(index)):
             return Finding("GPUs", "failed", why)

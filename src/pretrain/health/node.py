@@ -26,7 +26,8 @@ def check_shared_memory(has_gpus: bool) -> Finding:
 def check_writable(topic: str, folder: Path, needed_bytes: int, fix: str) -> Finding:
     try:
         if (free := shutil.disk_usage(folder).free) < needed_bytes:
-            return Finding(topic, "failed", f"{folder} has {free >> 20:,} MB free, not {needed_bytes >> 20:,}. {fix}")
+            lack = f"{folder} has {free >> 20:,} MB free, and {needed_bytes >> 20:,} MB are needed"
+            return Finding(topic, "failed", f"{lack}. {fix}")
         with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
             file.write(bytes(_PROBE_BYTES))
             file.flush()

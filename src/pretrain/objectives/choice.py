@@ -69,5 +69,5 @@ def views_for(settings: Settings) -> Views:
     if kind.classifies:
         return views_of(kind, settings)
     if not settings.model.arch:
-        raise InputError(f"the views of {settings.objective.title} follow the model's patches. Give model.arch.")
+        raise InputError(f"the views of {settings.objective.title} depend on the model's patch size. Give model.arch.")
     return views_of(build_objective(settings, network_for(settings, 0), classes=1), settings)

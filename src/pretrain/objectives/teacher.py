@@ -94,7 +94,7 @@ def open_teacher(settings: Settings) -> Teacher:
     if others := [each.key for each in layer if setting_of(each.key) not in _OF_A_TEACHER]:
         raise InputError(f"{_SETTINGS} cannot have {some_of(others)}. It takes {', '.join(_OF_A_TEACHER)}.")
     if any(each.value == AUTO for each in layer):
-        raise InputError(f"{_SETTINGS} says how the teacher was trained, which cannot be measured. Give numbers.")
+        raise InputError(f"{_SETTINGS} cannot have auto, since it says how the teacher was trained. Give numbers.")
     given = resolve([layer, layer_of({"model.init_from": chosen.teacher}, "objective.teacher")])
     try:
         weights = weights_of(given.settings.model)
@@ -103,9 +103,7 @@ def open_teacher(settings: Settings) -> Teacher:
             own.data.value_range or data.value_range
         ):
             own = replace(own, data=replace(own.data, mean=data.mean, std=data.std))
-            notes.append(
-                "it knows another scale of values, so it gets the images as they are normalised for the student"
-            )
+            notes.append("it was trained on another range of pixel values, so it gets the student's normalisation")
         notes += load_weights(network := network_for(own, 0), weights, None)
         measure_cost(network, own.data.channels, own.data.image_size)
     except InputError as error:

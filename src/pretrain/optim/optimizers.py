@@ -212,8 +212,8 @@ def try_optimizer(settings: ModelSettings) -> None:
         optimizer.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
     except (pickle.UnpicklingError, pickle.PicklingError):
         raise InputError(
-            f"model.optimizer: the state of {name} holds objects that a checkpoint must not, so no run could resume. "
-            "Let its state_dict give only tensors, numbers, text, lists and dicts."
+            f"model.optimizer: the state of {name} holds objects that a checkpoint cannot store, so "
+            "no run could resume. Let its state_dict give only tensors, numbers, text, lists and dicts."
         ) from None
     except Exception as error:
         raise InputError(f"model.optimizer: {name} failed in a trial step: {gist_of(error)}. {_FIX}") from None

@@ -15,6 +15,7 @@ Cause = Literal["bad_input", "overflow", "faulty_rank", "corrupt_rank", "diverge
 RECURRENCE_STEPS = 1000
 """Trouble that comes this far past all earlier trouble is new trouble, with a new budget."""
 _MOST_PROMOTIONS = 4
+_WITHOUT_THE_DEVICE = "Run the same command without that device. A cluster job leaves its node out by itself."
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def respond(incident: Incident, situation: Situation) -> Intervention:
         case "faulty_rank" | "corrupt_rank" if not has_reloaded:
             return unchanged.doing("reload", "All ranks load the newest checkpoint again.")
         case "faulty_rank" | "corrupt_rank":
-            return unchanged.doing("give_up", "Run the same command without that device; a job does that by itself.")
+            return unchanged.doing("give_up", _WITHOUT_THE_DEVICE)
         case "unexplained" if situation.precision != "fp32":
             return _raise_precision(unchanged, situation)
         case "hopeless":
@@ -110,5 +111,5 @@ def _roll_back(found: Intervention, situation: Situation, tried: list[Interventi
     cure = f"Rolling back to step {target:,}, and leaving out the data of the {found.step - target:,} steps since."
     if earlier and settings.lr_factor:
         remedies = replace(remedies, lr_factor=remedies.lr_factor * settings.lr_factor)
-        cure += f" The rate is now {remedies.lr_factor:g} times the recipe's."
+        cure += f" The learning rate is now multiplied by {remedies.lr_factor:g}."
     return replace(found.doing("rollback", cure), remedies=remedies, back_to=target)

@@ -17,9 +17,10 @@ from pretrain.settings.recovery import RestartSettings
 Damage = dict[Path, str]
 """Checkpoints that do not open, and why."""
 _LASTING = ("skipped_steps", "first_loss")
+_TRY_AGAIN = "Remove the cause, then run the same command to continue."
 _SCORES_STAY = (
-    "checkpoint.monitor, metrics and probe apply only if the run is lengthened. "
-    "`pretrain validate` and `pretrain probe` score it now"
+    "checkpoint.monitor, metrics and probe take effect only if you train for more steps. "
+    "To score the finished run with them, use `pretrain validate` or `pretrain probe`"
 )
 
 
@@ -62,7 +63,7 @@ def next_attempt(wanted: Recipe, history: History, saved: Saved | None, damage: 
     if saved is None:
         if damage and len({step for each in past for step in each.saved_steps}) != 1:  # too much to lose unasked
             newest, *_ = damage.values()
-            raise InputError(f"{newest} No checkpoint is whole. Restore one, or remove them to start over.")
+            raise InputError(f"{newest} No checkpoint is intact. Restore one, or remove them all to start over.")
         if ended is None:
             is_same_run = past and not any(change.alters_result for change in changes_between(past[-1].recipe, wanted))
             return replace(attempt, cuts=history.cuts if is_same_run else ())
@@ -107,7 +108,7 @@ def after_crash(crash: Verdict, history: History, settings: RestartSettings) -> 
     found = Intervention("restart", attempt.last_step, crash.summary, history.remedies)
     if crash.kind == "out_of_host_memory" and attempt.workers > 1:
         half = attempt.workers // 2
-        cure = f"The run goes on with {counted(half, 'loader worker')} a rank."
+        cure = f"The run goes on with {counted(half, 'loader worker')} per rank."
         cure += " With more memory, set data.num_workers to lift that limit."
         return found.doing("fewer_workers", cure, worker_limit=half)
     if crash.kind in ("out_of_memory", "out_of_host_memory"):
@@ -120,12 +121,13 @@ def after_crash(crash: Verdict, history: History, settings: RestartSettings) -> 
         return found.doing("smaller_batch", cure, micro_batch_limit=half)
     restarts = [[done.action for done in each.interventions].count("restart") for each in earlier]
     if sum(restarts) >= settings.max_times:
-        return found.doing("give_up", f"restart.max_times ({settings.max_times}) is spent. The same command continues.")
+        advice = f"The run has restarted as often as restart.max_times ({settings.max_times}) allows."
+        return found.doing("give_up", f"{advice} {_TRY_AGAIN}")
     stalled = sum(1 for _ in takewhile(lambda each: not each.made_progress, reversed(earlier)))
     in_a_row = 0 if attempt.made_progress else 1 + sum(restarts[len(earlier) - stalled :])
     if in_a_row > settings.max_without_progress:
         advice = f"{counted(in_a_row, 'attempt')} in a row reached no new checkpoint."
-        return found.doing("give_up", f"{advice} Remove the cause; the same command then continues.")
+        return found.doing("give_up", f"{advice} {_TRY_AGAIN}")
     return found.doing("restart", "The run goes on from its newest checkpoint.")
 
 

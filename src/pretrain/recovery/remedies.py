@@ -49,8 +49,8 @@ class Remedies:
             f"fp32 in {', '.join(self.fp32_modules)}": self.fp32_modules,
             f"precision {self.precision}": self.precision,
             f"micro-batches of at most {self.micro_batch_limit}": self.micro_batch_limit,
-            f"at most {self.worker_limit} loader workers a rank": self.worker_limit,
-            f"{self.lr_factor:g} times the rate": self.lr_factor != 1,
+            f"at most {self.worker_limit} loader workers per rank": self.worker_limit,
+            f"{self.lr_factor:g} times the learning rate": self.lr_factor != 1,
             f"{skipped:,} steps' worth of data left out": skipped,
         }
         return [line for line, applies in lines.items() if applies]

@@ -28,6 +28,7 @@ Kind = Literal[
 
 ACCOUNT_VARIABLE = "PRETRAIN_ACCOUNT_FILE"
 """Names the file in which a job's agent wants the `Account`."""
+MAKE_ROOM = "Free disk space or get write access, then run the same command to continue."
 
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|can't allocate memory|_ALLOC(ATION)?_FAILED", re.IGNORECASE)
 _DEVICE_ERROR = re.compile(r"CUDA error|ECC error|CUBLAS_STATUS_EXECUTION_FAILED|CUDNN_STATUS_EXECUTION_FAILED")
@@ -78,8 +79,7 @@ def verdict_of(work: Callable[[], int | Verdict], who: str) -> Verdict:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
             where = f" for {error.filename}" if error.filename else ""
-            fix = "Make room or get access; the same command then continues."
-            return Verdict("refusal", summary=f"{who}: {error.strerror}{where}. {fix}")
+            return Verdict("refusal", summary=f"{who}: {error.strerror}{where}. {MAKE_ROOM}")
         kind = kind_of(error)
         lost = f"lost contact with another rank ({gist_of(error)})"
         what = {"out_of_memory": "ran out of memory", "lost_peer": lost}.get(kind)

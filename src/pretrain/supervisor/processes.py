@@ -188,7 +188,8 @@ class RankGroup:
             return Verdict("unconnected", summary=summary, details=stacks, ranks=ends)
         leads = {member: -1 if member.is_frozen else member.heart.beats for member in running}
         last = [member for member in running if leads[member] == min(leads.values())]
-        summary = f"{some_of(member.name for member in last)} got no further in {clock_text(self._watch.limit_seconds)}"
+        names, limit = some_of(member.name for member in last), clock_text(self._watch.limit_seconds)
+        summary = f"{names} hung, with no progress for {limit} (restart.hang_after)"
         stacks, ranks = "\n".join(each.stack() for each in last), [each.rank.index for each in last]
         return Verdict("hang", summary=summary, details=stacks, lead=leads[last[0]], ranks=ranks)
 

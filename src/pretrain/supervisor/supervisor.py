@@ -22,6 +22,10 @@ from pretrain.supervisor.signals import who_stops_with
 _STOPPED = Verdict("stopped", EXIT_STOPPED)
 _NEWS_SECONDS = 2.0
 _MAY_PASS = ("out_of_host_memory", "death", "hang", "lost_peer")
+_CANNOT_RESTART = (
+    "With a launcher or several nodes, the run cannot restart itself, so it exits with status 75. "
+    "Run the same command to continue. A cluster job does that by itself."
+)
 
 
 class Supervisor:
@@ -94,7 +98,7 @@ class Supervisor:
         keeper.take_stock(in_attempt)
         stopped_by = "user" if keeper.user_asks_to_stop else self._stop_signal and who_stops_with(self._stop_signal)
         if verdict.is_crash and (stopped_by or keeper.outcome == "stopped"):
-            _say(f"warning: {verdict.summary} while the run was stopping. The same command continues.")
+            _say(f"warning: {verdict.summary} while the run was stopping. Run the same command to continue.")
             verdict = _STOPPED
         if verdict.is_crash and keeper.has_open_attempt:
             self._failed_starts = 0
@@ -107,7 +111,7 @@ class Supervisor:
                 _say(str(done))
                 if self._has_all_ranks:
                     return None
-                _say("This process cannot restart ranks that it did not start, so it exits 75 for a new start.")
+                _say(_CANNOT_RESTART)
                 verdict, stopped_by = _STOPPED, "crash"
         elif verdict.kind in _MAY_PASS and self._has_all_ranks:  # in start-up or shut-down
             self._failed_starts += 1

@@ -125,7 +125,7 @@ def run_attempt(
             trainer.fit(parts.module, datamodule=data, ckpt_path=attempt.checkpoint)
     except Stopped as stop:
         journal.end("stopped", trainer.global_step, reason=stop.reason, stopped_by=stop.by)
-        display.say(f"stopped at step {trainer.global_step:,} by {stop.reason}. The same command continues.")
+        display.say(f"stopped at step {trainer.global_step:,} by {stop.reason}. Run the same command to continue.")
         return "stopped"
     except Healed:
         journal.end("healed", trainer.global_step)

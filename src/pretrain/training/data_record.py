@@ -58,7 +58,7 @@ class DataRecord:
             return
         if others := old.other_images(new, key):
             names = some_of(map(source.name_of, others[:2]))
-            yield f"{len(others)} of {len(new.image_checksums[key])} sampled images are other ones, such as {names}"
+            yield f"{len(others)} of {len(new.image_checksums[key])} sampled images have changed, such as {names}"
         if is_listed and (files := rewritten(self._then[key], self._now[key])):
             yield files
         if key not in old.image_checksums and old.settings[key] != new.settings[key]:

@@ -35,7 +35,8 @@ class ModuleHooks(pl.Callback):
             for weight in added.values():
                 weight.requires_grad_(False)
             if trainer.is_global_zero:
-                print(f"warning: the run began without training {some_of(added)}, and keeps to that.", file=sys.stderr)
+                why = f"release 0.1.0 began this run, and did not train {some_of(added)}"
+                print(f"warning: {why}. They stay frozen. Only a new run trains them.", file=sys.stderr)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         model = pl_module.settings.model

@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch.optim import Optimizer
 
 from pretrain.draws import seed_for
-from pretrain.errors import InputError, gist_of, some_of
+from pretrain.errors import InputError, counted, gist_of, some_of
 from pretrain.host.accelerator import seed_generators
 from pretrain.optim.cuts import length_at, rate_at
 from pretrain.optim.optimizers import (
@@ -133,9 +133,10 @@ def describe_optimization(settings: ModelSettings, steps: Steps, in_effect: dict
     if own := ", ".join(f"{name} {json.dumps(value)}" for name, value in options if value):
         optimizer += f" ({own})"
     if scheduler := in_effect.get("model.schedule"):
-        return f"{optimizer}; its rate: {scheduler}"
+        return f"{optimizer}; learning rate: {scheduler}"
     schedule = ("model.schedule " if "model.optimizer" in in_effect else "") + choice_name(settings.schedule)
-    return f"{optimizer}, rate {rate.peak:g} after {rate.warmup_steps:,} of warm-up, then {schedule}"
+    warmup = counted(rate.warmup_steps, "step")
+    return f"{optimizer}, learning rate {rate.peak:g} after {warmup} of warm-up, then {schedule}"
 
 
 def _configured(module: Any, steps: Steps) -> tuple[list[Optimizer], list[LRSchedulerConfig]]:

@@ -66,9 +66,9 @@ def check(module: Pretraining) -> list[str]:
     settings = module.settings
     of_a_head = settings.data.augment.in_effect().mixes or settings.model.changed(["loss", "z_loss"])
     if of_a_head and not module.objective.classifies:
-        notes.append("this objective has no head over the classes, so it takes no mixup, CutMix or model.loss")
+        notes.append("this objective does not classify, so mixup, CutMix and model.loss are ignored")
     if left_out := module.views.left_out:
-        notes.append(f"left out, since they assume 8-bit RGB: {', '.join(left_out)}")
+        notes.append(f"these augmentations are left out, since they assume 8-bit RGB: {', '.join(left_out)}")
     if type(module.objective) is not Classify:
         with torch.no_grad(), evaluating(module):
             notes += _check_objective(module)
@@ -88,7 +88,7 @@ def _check_subclass(module: Pretraining) -> None:
     name = type(module).__name__
     for hook, fix in _CANNOT_HONOUR.items():
         if is_overridden(hook, module):
-            raise InputError(f"{name}.{hook} would not be used, since a batch follows from the seed and step. {fix}.")
+            raise InputError(f"{name}.{hook} would not be used, since pretrain loads the batches itself. {fix}.")
     if "dataloader_iter" in inspect.signature(module.training_step).parameters:
         raise InputError(f"{name}.training_step cannot take dataloader_iter. Take one batch.")
     if not module.objective.classifies and module.overrides("forward"):
@@ -110,7 +110,10 @@ def _check_objective(module: Pretraining) -> list[str]:
         losses.append({key: abs(term.sum().item()) for key, term in terms.items()})
     after = objective.state_dict()
     if changed := [key for key, value in before.items() if not torch.allclose(value, after[key], 0, 0, True)]:
-        raise InputError(f"{name}.forward changes {some_of(changed)}, so it cannot be replayed. Do that in after_step.")
+        raise InputError(
+            f"{name}.forward changes {some_of(changed)}, but it may be run twice on a batch, to find the cause of a "
+            "NaN. Do that in after_step."
+        )
     few, many = losses
     return [
         f"warning: {name}'s {key} does not grow with the batch, so it looks like a mean. Return the sum over the images"

@@ -84,9 +84,11 @@ class Run:
                 map_labels(test, "data.test", classes)
                 require_labels_alike(test, "data.test", train.is_multi_label)
         if not (classifies or probe):
-            notes.append("nothing will score the features. Give a few labelled images as probe.train")
+            notes.append("no accuracy will be measured. For a k-NN accuracy, give a few labelled images as probe.train")
         elif classifies and data.val is None and held_out is None and not isinstance(whole, DrawnSource):
-            notes.append("there will be no accuracy. Set data.val, or data.held_out_share to 0.1")
+            notes.append(
+                "without a validation set there will be no accuracy. Set data.val, or data.held_out_share to 0.1"
+            )
         if val and data.val:
             notes += group_notes(train, val.source, "data.val")
         if data.balance != "none":
@@ -95,9 +97,10 @@ class Run:
             require_labels_alike(val.source, "data.val", train.is_multi_label)
         steps = count_steps(settings, len(train))
         if classifies and data.augment.in_effect().mixes and data.global_batch_size == 1:
-            raise InputError("a batch of 1 has nothing to mix with. Set data.augment.mix_prob to 0.")
+            raise InputError("mixup and CutMix need a batch of 2 or more. Set data.augment.mix_prob to 0.")
         if steps.learning_rate.warmup_steps >= steps.total and not trainer.fast_dev_run:
-            notes.append("the run ends within its warm-up, so it never reaches model.lr")
+            warmup = "model.warmup_epochs" if settings.model.warmup_steps is None else "model.warmup_steps"
+            notes.append(f"the run ends within its warm-up, so it never reaches model.lr. Lower {warmup}")
         recipe = Recipe(flat_values(settings), steps.total, train.fingerprint(), val.fingerprint() if val else None)
         recipe = replace(recipe, probe_fingerprint=probe.fingerprint() if probe else None, compiles_blocks=True)
         notes += probe.notes() if probe else []

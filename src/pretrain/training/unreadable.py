@@ -49,7 +49,7 @@ class UnreadableImages:
         rank, earlier = self.log.run.job.rank, decided_by_first(lambda: self._absent_so_far(split, fingerprint))
         suspects = range(len(source)) if earlier is None else earlier
         if len(suspects) > _FILES_WORTH_A_LINE:
-            self.display.say(f"looking for the {len(suspects):,} files of data.{split}, once")
+            self.display.say(f"checking, once, that the {len(suspects):,} files of data.{split} exist")
         own = absent_among(source, suspects[rank.index :: rank.world_size])
         source.absent = frozenset[int]().union(*from_all(own))
         if (indices := sorted(source.absent)) != earlier:
@@ -89,8 +89,8 @@ def gathered(data: ImageData, split: str) -> dict[int, str]:
 
 
 def lines_about(images: Collection[str], split: str, said: int = 0) -> list[str]:
-    fate = "replaced" if split == "train" else "not scored"
-    lines = [f"unreadable, and {fate}: {printable(why)}" for why in images][: max(0, _MOST_LINES - said)]
+    fate = "another image takes its place" if split == "train" else "it is not scored"
+    lines = [f"an image is unreadable, so {fate}: {printable(why)}" for why in images][: max(0, _MOST_LINES - said)]
     if said <= _MOST_LINES < said + len(images):
         lines.append("more images are unreadable. `pretrain data check` names them all.")
     return lines

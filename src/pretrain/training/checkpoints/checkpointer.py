@@ -14,6 +14,7 @@ from pretrain.models.formats.checkpoint import CHECKPOINT_FORMAT, RECORD
 from pretrain.recovery.checkpoint_store import keep_only, name_newest
 from pretrain.recovery.divergence import LossHistory
 from pretrain.recovery.retention import steps_to_keep
+from pretrain.recovery.verdicts import MAKE_ROOM
 from pretrain.runs.folder import RunWriter
 from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.training.checkpoints.saving import BackgroundSaver, SafeCheckpointIO, SaveError
@@ -107,7 +108,7 @@ class Checkpointer:
         except SaveError as error:
             self._failures += 1
             if must_succeed or self._failures >= _MOST_FAILURES_IN_A_ROW:
-                raise SaveError(f"{error} Make room or get access; the same command then continues.") from None
+                raise SaveError(f"{error} {MAKE_ROOM}") from None
             print(f"warning: {error} Training goes on until {_MOST_FAILURES_IN_A_ROW} saves fail.", file=sys.stderr)
             self.log.event("save_failed", self.log.loss_history.step, message=str(error))
 
@@ -120,7 +121,7 @@ class Checkpointer:
         try:
             name_newest(writer, step, best_step, run.is_milestone(step))
         except OSError as error:
-            raise SaveError(f"cannot write {writer.last}: {error.strerror}. Older checkpoints are whole.") from None
+            raise SaveError(f"cannot write {writer.last}: {error.strerror}. Older checkpoints are intact.") from None
         is_guarded = run.settings.guard.enabled and (record["owes_validation"] or not is_last)
         healthy_through = LossHistory(**record["vitals"]).healthy_through if is_guarded else None
         keep_only(writer, steps_to_keep(writer.checkpoint_steps(), self.settings.keep, best_step, healthy_through))

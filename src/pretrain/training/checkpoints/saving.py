@@ -37,7 +37,7 @@ class SafeCheckpointIO(CheckpointIO):
                 torch.save(checkpoint, file)
         except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
             causes = (each.strerror for each in (error, error.__context__) if isinstance(each, OSError))
-            raise SaveError(f"cannot write {path}: {next(causes, error)}. Older checkpoints are whole.") from None
+            raise SaveError(f"cannot write {path}: {next(causes, error)}. Older checkpoints are intact.") from None
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         """Mapped, so that a node's ranks share one copy. What would stay in use as it is must not hang on the file."""

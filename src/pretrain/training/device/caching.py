@@ -22,7 +22,8 @@ from pretrain.training.run import Run
 _GB = 2**30
 _ASKED_FOR_BYTES = 8 * _GB
 """The most that a job asks its scheduler for on account of auto. Any more could keep it waiting."""
-_LACKED = "the run has lacked memory"
+_LACKED = "since the run has run out of memory before"
+_USED_UP = "since speed.cache_gb is used up"
 _SAMPLE_IMAGES, _SAMPLE_BYTES = 32, 64 << 20
 
 
@@ -41,7 +42,7 @@ class Caching:
     room_bytes: float
     spare_bytes: float
     why_not: str
-    """The reason that a set is not held."""
+    """Ends the sentence that says that a set is not held."""
     skips: bool
 
     @classmethod
@@ -50,7 +51,7 @@ class Caching:
         asked, data = run.settings.speed.cache_gb, run.settings.data
         room, why_not = _room(run, needed_bytes)
         if asked == 0:
-            why_not = "speed.cache_gb is 0"
+            why_not = "since speed.cache_gb is 0"
         elif remedies.worker_limit or (
             remedies.micro_batch_limit and not run.job.layout.gpus
         ):  # a GPU's own lack also sets it
@@ -78,7 +79,9 @@ class Caching:
             elif held:
                 parts.append(f"{key} is partly held decoded on each node, {_amount(held)} of about {_amount(size)}")
             else:
-                parts.append(f"{key} is not held, about {_amount(size)}: {self.why_not}")
+                parts.append(
+                    f"{key} would take about {_amount(size)} decoded, and is not held in memory {self.why_not}"
+                )
             if key == "data.train" and held < size and self.skips:
                 skipping = f"from a JPEG's second use on, {library()} decodes only the crop"
                 parts.append(skipping if library() else "JPEGs are decoded whole, since Pillow has no libjpeg-turbo 3")
@@ -118,15 +121,15 @@ def _room(run: Run, needed_bytes: float) -> tuple[float, str]:
     asked = run.settings.speed.cache_gb
     if run.job.layout.planned:
         room = _ASKED_FOR_BYTES if asked == "auto" else asked * _GB
-        return room, "unless the nodes have that to spare" if asked == "auto" else "speed.cache_gb is used up"
+        return room, "unless the nodes have that to spare" if asked == "auto" else _USED_UP
     memory, file = memory_now(), run.job.shared_file and _opened(run.job.shared_file)
     unused = memory.available + (512 * os.fstat(file).st_blocks if file else 0) - needed_bytes
     # Of memory that is not the job's own, auto leaves half to others.
     is_shared = asked == "auto" and memory.limit > memory.available + needed_bytes
     room = max(0, min(memory.limit - needed_bytes, unused / 2 if is_shared else unused))
     if asked != "auto" and asked * _GB <= room:
-        return asked * _GB, "speed.cache_gb is used up"
-    return room, f"the node can spare {_amount(room)}"
+        return asked * _GB, _USED_UP
+    return room, f"since the node can spare only {_amount(room)}"
 
 
 def _read_repeatedly(run: Run) -> list[tuple[str, Source, int]]:

@@ -43,7 +43,7 @@ def starvation_warning(run: Run, hardware: Hardware, cost: Cost) -> str | None:
     gpu = "it" if is_known else f"a GPU as fast as an {guess}"
     return (
         f"each GPU has {counted(hardware.cores, 'core')}, and by our estimate {gpu} needs about {needed} to be fed "
-        f"with these images. Ask for up to {needed * run.job.rank.local_size} cores a node, as far as nodes have them"
+        f"with these images. Ask for up to {needed * run.job.rank.local_size} cores per node, if the nodes have them"
     )
 
 
@@ -55,7 +55,7 @@ def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> s
     """launch/submit.sh reads the first figure, and the one without decoded images."""
     needed, for_saves = _host_bytes(run, hardware, cost)
     gigabytes = math.ceil((needed + caching.total_bytes) / 2**30)
-    line = f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is the copy for saves"
+    line = f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is for saving checkpoints"
     least = math.ceil(needed / 2**30)
     is_optional = run.settings.speed.cache_gb == "auto" and least < gigabytes
     return line + f"; {least} GB will do, without decoded images" * is_optional

@@ -39,7 +39,8 @@ class StepReport(NamedTuple):
     @property
     def why_skipped(self) -> str:
         if self.is_for_loss_scale:
-            return f"the gradients are not finite at a loss scale of {self.loss_scale:,.0f}, so it is halved"
+            scale = f"{self.loss_scale:,.0f}"
+            return f"the gradients are not finite at a loss scale of {scale}, so it is halved. That is normal in fp16"
         return "the gradients are not finite" if math.isfinite(self.loss) else "the loss is not finite"
 
     def skip_line(self) -> str:

@@ -74,7 +74,7 @@ def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, loss_h
         return broken_weights(trainer, ranks)
     suspects = _ranks_where(caught is not None)
     if not suspects:
-        return Incident("unexplained", step, "each rank's gradients are finite, but their sum or its norm is not")
+        return Incident("unexplained", step, "the gradients are so large that their sum or their norm overflows")
     suspect = sent_by(suspects[0], caught)
     assert suspect is not None
     replay = Replay(module, suspect)
@@ -86,9 +86,13 @@ def diagnose(trainer: pl.Trainer, caught: Suspect | None, source: Source, loss_h
     # Smaller chunks have other dropout and smaller sums, so that they are finite proves nothing against another rank.
     failed_at = max((sizes[rank] for rank in failing), default=len(suspect.batch.images))
     if faulty and any(size >= failed_at for rank, size in enumerate(sizes) if rank not in faulty):
-        finding = f"a batch that is finite elsewhere was not finite on {_named(faulty)}"
+        finding = (
+            f"a batch gave NaN or infinity on {_named(faulty)} and not on the other devices, so that one may be faulty"
+        )
         return Incident("faulty_rank", step, finding, ranks=tuple(faulty))
-    return Incident("unexplained", step, "the gradients were not finite, but a replay of their batch is")
+    return Incident(
+        "unexplained", step, "the gradients were NaN or infinite, but the same batch was fine when run again"
+    )
 
 
 def _blame_model_or_data(replay: Replay, step: int, source: Source, loss_history: LossHistory) -> Incident:
@@ -103,12 +107,13 @@ def _blame_model_or_data(replay: Replay, step: int, source: Source, loss_history
     if bad and batch.samples is not None:
         # An image and its mix partner spoil each other, so both are named.
         names = dict.fromkeys(source.name_of(index) for row in bad for index in batch.samples[row].tolist())
-        return Incident("bad_input", step, f"these samples are not finite even in fp32: {some_of(names, _MOST_NAMES)}")
+        finding = "these images, or those mixed with them, give NaN or infinity even in fp32"
+        return Incident("bad_input", step, f"{finding}: {some_of(names, _MOST_NAMES)}")
     loss = replay.in_chunks(replay.mean_loss, mixed=False)
     if loss_history.is_blown_up(loss) or loss_history.high_since:
         return Incident("divergence", step, f"the loss has exploded, to {loss:.3g} in fp32")
     modules = replay.in_chunks(replay.overflowing_modules, mixed=True)
-    where = ", ".join(modules) or "more than single modules"
+    where = ", ".join(modules) or "the model, and no single module is the cause"
     return Incident("overflow", step, f"half precision overflows in {where}", modules)
 
 

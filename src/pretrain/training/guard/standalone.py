@@ -47,7 +47,7 @@ class NanGuard(pl.Callback):
         self._reporter.catch_up()
         self._judge(at_end=True)
         if ranks_with_broken_weights(pl_module):
-            raise DivergedError(f"the weights at step {trainer.global_step:,} are not finite. Lower the rate.")
+            raise DivergedError(f"the weights at step {trainer.global_step:,} are not finite. Lower the learning rate.")
 
     def _note(self, report: StepReport) -> None:
         self.loss_history.record(report.step, report.loss, report.skipped, report.is_for_loss_scale)
@@ -58,5 +58,5 @@ class NanGuard(pl.Callback):
         exploded = self.patience_steps and self.loss_history.explosion(self.patience_steps, at_end)
         if finding := exploded or self.loss_history.hopeless(at_end):
             raise DivergedError(
-                f"at step {self.loss_history.step:,}, {finding}. Lower the rate, or raise the precision."
+                f"at step {self.loss_history.step:,}, {finding}. Lower the learning rate, or raise the precision."
             )

@@ -66,7 +66,7 @@ class DataWaitAdvisor:
         rank, part = np.unravel_index(lags.argmax(), lags.shape)
         if lags[rank, part] >= _LEAST_LAG_SHARE and hosts[rank] not in self._said:
             self._said.add(hosts[rank])
-            cause = "it waits for data. See its disk and cores" if part == IDLE else "it computes more slowly"
+            cause = "it waits for data. Check its disk and cores" if part == IDLE else "it computes more slowly"
             lag = f"{lags[rank, part]:.0%} of the time"
             return f"note: rank {rank} on {hosts[rank]} holds the others back for at least {lag}: {cause}."
         if (idle := shares[:, IDLE].max()) >= _LEAST_IDLE_SHARE and "" not in self._said:
@@ -80,7 +80,7 @@ class DataWaitAdvisor:
         if workers < cores - 1:
             first = f"Raise data.num_workers from {workers}: a rank has {counted(cores, 'core')}."
         else:
-            first = f"Ask for more than {counted(cores, 'core')} a rank."
+            first = f"Ask for more than {counted(cores, 'core')} per rank."
         return (
             f"{first} If the disk is the limit, use shards or job.stage_data. `pretrain tune` finds the best settings."
         )

@@ -37,7 +37,7 @@ def machine_lines(job: Job, hardware: Hardware, module: Pretraining) -> list[Lin
     ranks = f"{counted(rank.world_size, 'rank')} on {counted(job.layout.nodes, 'node')}"
     if rank.world_size > 1:
         ranks += f", {'NCCL' if device.is_gpu else 'gloo'}, started by {rank.launcher}"
-    helpers = f"{counted(hardware.threads, 'thread')} and {counted(hardware.workers, 'loader worker')} a rank"
+    helpers = f"{counted(hardware.threads, 'thread')} and {counted(hardware.workers, 'loader worker')} per rank"
     precision = hardware.precision + " with loss scaling" * (hardware.precision == "fp16")
     if settings.trainer.precision == "auto":
         precision = f"{precision} (auto)" if device.memory_bytes else "auto: bf16 if the GPU has it, else fp16 or fp32"
@@ -83,6 +83,7 @@ def training_plan(
         batch += f"; each image {repeats} times"
     length = f"{steps.total:,} = {round(steps.total / steps.per_epoch, 4):,.10g} epochs x {steps.per_epoch:,}"
     every = f"every {steps.validate_every:,} steps" if steps.validate_every else "at the end"
+    without_val = f"no validation set, only the features' effective rank; {every}" if run.rank_source else "none"
     caching = caching_for(run, module.views, hardware, cost, attempt.remedies)
     return [
         ("run", run_line(run, attempt)),
@@ -90,10 +91,7 @@ def training_plan(
         *_task_lines(module),
         ("weights", attempt.checkpoint or weights),
         ("train", describe_source(name_of(settings.data.train), run.train)),
-        (
-            "val",
-            f"{run.val}; {every}" if run.val else f"only the effective rank; {every}" if run.rank_source else "none",
-        ),
+        ("val", f"{run.val}; {every}" if run.val else without_val),
         *([("probe", f"k-NN of {run.probe.val}, among {run.probe.train}; {every}")] if run.probe else []),
         ("batch", batch),
         ("steps", length),
@@ -123,7 +121,8 @@ def _deadline_lines(run: Run, attempt: Attempt) -> Iterator[Line]:
     if attempt.leaves_cooldown:
         yield "deadline", "it goes on from before its cooldown"
     elif attempt.start and attempt.start.cuts and not attempt.cuts:
-        yield "warning", "ckpt_path is from a cooldown, so the rate jumps back up. Its run has a milestone from before"
+        fix = f"To avoid that, give its run's milestone-{attempt.start.cuts[0].step:08}.ckpt"
+        yield "warning", f"ckpt_path was saved during a cooldown, so the learning rate jumps back up. {fix}"
 
 
 def _task_lines(module: Pretraining) -> Iterator[Line]:
@@ -133,7 +132,7 @@ def _task_lines(module: Pretraining) -> Iterator[Line]:
         parts = [objective.describe(), f"trains {_millions(own)} parameters more" * bool(own)]
         yield "objective", ": ".join(filter(None, [chosen.title, "; ".join(filter(None, parts))]))
     if module.label_columns:
-        yield "labels", "several an image, so the loss is binary cross-entropy, and the scores are mAP and F1"
+        yield "labels", "several per image, so the loss is binary cross-entropy, and the scores are mAP and F1"
     if (balance := module.settings.data.balance) != "none":
         yield "balance", "each class is drawn equally often" if balance == "sample" else "each class weighs the same"
     if module.frozen.parameters:
