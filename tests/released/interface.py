@@ -31,7 +31,7 @@ def interface():
 
 def public_python_names():
     section = (ROOT / "docs/formats.md").read_text().partition("## Public Python names")[2]
-    rows = re.findall(r"^\| `(pretrain[\w.]+)` \|([^|]+)\|", section, re.MULTILINE)
+    rows = re.findall(r"^\| `(pretrain[\w.]*)` \|([^|]+)\|", section, re.MULTILINE)
     return [f"{module}:{name}" for module, names in rows for name in re.findall(r"`([\w.]+)`", names)]
 
 
@@ -54,7 +54,7 @@ def _scripts():
     settings = ". launch/lib/site.sh; echo ${SITE_SETTINGS[@]}"
     for name in subprocess.check_output(["bash", "-c", settings], cwd=ROOT, text=True).split():
         yield f"site {name}"
-    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/**/*.md"))
     code = "".join(path.read_text() for path in (*ROOT.glob("launch/**/*.*"), *ROOT.glob("src/**/*.py")))
     yield from (f"variable {name}" for name in re.findall(r"PRETRAIN_[A-Z_]+", manual) if name in code)
 
