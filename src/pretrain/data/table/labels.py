@@ -86,14 +86,14 @@ def presence(
     found = []
     for name, (cells, codes) in zip(classes, columns, strict=True):
         found.append(np.array([*map(_answer_in, cells)], np.int8)[codes])
-        for row in np.flatnonzero(found[-1] == _NO_ANSWER):
+        for row in np.flatnonzero(found[-1] == _NO_ANSWER).tolist():
             raise InputError(
                 f"{where(row)} has {cells[codes[row]]:.60} in the column {name}, where a class's column holds 1 or 0, "
                 f"or true or false. Correct it, or leave that column out of {file.prefix}label_columns."
             )
     answers = np.stack(found, axis=1)
     if minus_one not in ("0", "1"):
-        for row in np.flatnonzero((answers == -1).any(axis=1)):
+        for row in np.flatnonzero((answers == -1).any(axis=1)).tolist():
             raise InputError(
                 f"{where(row)} has -1 in the column {classes[answers[row].argmin()]}. "
                 "That means absent in CelebA, and uncertain in CheXpert. Say how to count it: "
