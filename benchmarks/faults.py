@@ -64,9 +64,11 @@ class Run:
         return any(name.endswith(".partial") for name in os.listdir(self.folder.checkpoints))
 
     def until(self, condition: Callable[[], object], pause: float = 0.01) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline, furthest = time.monotonic() + PATIENCE_SECONDS, self.step()
         while not condition():
-            self.require(time.monotonic() < deadline, "it hangs")
+            if time.monotonic() > deadline:
+                self.require(self.step() > furthest, "it hangs")
+                deadline, furthest = time.monotonic() + PATIENCE_SECONDS, self.step()
             time.sleep(pause)
 
     def go_on(self, steps: int) -> None:
