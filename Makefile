@@ -20,7 +20,7 @@ demo: $(INSTALLED)
 	$(BIN)/pretrain fit --config configs/smoke-finetune.yaml --run_dir runs/demo/finetune --model.init_from runs/demo/pretrain
 	@echo
 	@echo "That was a ViT pre-trained on 16 VisualAtom classes, then fine-tuned on 8 others (chance: 12.5%)."
-	@echo "Next: runs/demo/finetune/result.json, $(BIN)/tensorboard --logdir runs/demo, and docs/data.md for your own images."
+	@echo "Next: runs/demo/finetune/result.json, $(BIN)/tensorboard --logdir runs/demo, and docs/guides/fine-tune.md for your own images."
 
 image:
 	$(if $(SINGULARITY),,$(error make image needs apptainer or singularity on PATH))

@@ -48,3 +48,4 @@ nav:
       - reference/commands.md
       - limits.md
       - formats.md
+      - CHANGELOG.md

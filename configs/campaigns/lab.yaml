@@ -1,4 +1,4 @@
-# One lab's whole table, for a 24-hour reservation of 1,088 nodes with four V100s each. docs/recipes.md has its results.
+# One lab's whole table, for a 24-hour reservation of 1,088 nodes with four V100s each. Each config's header has its results.
 # Put in your site, account, reservation and data, then:
 #   launch/campaign.sh check configs/campaigns/lab.yaml
 #   launch/campaign.sh run configs/campaigns/lab.yaml

@@ -1,4 +1,4 @@
-"""Runs the two built images as a user would. docs/image.md says how to build them for these tests."""
+"""Runs the two built images as a user would. `.ci/run` builds them for these tests."""
 
 import os
 import re

@@ -5,11 +5,15 @@ Run it once for each release that adds a name or changes a stored format. What i
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from pretrain import __version__
 from tests.commands import IMPORTING_TESTS, PRETRAIN, result, wait_for
@@ -20,6 +24,15 @@ RECORDS = Path(__file__).parent
 MADE_IN = Path("/tmp/lab")
 """Stored files hold absolute paths."""
 RECIPES = {"on-formula": ["--config", "small.yaml"], "on-shards": ["--config", "small.yaml", "--data.train", "shards"]}
+_SINCE_0_2_0 = {
+    "distill": "--objective.name distill --objective.teacher model",
+    "mae": "--objective.name mae --objective.init_args '{decoder_width: 8, decoder_depth: 1, decoder_heads: 2}'",
+    "simmim": "--objective.name simmim",
+    "dino": "--objective.name dino --objective.init_args '{prototypes: 16, head_width: 8, local_size: 7}'",
+    "muon-resizing": "--model.optimizer muon --data.image_size 28 --data.start_image_size 14 --data.balance sample",
+    "deep-multi-label": "--data.train tagged --data.val tagged --data.value_range auto",
+}
+NEWER_RECIPES = {name: ["--config", "small.yaml", *shlex.split(flags)] for name, flags in _SINCE_0_2_0.items()}
 
 # Without dropout, whose draws are torch's.
 _SMALL = """
@@ -57,16 +70,32 @@ def _pretrain(*arguments, expect=0):
     assert status == expect, (arguments, status)
 
 
+def _store_runs(recipes, folder):
+    for name, recipe in recipes.items():
+        _pretrain("fit", *recipe, "--run_dir", f"{folder}/{name}")
+        stop = fault("Crash", how="SIGUSR1", step=4)
+        _pretrain("fit", *recipe, "--run_dir", f"{folder}/{name}-stopped", *stop, expect=75)
+        Path("Crash-4-0").unlink()
+
+
+def _store_deep_tagged_shards():
+    for at, pixels in enumerate(np.random.default_rng(0).integers(0, 4096, (24, 16, 16), np.uint16)):
+        Image.fromarray(pixels).save(f"{at}.png")
+    rows = [f"{at}.png,{['cat', 'cat;dog', 'dog'][at % 3]}\n" for at in range(24)]
+    Path("tags.csv").write_text("".join(["path,label\n", *rows]))
+    Path("tags.yaml").write_text("data: {train: {table: tags.csv, label_separator: ';'}}")
+    _pretrain("data", "shard", "tags.yaml", "tagged")
+
+
 def _store_one_of_each():
     Path("small.yaml").write_text(_SMALL)
     _pretrain("data", "shard", "small.yaml", "shards", "--resize", 16, "--samples_per_shard", 20)
     _pretrain("data", "index", "shards")
-    for name, recipe in RECIPES.items():
-        _pretrain("fit", *recipe, "--run_dir", f"runs/{name}")
-        stop = fault("Crash", how="SIGUSR1", step=4)
-        _pretrain("fit", *recipe, "--run_dir", f"runs/{name}-stopped", *stop, expect=75)
-    Path("Crash-4-0").unlink()
+    _store_runs(RECIPES, "runs")
     _pretrain("export", "runs/on-formula", "model")
+    _store_deep_tagged_shards()
+    _store_runs(NEWER_RECIPES, "newer")
+    _pretrain("export", "newer/deep-multi-label", "deep-model")
     _pretrain("tune", "--config", "small.yaml", "--search", "speed.memory_format", "--budget", "10m")
     # The campaign is left with one finished run, and one whose job ended after its last look.
     Path("table.yaml").write_text(_TABLE)

@@ -21,7 +21,7 @@ from pretrain.runs.folder import RunFolder
 from pretrain.tuning.study import Study
 from tests.commands import checkpoint, events, pretrain, printed_scores, refusal, result, weight_gap
 from tests.released.interface import interface
-from tests.released.record import MADE_IN, RECIPES, RECORDS
+from tests.released.record import MADE_IN, NEWER_RECIPES, RECIPES, RECORDS
 
 RELEASES = sorted(path.stem for path in RECORDS.glob("*.txt"))
 STATE = Path("runs/campaigns/table/_campaign/state.json")
@@ -45,6 +45,7 @@ def _stored(request, tmp_path):
 
 
 stored = pytest.mark.usefixtures("_stored")
+stored_since_0_2_0 = pytest.mark.parametrize("_stored", RELEASES[1:], indirect=True)
 
 
 def test_no_released_name_is_gone():
@@ -53,15 +54,33 @@ def test_no_released_name_is_gone():
     assert not released - interface()
 
 
+def _goes_on_to(unbroken, recipe):
+    stopped = f"{unbroken}-stopped"
+    before = events(stopped, "metrics")
+    assert weight_gap(stopped, unbroken) > 1e-2
+    assert "continues from step" in pretrain("fit", *recipe, "--run_dir", stopped).output
+    assert weight_gap(stopped, unbroken) < 1e-4
+    assert events(stopped, "metrics")[: len(before)] == before
+
+
 @stored
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_stopped_run_goes_on_to_the_weights_that_its_release_reached(name):
-    stopped, unbroken = f"runs/{name}-stopped", f"runs/{name}"
-    before = events(stopped, "metrics")
-    assert weight_gap(stopped, unbroken) > 1e-2
-    assert "continues from step" in pretrain("fit", *RECIPES[name], "--run_dir", stopped).output
-    assert weight_gap(stopped, unbroken) < 1e-4
-    assert events(stopped, "metrics")[: len(before)] == before
+    _goes_on_to(f"runs/{name}", RECIPES[name])
+
+
+@stored
+@stored_since_0_2_0
+@pytest.mark.parametrize("name", NEWER_RECIPES)
+def test_so_does_one_of_a_newer_kind(name):
+    _goes_on_to(f"newer/{name}", NEWER_RECIPES[name])
+
+
+@stored
+@stored_since_0_2_0
+def test_an_export_for_16_bit_images_with_several_labels_gives_the_stored_score():
+    scores = printed_scores(pretrain("validate", "--model.init_from", "deep-model", "--data.val", "tagged"))
+    assert scores["map"] == pytest.approx(result("newer/deep-multi-label")["map"], abs=1e-3)
 
 
 @stored

@@ -55,7 +55,8 @@ def host_memory(run: Run, hardware: Hardware, cost: Cost, caching: Caching) -> s
     """launch/submit.sh reads the first figure, and the one without decoded images."""
     needed, for_saves = _host_bytes(run, hardware, cost)
     gigabytes = math.ceil((needed + caching.total_bytes) / 2**30)
-    line = f"about {gigabytes} GB on each node, by estimate; {for_saves / 2**30:.1f} GB of it is for saving checkpoints"
+    line = f"about {gigabytes} GB on each node, by estimate"
+    line += f"; {for_saves / 2**30:.1f} GB of it is for saving checkpoints" * (for_saves > 2**30 / 10)
     least = math.ceil(needed / 2**30)
     is_optional = run.settings.speed.cache_gb == "auto" and least < gigabytes
     return line + f"; {least} GB will do, without decoded images" * is_optional
