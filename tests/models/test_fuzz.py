@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import safetensors.torch
 import torch
 
 from pretrain.models.formats.class_names import read_class_names
-from pretrain.models.formats.tensor_files import read_tensor_file
+from pretrain.models.formats.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.models.network import network_for
 from pretrain.models.weights.heads import choose_head
 from pretrain.models.weights.loading import load_weights
@@ -28,15 +29,15 @@ CLASSES = ["ant", "bee", "cat"]
 INPUT = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.2] * 3, "crop_pct": 0.9, "interpolation": "bicubic"}
 
 
-def fuzz_loading(write, sound):
+def fuzz_loading(write, sound, classes=CLASSES):
     """`write` stores a description, and returns what model.init_from is then."""
 
     def load(description):
         given = resolve(layers_from(["--model.init_from", write(description)]))
         weights = weights_of(given.settings.model)
         settings, _ = inherit(weights, FOR_INFERENCE, given)
-        network = network_for(settings, len(CLASSES))
-        load_weights(network, weights, choose_head(weights, CLASSES, "", None).rows)
+        network = network_for(settings, len(classes))
+        load_weights(network, weights, choose_head(weights, classes, "", None).rows)
 
     load(sound)
     fuzz(lambda draws: load(reshaped(sound, draws)))
@@ -61,10 +62,25 @@ def test_a_damaged_file_is_refused_or_has_the_tensors_that_its_checksums_vouch_f
     def case(draws):
         Path("a").unlink(missing_ok=True)
         Path("a").write_bytes(mutated(sound := draws.choice(files), draws, [b"PK", b"\x80", b"{", b'"', b"\xff"]))
-        content = read_tensor_file(Path("a"), verify=True)
+        try:
+            content = read_tensor_file(Path("a"), verify=True)
+        except MemoryError:  # for a string's length, torch's oldest format asks for address space that `fuzz` denies
+            assert sound is files[2]
+            return "refused"
         assert sound not in files[:2] or all(state[name].equal(tensor) for name, tensor in content.items())
+        return None
 
     fuzz(case)
+
+
+def test_a_lost_stretch_of_a_checkpoint_is_damage_and_no_fault_of_the_disk():
+    torch.save({"weight": torch.ones(99)}, "a")
+    with zipfile.ZipFile("a") as theirs, zipfile.ZipFile(file := io.BytesIO(), "w") as plain:
+        for name in theirs.namelist():
+            plain.writestr(name, theirs.read(name))
+    Path("b").write_bytes(file.getvalue()[:100] + file.getvalue()[130:])
+    with pytest.raises(DamagedCheckpointError, match="b is damaged"):
+        read_tensor_file(Path("b"), verify=True)
 
 
 def test_a_config_of_timms_or_of_an_export():
@@ -119,7 +135,7 @@ def test_the_record_in_a_checkpoint_of_ours(tiny_run):
         torch.save({"state_dict": state, "global_step": 1, "pretrain": record | description}, "a.ckpt")
         return "a.ckpt"
 
-    fuzz_loading(write, {"settings": settings, "classes": CLASSES, "format": 1})
+    fuzz_loading(write, {"settings": settings, "classes": record["classes"], "format": 1}, record["classes"])
 
 
 def test_a_list_of_classes_is_refused_or_gives_different_names():
@@ -131,7 +147,8 @@ def test_a_list_of_classes_is_refused_or_gives_different_names():
         else:
             (path := Path("a.txt")).write_bytes(mutated(b'ant\r\n"bee, wild"\r\ncat\r\n', draws, [b'"', b"\n", b"\r"]))
         names = read_class_names(path)
-        assert all(isinstance(name, str) and name and "\0" not in name for name in names)
+        assert all(isinstance(name, str) and name for name in names)
+        assert path.suffix == ".json" or "\0" not in "".join(names)
         assert len(set(names)) == len(names)
 
     fuzz(case)

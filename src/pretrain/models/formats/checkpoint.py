@@ -78,7 +78,7 @@ class Checkpoint:
             student=under("network.", state) if backbone else None,
             average=under("ema.", state) or None,
             settings=self.record["settings"],
-            classes=self.record["classes"],
+            classes=list(map(str, self.record["classes"])),
             is_multi_label=bool(self.record.get("multi_label")),
             train_fingerprint=self.record["train_fingerprint"],
             record=self.record,

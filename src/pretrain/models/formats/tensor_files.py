@@ -1,6 +1,7 @@
 """Reads torch's, safetensors' and NumPy's files. Nothing in them is ever run."""
 
 import argparse
+import errno
 import pickle
 import re
 import warnings
@@ -83,8 +84,8 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
                     raise ValueError(f"it unpacks to over {_MOST_GROWTH} times its size")
                 # torch would map a compressed member's bytes as they are.
                 can_map = all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
-                if verify and (member := archive.testzip()):
-                    raise zipfile.BadZipFile(f"wrong checksum in {member}")
+                if verify:
+                    _verify(archive)
                 names = archive.namelist()
             if all(name.endswith(".npy") for name in names):
                 with numpy.load(path) as arrays:
@@ -114,6 +115,16 @@ def read_tensor_file(path: Path, verify: bool = False) -> Any:
         if _is_damaged(start, error):
             raise DamagedCheckpointError(f"{path} is damaged: {cause}.") from None
         raise DamagedCheckpointError(f"{path} cannot be read as weights: {cause}. {_SAVE_AGAIN}") from None
+
+
+def _verify(archive: zipfile.ZipFile) -> None:
+    try:
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"wrong checksum in {member}")
+    except OSError as error:
+        if error.errno in (errno.EINVAL, None):  # from a seek to a wrong offset, or from bz2, and not from the disk
+            raise zipfile.BadZipFile("its list of contents is wrong") from None
+        raise
 
 
 def _is_damaged(start: bytes, error: Exception) -> bool:
