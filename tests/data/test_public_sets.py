@@ -98,13 +98,14 @@ def test_cut_cifar_files_are_refused(form):
         ),
     ],
 )
-def test_imagenets_flat_validation_folder_takes_its_labels_from_a_file(name, text):
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_imagenets_flat_validation_folder_takes_its_labels_from_a_file(name, text, encoding, newline):
     Path("val").mkdir()
     for number in (1, 2):
         Path(f"val/ILSVRC2012_val_{number:08}.JPEG").write_bytes(encoded(numbered_images(1)[0][0]))
     with pytest.raises(InputError, match="without their labels"):
         open_source("val")
-    Path(name).write_text(text)
+    Path(name).write_text(text, encoding, newline=newline)
     if name.endswith(".gz"):
         devkit = write_tar(Path(name), {"devkit/data/ILSVRC2012_validation_ground_truth.txt": text.encode()})
         devkit.write_bytes(gzip.compress(devkit.read_bytes()))

@@ -85,15 +85,17 @@ def test_imagenets_usual_lists_become_its_synsets():
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.txt", "\ufeffpug \r\nBengal, spotted\r\n猫\r\n\r\n"),
+        ("a.txt", "pug \r\nBengal, spotted\r\n猫\r\n\r\n"),
+        ("a.txt", "pug\rBengal, spotted\r猫"),
         ("a.csv", 'pug\r\n"Bengal, spotted"\r\n猫\r\n'),
         ("a.json", '["pug", "Bengal, spotted", "猫"]'),
         ("a.JSON", '{"猫": 2, "pug": 0, "Bengal, spotted": 1}'),
         ("a.json", '{"2": "猫", "0": "pug", "1": "Bengal, spotted"}'),
     ],
 )
-def test_a_file_names_the_classes(name, text):
-    Path(name).write_bytes(text.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_names_the_classes(name, text, encoding):
+    Path(name).write_bytes(text.encode(encoding))
     assert with_classes(unnamed(3), name, None).classes == ["pug", "Bengal, spotted", "猫"]
 
 
@@ -104,7 +106,8 @@ def test_a_file_names_the_classes(name, text):
         ("a.txt", b"a\n\nc", "no name for class 1"),
         ("a.txt", b"\na\nb\nc", "no name for class 0"),
         ("a.txt", b"a\nb\na", "has a twice"),
-        ("a.txt", b"a\nb\n\xe9", "file in UTF-8"),
+        ("a.txt", b"a\nb\n\xe9", "a.txt:3: this is not UTF-8"),
+        ("a.txt", "a\nb\nc".encode("utf-16-le"), "file in UTF-8"),
         ("a.json", b'{"a": 1, "b": 2, "c": 3}', "no name for class 0"),
     ],
 )

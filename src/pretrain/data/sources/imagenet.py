@@ -13,6 +13,7 @@ from pretrain.data.source import NoLabelsError
 from pretrain.data.sources.image_files import FileList, FileSource
 from pretrain.errors import InputError, some_of
 from pretrain.host.paths import original_of, user_path
+from pretrain.settings.yaml_text import decoded
 
 SYNSET = re.compile(r"n\d{8}")
 VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")
@@ -79,7 +80,7 @@ def _label_file(place: Path) -> Path:
 def _read(file: Path) -> dict[int, str]:
     """By the image's number: a synset or, in Caffe's lists, its place among the sorted synsets."""
     devkit_order, labels = _DEVKIT_ORDER.read_text().split(), {}
-    lines = io.StringIO(_content(file).decode("utf-8-sig", "replace").rstrip(), newline=None)
+    lines = io.StringIO(decoded(_content(file), str(file)).rstrip(), newline=None)
     for number, line in enumerate(map(str.strip, lines), 1):
         if number > MOST_IMAGENET_LABELS:
             raise InputError(f"{file} has over {MOST_IMAGENET_LABELS:,} lines. Copy it again.")

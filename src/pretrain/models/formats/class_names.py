@@ -9,6 +9,7 @@ from pathlib import Path
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
 from pretrain.errors import InputError, some_of
+from pretrain.settings.yaml_text import decoded
 
 # MNIST and Fashion-MNIST both have a class "3".
 _MADE_UP = re.compile(r"(LABEL_)?\d+(-seed\d+)?")
@@ -21,7 +22,9 @@ def are_made_up(classes: Sequence[str]) -> bool:
 def read_class_names(path: Path) -> list[str]:
     """A name a line; or JSON: a list, torchvision's class_to_idx or transformers' id2label."""
     try:
-        text = path.read_text("utf-8-sig").rstrip()
+        text = re.sub(r"\r\n?", "\n", decoded(path.read_bytes(), str(path))).rstrip()
+        if "\0" in text:
+            raise ValueError("it is not text")
         names = json.loads(text) if path.suffix.lower() == ".json" else [*map(_name_in, text.split("\n"))]
         if isinstance(names, dict):
             is_by_name = all(isinstance(value, int) for value in names.values())
