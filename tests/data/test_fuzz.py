@@ -26,6 +26,7 @@ from pretrain.data.files.tar import DamagedTarError, members_of
 from pretrain.data.shards import ShardSource, index
 from pretrain.data.shards.scan import UnusableShardError, scan_shard
 from pretrain.data.sources.cifar import CifarSource
+from pretrain.data.sources.folders import FolderSource
 from pretrain.data.sources.idx import IdxSource
 from pretrain.data.table import TableSource
 from pretrain.errors import InputError
@@ -233,5 +234,36 @@ def test_a_table_is_refused_or_keeps_every_untouched_row():
         for (name, label), line in zip(rows, text.getvalue().splitlines()[-len(rows) :], strict=True):
             if label.isascii() and encoding != "utf-16" and f"\r\n{line}\r\n".encode() in content:
                 assert found.get(f"./{name}") == label, content
+
+    fuzz(case)
+
+
+@pytest.mark.usefixtures("_unsynced")
+def test_a_damaged_index_of_a_set_is_never_believed():
+    shards = [write_tar(Path(f"{n}.tar"), {"a.png": b"x", "a.json": b'{"labels": ["c%d", "d"]}' % n}) for n in (0, 1)]
+    expected, (path,) = samples_of(ShardSource(shards)), Path(".pretrain-index").glob("set-*")
+    sound = path.read_bytes()
+
+    def case(draws):
+        path.write_bytes(mutated(sound, draws))
+        assert samples_of(ShardSource(shards)) == expected
+
+    fuzz(case)
+
+
+@pytest.mark.usefixtures("_unsynced")
+def test_a_damaged_listing_of_a_folder_is_never_believed(monkeypatch):
+    monkeypatch.setenv("PRETRAIN_CACHE", str(Path("cache").absolute()))
+    for name in ("set/ant/1.png", "set/ant/2.png", "set/bee/3.png", "set/4.png", "set/notes.txt"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    expected, (path,) = samples_of(FolderSource("set")), Path("cache/listings").glob("*.v*")
+    sound = path.read_bytes()
+
+    def case(draws):
+        path.unlink()  # an earlier source may still have it mapped
+        path.write_bytes(content := mutated(sound, draws, [b"[", b"null", b'"', b"\n"]))
+        assert samples_of(FolderSource("set")) == expected
+        return "read" if path.read_bytes() == content else "refused"
 
     fuzz(case)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import zlib
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from pretrain.data.sources.image_files import FileList
 from pretrain.host.paths import cache_folders, name_for, natural_order, original_of, scratch_folder
 from pretrain.runs.once import Product, obtain
 
-LISTING_FORMAT = 4
+LISTING_FORMAT = 5
 _MOST_SCANS = 3
 
 
@@ -57,15 +58,19 @@ def _places(root: Path, extensions: frozenset[str]) -> list[Path]:
 
 
 def _scan(root: Path, extensions: frozenset[str]) -> bytes:
-    """One line of JSON, then the arrays of a FileList."""
+    """One line of JSON, then the arrays of a FileList, then a checksum."""
     for _ in range(_MOST_SCANS):  # another run may make its folder here meanwhile
         header, files = _walk(root, extensions)
         if _is_current(root, header):
             break
     line = json.dumps(header).encode()
-    return b"".join(
-        [line, b" " * (7 - len(line) % 8), b"\n", files.name_starts.data, files.labels.data, files.names.data]
-    )
+    line += b" " * (7 - len(line) % 8) + b"\n"
+    content = b"".join([line, files.name_starts.data, files.labels.data, files.names.data])
+    return content + _seal(content)
+
+
+def _seal(content: Any) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 def _walk(root: Path, extensions: frozenset[str]) -> tuple[dict[str, Any], FileList]:
@@ -120,17 +125,15 @@ def _is_current(root: Path, header: dict[str, Any]) -> bool:
 
 def _read(root: Path, path: Path) -> Listing | None:
     with path.open("rb") as file:
-        try:
-            header = json.loads(file.readline())
-            if not _is_current(root, header):
-                return None
-            count, arrays = header["images"], np.asarray(np.memmap(file, np.uint8, "r", offset=file.tell()))
-            starts, labels, names = np.split(arrays, [8 * count + 8, 12 * count + 8])
-            starts, labels = starts.view(np.int64), labels.view(np.int32)
-            if len(names) != starts[count] or len(labels) != count:
-                return None
-        except (ValueError, KeyError, IndexError, TypeError):
-            return None
+        line = file.readline()
+        content = np.asarray(np.memmap(file, np.uint8, "r")) if line else None
+    if content is None or content[-4:].tobytes() != _seal(content[:-4]):
+        return None
+    if not _is_current(root, header := json.loads(line)):
+        return None
+    count = header["images"]
+    starts, labels, names = np.split(content[len(line) : -4], [8 * count + 8, 12 * count + 8])
+    starts, labels = starts.view(np.int64), labels.view(np.int32)
     in_classes = FileList(header["classes"], labels[: header["in_classes"]], starts, names, header["fingerprint"])
     everything = FileList([], np.zeros(count, np.int32), starts, names, header["fingerprint_of_all"])
     return Listing(in_classes, everything, [*header["times"]], *(header[name] for name in Listing._fields[3:]))
