@@ -84,6 +84,14 @@ def test_a_command_as_people_paste_it_gives_the_config_of_its_file(text, says, m
     assert says("convert").startswith(pretrain.convert(text))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_windows_saved_give_the_same_config(encoding):
+    expected = settings_of(pretrain.convert(FLAGS, gpus=1))
+    for name, text in (("args.yaml", yaml.dump(SAVED)), ("job.txt", f"python train.py {FLAGS}\n")):
+        Path(name).write_text(text, encoding, newline="\r\n")
+        assert settings_of(pretrain.convert(name, gpus=1)) == expected
+
+
 def test_flags_win_over_timms_own_config():
     Path("base.yaml").write_text(yaml.dump(SAVED))
     found = settings_of(pretrain.convert("python train.py -c base.yaml -b 8"))
@@ -138,6 +146,7 @@ def test_what_is_lost_is_in_the_config_and_on_the_terminal(capsys):
         ("python train.py --epochs 0", "above 0"),
         ("python train.py a; python train.py b", "one at a time"),
         ("model: {arch: vit}", "pretrain fit --config"),
+        pytest.param("python train.py --epochs 0" + "\n" * 20_000 + "date", "above 0", id="many blank lines"),
         ("nowhere.yaml", "nowhere.yaml"),
     ],
 )

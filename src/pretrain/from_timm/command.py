@@ -49,7 +49,8 @@ def read_command(text: str, origin: str) -> Command:
 def _commands_in(text: str, origin: str) -> Iterator[list[str]]:
     text = re.sub(r"\\[^\S\n]*\n", " ", "\n".join(text.replace("\u00a0", " ").splitlines()))
     text = re.sub(r"(?m)(^|\s)#.*|(?<=\s)\d(?=>)", r"\1", text)  # shlex would take a comment's line end along
-    text = re.sub(r"\s*\n\s*(?=-)|\s\\\s", " ", text)  # a paste may lose its backslashes, or its line ends
+    # A paste may lose its backslashes, or its line ends.
+    text = re.sub(r"(?<!\s)[^\S\n]*\n\s*+(?=-)|\s\\\s", " ", text)
     if typeset := re.search("(?<!\\S)[\u2010-\u2015\u2212]\\S+|\\S*[\u2018-\u201d]\\S*", text):
         raise InputError(f'{origin}: {typeset[0]} has a dash or a quote of a word processor. Type -- or " instead.')
     lexer = shlex.shlex(text, posix=True, punctuation_chars="".join(_ENDS_A_COMMAND))
