@@ -17,6 +17,7 @@ from pretrain.data.labels.text import list_cell, names_in
 from pretrain.data.opening import open_source
 from pretrain.data.shards import ShardSource
 from pretrain.data.sources.imagenet import ImageNetValidation
+from pretrain.errors import InputError
 from pretrain.formulas.csv_classes import read_maps
 from pretrain.settings.yaml_text import dump_yaml
 from tests.data.mutations import mutated, reshaped
@@ -180,3 +181,14 @@ def test_a_mistyped_rand_augment_is_refused_or_can_be_applied():
         assert RandAugment(recipe, (0,), "random")(pixels, draws).shape == pixels.shape
 
     fuzz(case)
+
+
+def test_a_number_that_python_will_not_convert_is_refused():
+    Path("0.png").touch()
+    Path("t.csv").write_text("path,label\n0.png,cat\n")
+    pq.write_table(pa.table({"image": [b"0"], "label": [0]}), "t.parquet")
+    for table in ("t.csv", "t.parquet"):
+        with pytest.raises(InputError, match="has no column 999"):
+            open_source({"table": table, "label_column": "9" * 5000})
+    with pytest.raises(InputError, match="cannot read 'n999"):
+        RandAugment("rand-n" + "9" * 5000, (0,), "random")

@@ -50,7 +50,7 @@ OPERATIONS = {
 
 MOST_OPERATIONS = 100
 _NUMBER = r"\d+(?:\.\d*)?"
-_PART = re.compile(rf"(mstd|p)({_NUMBER})|(mmax|m|n)(\d+)|(inc)([01])|(t)(weights|3aw|3a)")
+_PART = re.compile(rf"(mstd|p)({_NUMBER})|(mmax|m|n)(\d{{1,9}})|(inc)([01])|(t)(weights|3aw|3a)")
 
 
 class RandAugment:

@@ -37,7 +37,7 @@ class Columns:
 
     def named(self, option: str, given: str, kinds: Iterable[str] = _CELLS) -> str:
         names = list(self.all)
-        if given not in names and given.isdecimal() and 0 < int(given) <= len(names):
+        if given not in names and given.isdecimal() and len(given) < 10 and 0 < int(given) <= len(names):
             given = names[int(given) - 1]
         if given in self.all and self.all[given].kind in kinds:
             return given

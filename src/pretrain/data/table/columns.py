@@ -96,7 +96,7 @@ class Columns:
     def named(self, option: str, given: str | None) -> int | None:
         if given is None or given in self.headings:
             return None if given is None else self.headings.index(given)
-        if given.isdecimal() and 0 < int(given) <= len(self.headings or self.first_row.cells):
+        if given.isdecimal() and len(given) < 10 and 0 < int(given) <= len(self.headings or self.first_row.cells):
             return int(given) - 1
         raise InputError(
             f"{self.file.path} has no column {given}.{suggest(given, self.headings)} "
