@@ -105,6 +105,16 @@ def test_a_manifest_of_any_shape_is_refused_or_leaves_the_samples_as_they_are():
     fuzz(case)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["_info.json", "info.yaml"])
+def test_a_manifest_that_windows_saved_is_read(name, encoding):
+    shard = write_tar(Path("a.tar"), {"a.png": b"x", "a.cls": b"1"})
+    split = {"filenames": ["a.tar"], "shard_lengths": [1], "pretrain": {"classes": ["猫", "möwe"]}}
+    text = json.dumps({"splits": {"train": split}}, indent=1, ensure_ascii=False)
+    Path(name).write_text(text, encoding, newline="\r\n")
+    assert ShardSource([shard]).classes == ["猫", "möwe"]
+
+
 def test_parquet_columns_of_any_type_are_refused_or_give_sound_labels(monkeypatch):
     monkeypatch.setenv("PRETRAIN_CACHE", str(Path("cache").absolute()))
     kinds = [

@@ -120,6 +120,20 @@ def test_a_column_for_each_class(yes, no):
         assert any("empty cell counts as 0, in 13" in note for note in source.notes) == (no == "")
 
 
+@pytest.mark.parametrize(("encoding", "delimiter"), [("utf-8-sig", ";"), ("utf-16", "\t")])
+@pytest.mark.parametrize("options", [{"label_separator": ";"}, {"label_columns": "bird..dog"}])
+def test_labels_and_groups_are_read_as_excel_saves_them(encoding, delimiter, options):
+    rows = [
+        [f"p{at // 2}", f"{at}.png", ";".join(each), *(name in each for name in CLASSES)]
+        for at, each in enumerate(TRUTH)
+    ]
+    path = Path(write([["patient", "path", "tags", *CLASSES], *rows], delimiter=delimiter))
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    source = table(group_column="patient", **options)
+    assert names(source) == TRUTH
+    assert [*map(source.groups.name, range(len(rows)))] == [row[0] for row in rows]
+
+
 def test_an_open_end_of_a_range_is_the_last_column_also_if_headings_are_numbers():
     write([["path", "2", "4", "9"], *([f"{at}.png", 1, 0, 1] for at in range(len(TRUTH)))])
     assert table(label_columns="2..").classes == ["2", "4", "9"]

@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 from pretrain.models.formats.class_names import read_class_names
+from pretrain.models.formats.model_folder import read_config
 from pretrain.models.formats.tensor_files import DamagedCheckpointError, read_tensor_file
 from pretrain.models.network import network_for
 from pretrain.models.weights.heads import choose_head
@@ -91,6 +92,13 @@ def test_a_config_of_timms_or_of_an_export():
     config |= {"model_args": VIT[1] | {"img_size": 32, "in_chans": 3}, "pretrained_cfg": INPUT, "pretrain": ours}
     index = {"weight_map": {next(iter(state)): "part.safetensors"}}
     fuzz_loading(into_folder, {"config.json": config, "model.safetensors.index.json": index})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_windows_saved_is_read(encoding):
+    config = {"architecture": VIT[0], "label_names": ["猫", "möwe"]}
+    Path("config.json").write_text(json.dumps(config, indent=2, ensure_ascii=False), encoding, newline="\r\n")
+    assert read_config(Path("config.json")) == config
 
 
 def test_a_config_and_a_preprocessor_of_transformers():
