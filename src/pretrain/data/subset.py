@@ -105,9 +105,8 @@ def split_off(source: Source, share: float) -> tuple[Part, Part]:
     if source.classes and (groups or source.is_multi_label):
         cause = f"each group in {groups.column} stays whole" if groups else "an image has several classes"
         for part, lack in ((held, "is held out, and so none is scored"), (rest, "is left to train on")):
-            if names := [
-                source.classes[at] for at in np.flatnonzero(source.class_counts() * (part.class_counts() == 0)).tolist()
-            ]:
+            lost = np.flatnonzero(source.class_counts() * (part.class_counts() == 0)).tolist()
+            if names := [source.classes[at] for at in lost]:
                 held.notes = [*held.notes, f"warning: as {cause}, no image of these classes {lack}: {some_of(names)}"]
     return rest, held
 

@@ -30,6 +30,7 @@ _INSTEAD = {
     "model_ema_warmup": "the moving average has its full decay from the first step",
 }
 _COMPILE_MODES = {None: True, "default": True, "reduce-overhead": "cuda_graphs", "max-autotune": "autotune"}
+_SCORES = {"top1": "top1", "prec1": "top1", "top5": "top5", "prec5": "top5", "loss": "val_loss"}
 _WIDTH = 118
 
 
@@ -105,10 +106,7 @@ def _loss_and_scores(draft: Draft) -> None:
         draft.carry("model_ema_decay", "model.ema_decay")
     else:
         draft.pass_over("model_ema_decay model_ema_warmup", "there is no --model-ema")
-    score = {"top1": "top1", "prec1": "top1", "top5": "top5", "prec5": "top5", "loss": "val_loss"}.get(
-        args["eval_metric"]
-    )
-    if not score:
+    if not (score := _SCORES.get(args["eval_metric"])):
         draft.lose("eval_metric", "name one of pretrain's scores in checkpoint.monitor")
     elif args["val_split"]:
         draft.put("checkpoint.monitor", "ema_" * (args["model_ema"] and not args["model_ema_force_cpu"]) + score)

@@ -173,10 +173,8 @@ def _longer_epoch(draft: Draft, images: Callable[[], int | None]) -> int | None:
         share = -(-share // whole) * whole
     elif repeats and count >= _REPEATS_ROUND_TO:
         share = count // _REPEATS_ROUND_TO * _REPEATS_ROUND_TO // gpus
-    theirs, ours = (
-        -(-(share // args["batch_size"]) // accumulation),
-        count // (args["batch_size"] * gpus * accumulation),
-    )
+    theirs = -(-(share // args["batch_size"]) // accumulation)
+    ours = count // (args["batch_size"] * gpus * accumulation)
     if theirs != ours:
         draft.notes.append(
             f"of {count:,} images timm makes {theirs:,} updates an epoch, not {ours:,}; so does this run"

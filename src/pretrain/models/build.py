@@ -96,9 +96,8 @@ def unseen_margin(network: nn.Module, image_size: Size) -> list[str]:
         return []
     rest, fitting = max(side % patch for side in sides), [side - side % patch for side in sides]
     size = fitting[0] if sides[0] == sides[1] else fitting
-    return [f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {size} would fit"] * bool(
-        rest
-    )
+    note = f"patches of {patch} px leave the last {rest} px unseen; a data.image_size of {size} would fit"
+    return [note] if rest else []
 
 
 def _create(arch: str, arguments: dict[str, Any]) -> nn.Module:

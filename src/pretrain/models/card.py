@@ -54,14 +54,10 @@ _COVERS = "\n    size = [round(side / min(x.shape[1] / size[0], x.shape[2] / siz
 
 def model_card(checkpoint: Checkpoint, weights: StoredWeights) -> str:
     record, settings, own = checkpoint.record, weights.settings, weights.own_code.network
-    size, ema = (
-        "{} x {}".format(*sides_of(settings["data.image_size"])),
-        bool(weights.checkpoint and weights.checkpoint.is_average),
-    )
-    task, library = (
-        "image-classification" if weights.classes else "image-feature-extraction",
-        "pytorch" if own else "timm",
-    )
+    size = "{} x {}".format(*sides_of(settings["data.image_size"]))
+    ema = bool(weights.checkpoint and weights.checkpoint.is_average)
+    task = "image-classification" if weights.classes else "image-feature-extraction"
+    library = "pytorch" if own else "timm"
     header = {"library_name": library, "pipeline_tag": task, "tags": [task, library]}
     if str(settings["model.init_from"]).startswith(HUB):
         header["base_model"] = settings["model.init_from"].removeprefix(HUB).partition("@")[0]

@@ -74,10 +74,8 @@ def export_run(run_dir: str, folder: Path, step: str | int, ema: bool, overwrite
         warnings.append(
             f"in timm, the export gives slightly other outputs than in the run. See Use in {folder / CARD}."
         )
-    call, outputs = (
-        f"timm.create_model({f'local-dir:{folder}'!r}, pretrained=True)",
-        "logits" if weights.classes else "features",
-    )
+    call = f"timm.create_model({f'local-dir:{folder}'!r}, pretrained=True)"
+    outputs = "logits" if weights.classes else "features"
     return Exported(weights.origin, f"{call} loads it; {outputs} differ by {gap:.2g}", warnings)
 
 

@@ -138,10 +138,12 @@ class Dino(Objective):
         return self.smaller.features(network, images) if self.smaller else features(network, images)
 
     def _require_local_size(self, network: Any) -> None:
+        if not self.local_views:
+            return
         small = torch.zeros(1, self.settings.data.channels, *sides_of(self.local_size))
         try:
             with torch.no_grad(), evaluating(network):
-                self._local_features(network, small) if self.local_views else None
+                self._local_features(network, small)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"{choice_name(self.settings.model.arch)} cannot take dino's local views of "

@@ -108,11 +108,8 @@ class ParquetFile:
             raise InputError(f"{self.path} does not fit in memory. {fix}") from None
         except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError, RecursionError) as error:
             if isinstance(error, OSError) and error.errno:
-                fix = (
-                    " It is a link: download the data again or, in a container, bind its target."
-                    * self.path.is_symlink()
-                )
-                raise InputError(f"cannot read {self.path}: {error.strerror}.{fix}") from None
+                fix = " It is a link: download the data again or, in a container, bind its target."
+                raise InputError(f"cannot read {self.path}: {error.strerror}.{fix * self.path.is_symlink()}") from None
             cause = printable(str(error).strip().partition("\n")[0].rstrip(". ")[:200])
             raise InputError(f"{self.path} is damaged: {cause}. Copy it again.") from None
 

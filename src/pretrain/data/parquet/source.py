@@ -34,7 +34,7 @@ class ParquetSource(Annotated, ListedSource):
         self, path: Path, found: list[Path], options: dict[str, str], key: str, role: Split | None, needs_labels: bool
     ) -> None:
         """`found` are the files of all splits at `path`. settings/tables.py describes the options."""
-        self._table = table = TableFile(path, f"--{key}." if "." in key else "--")
+        self._table = table = TableFile.of(path, key)
         for option in sorted(options.keys() & {"ending", "encoding"}):
             raise InputError(f"{path} is a Parquet set, so leave out {table.prefix}{option}.")
         predicts, values = key == "predict.images", options.get("split_values")
@@ -117,9 +117,8 @@ class ParquetSource(Annotated, ListedSource):
                 "are withheld. It can be predicted, but not scored."
             )
         if not found.classes or (unknown and not are_needed):
-            self._notes += [f"{path}: some rows have no label, so no labels are read"] * bool(
-                found.classes and not predicts
-            )
+            if found.classes and not predicts:
+                self._notes.append(f"{path}: some rows have no label, so no labels are read")
             return
         self.classes, self._rows, self._labels = found.classes, self._rows[found.is_known], found.sets.labels
         if found.are_several:

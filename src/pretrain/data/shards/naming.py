@@ -82,10 +82,8 @@ def _with_missing(shards: list[Path]) -> list[Path]:
         by_folder[shard.parent].add(shard.name)
     missing = []
     for folder, names in by_folder.items():
-        plain, ending = (
-            set(map(plain_name, names)),
-            min(names).removeprefix(plain_name(min(names)).removesuffix(".tar")),
-        )
+        plain = set(map(plain_name, names))
+        ending = min(names).removeprefix(plain_name(min(names)).removesuffix(".tar"))
         listed = [set(map(plain_name, entry.lengths)) for entry in read_manifest(folder).values()]
         if own := [name for each in listed if each & plain for name in each]:
             expected = {name.removesuffix(".tar") + ending for name in own if name not in plain}

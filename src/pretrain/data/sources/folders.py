@@ -49,10 +49,8 @@ class FolderSource(FileSource):
         has_one_class = is_for_training and len(files.classes) == 1
         if needs_labels or not (loose or has_one_class or (is_for_training and listing.empty_classes)):
             super().__init__(root, files, "class folders")
-            self.other_files, self.empty_classes = (
-                [*map(everything.name, loose), *listing.others],
-                listing.empty_classes,
-            )
+            self.other_files = [*map(everything.name, loose), *listing.others]
+            self.empty_classes = listing.empty_classes
             self.has_doubtful_labels = has_one_class or len(loose) > math.ceil(_STRAY_SHARE * len(self))
         else:
             super().__init__(root, everything, "a folder")
@@ -102,11 +100,8 @@ def _refuse_wrong_level(root: Path, split: Split, needs_labels: bool) -> None:
         found = "holds files but no class folders" if entries else "is empty"
         table = next((entry.path for entry in entries if entry.name.lower().endswith(TABLE_ENDINGS)), "labels.csv")
         advice = "".join(f"\n{line}" for line in plugin_notes(entry.name for entry in entries))
-        raise (
-            NoLabelsError
-            if any(is_image_name(each.name) or is_array_name(each.name) for each in entries)
-            else InputError
-        )(
+        has_images = any(is_image_name(each.name) or is_array_name(each.name) for each in entries)
+        raise (NoLabelsError if has_images else InputError)(
             f"{root} {found}. Arrange the images as {root}/CLASS/IMAGE.jpg, or give a table of their labels, such as "
             f"{table}.{advice}"
         )

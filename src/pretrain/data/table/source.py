@@ -63,10 +63,7 @@ class TableSource(Annotated, FileSource):
 
         `every_row` takes totals and comments for samples, as the runs of release 0.1.0 did.
         """
-        file, separator = (
-            TableFile(user_path(table), f"--{key}." if "." in key else "--"),
-            separator_named(label_separator),
-        )
+        file, separator = TableFile.of(user_path(table), key), separator_named(label_separator)
         images = ImageSearch(file, root, ending)
         lines, guessed = read_lines(file, encoding)
         headings, rows, more = headings_and_body(file, _rows(file, lines, images, separator), images)

@@ -48,6 +48,10 @@ class TableFile(NamedTuple):
     path: Path
     prefix: str
 
+    @classmethod
+    def of(cls, path: Path, key: str) -> "TableFile":
+        return cls(path, f"--{key}." if "." in key else "--")
+
     @property
     def split(self) -> Split | None:
         """As in trainLabels.csv."""

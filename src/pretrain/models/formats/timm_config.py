@@ -50,11 +50,8 @@ def with_input(
     theirs, settings, notes = assumed | said, {}, list(weights.notes)
     for name, value in theirs.items():
         settings[key := INPUT_KEYS[name]] = ours = _nearest(name, value, channel_count(channels or 3))
-        if (
-            name not in ("mean", "std")
-            and value not in (ours, [ours, ours], (ours, ours))
-            and not isinstance(ours, list)
-        ):
+        is_same = value in (ours, [ours, ours], (ours, ours))
+        if not (is_same or isinstance(ours, list)):
             notes.append(f"warning: the weights ask for the {name} {value!r:.50}; the nearest {key} is {ours}")
     guesses = {INPUT_KEYS[name]: Doubt() for name in assumed if name not in said} | weights.guesses
     return replace(weights, settings=weights.settings | settings, guesses=guesses, notes=tuple(notes))

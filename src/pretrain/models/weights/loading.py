@@ -83,9 +83,8 @@ def _translated(network: nn.Module, weights: StoredWeights, keeps_head: bool) ->
         whole, done_to_whole = _translated_below("", network, weights)
         if len(whole.keys() & own.keys()) > len(fitted.keys() & own.keys()):
             return whole, done_to_whole
-    if others := [
-        each.strip(".") for each in dict.fromkeys([*rivals, *networks_in(weights.tensors)]) if each not in ("", prefix)
-    ]:
+    networks = dict.fromkeys([*rivals, *networks_in(weights.tensors)])
+    if others := [each.strip(".") for each in networks if each not in ("", prefix)]:
         done.insert(0, f"guessed which network is meant ({PART} can take {some_of(others)})")
     return fitted, done
 
