@@ -7,6 +7,7 @@ import numpy as np
 from numba import int64
 
 from pretrain.draws import seed_for
+from pretrain.errors import counted
 from pretrain.host.jit import array, inlined, kernel, late_kernel, random_bits
 
 LANE_WIDTH = 16
@@ -57,9 +58,8 @@ class Shares:
             return f"{high:,}" if low == high else f"{low:,} or {high:,}"
 
         sizes = span(len(self.positions(self.ranks - 1, self.accumulation - 1)), self.largest_micro_batch)
-        ranks = f"{self.ranks:,} rank{'s' * (self.ranks > 1)}"
         micro_batches = f"{self.accumulation} micro-batch{'es' * (self.accumulation > 1)}"
-        return f"{self.batch_size:,} = {ranks} x {micro_batches} x {sizes} images"
+        return f"{self.batch_size:,} = {counted(self.ranks, 'rank')} x {micro_batches} x {sizes} images"
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def network_for(settings: Settings, classes: int) -> nn.Module:
 
 
 def heads_of(network: Any) -> tuple[nn.Module, ...]:
-    """A distilled model has two. None is known of a network that does not end in a layer over the classes."""
+    """A distilled model has two. Empty for a network that does not end in a layer over the classes."""
     heads = network.get_classifier()
     return tuple(heads) if isinstance(heads, tuple | list) else (heads,)
 

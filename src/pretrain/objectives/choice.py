@@ -52,7 +52,7 @@ def build_objective(settings: Settings, network: nn.Module, classes: int) -> Obj
 
 
 def scored_classes(settings: Settings, classes: list[str]) -> list[str]:
-    """Those that a validation's labels must be among. None, if nothing will read its labels."""
+    """Those that a validation's labels must be among. Empty if nothing will read its labels."""
     return (
         classes if settings.objective.title == "classify" or settings.objective.class_path or settings.metrics else []
     )

@@ -63,8 +63,10 @@ class Dino(Objective):
         )
         require(0 < local_area[0] <= local_area[1] <= 1, "local_area", "[low, high], as shares of the image")
         require(min(prototypes, head_width, bottleneck) > 1, "prototypes, head_width and bottleneck", "2 or more")
-        require(min(student_temperature, teacher_temperature) > 0, "student_ and teacher_temperature", "above 0")
-        require(0 <= teacher_momentum <= 1 and 0 <= centre_momentum <= 1, "teacher_ and centre_momentum", "0 to 1")
+        require(student_temperature > 0, "student_temperature", "above 0")
+        require(teacher_temperature > 0, "teacher_temperature", "above 0")
+        require(0 <= teacher_momentum <= 1, "teacher_momentum", "0 to 1")
+        require(0 <= centre_momentum <= 1, "centre_momentum", "0 to 1")
         self.views = partial(MultiCrop, local_views=local_views, local_size=local_size, local_area=local_area)
         self.local_views, self.local_size, self.frozen_epochs = local_views, local_size, frozen_prototype_epochs
         self.student_temperature, self.teacher_temperature = student_temperature, teacher_temperature

@@ -34,7 +34,9 @@ class Distill(Objective):
         super().__init__(network, settings)
         self.teacher, data = teacher, settings.data
         weights = {"pooled": pooled_weight, "tokens": tokens_weight, "masked": masked_weight}
-        require(min(weights.values()) >= 0 and pooled_weight > 0, "pooled_weight", "above 0, and no weight below 0")
+        require(pooled_weight > 0, "pooled_weight", "above 0")
+        for name, weight in weights.items():
+            require(weight >= 0, f"{name}_weight", "0 or more")
         with torch.no_grad(), evaluating(network):
             blank = torch.zeros(1, data.channels, *data.sides)
             own, theirs = Features.of(network, blank), teacher(blank)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pretrain.augment.masks import MASK, Masking
 from pretrain.data.batch import Batch
 from pretrain.errors import InputError
+from pretrain.models.sizes import stride_of
 from pretrain.models.tokens import SWINS, VITS, enlarged, is_swin, is_vit, masked_map, patch_size
 from pretrain.objectives.objective import Loss, Objective, require
 from pretrain.objectives.patches import as_images
@@ -34,7 +35,7 @@ class SimMim(Objective):
             )
         (height, width), patch = settings.data.sides, patch_size(model)
         size = gcd(height, width)
-        self.stride = patch * 2 ** (len(model.layers) - 1) if is_swin(model) else patch
+        self.stride = stride_of(model)[0]
         if size % self.stride:
             raise InputError(f"simmim predicts squares of {self.stride} px. Set data.image_size to a multiple of that.")
         fitting = [each for each in range(patch, size + 1, patch) if size % each == 0]

@@ -48,7 +48,7 @@ def parameter_groups(network: nn.Module, weight_decay: float, layer_decay: float
 
 
 def groups_beside(network: nn.Module, whole: nn.Module, weight_decay: float) -> list[Group]:
-    """Of all else that `whole` trains, such as an objective's heads. None if there is nothing, as in older runs."""
+    """Of all else that `whole` trains, such as an objective's heads. Empty if there is nothing, as in older runs."""
     exempt = [f"{name}.{each}" for name, child in whole.named_children() for each in _exempt_names(child)]
     groups, known = _pair(weight_decay, 1.0), set(network.parameters())
     for parameter, is_exempt in _trained(whole, [*exempt, *_exempt_names(whole)]):
