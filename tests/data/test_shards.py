@@ -55,7 +55,7 @@ def test_a_shard_cut_at_any_byte_is_refused_or_read_whole():
         (lambda tar: tar + tar, "past its end"),
         (lambda tar: tar[:1024] + bytes(17 << 20), "past its end"),
         (lambda tar: b"x" + tar[1:], "damaged"),
-        (lambda tar: b"<html>" * 200, "no tar"),
+        (lambda tar: b"<html>" * 200, "not a tar"),
     ],
 )
 def test_a_spoilt_shard_is_refused(spoil, message):
