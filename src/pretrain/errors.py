@@ -56,6 +56,12 @@ def error_with(exit_status: int, message: str) -> RunError:
     return kinds.get(exit_status, RunError)(message)
 
 
+def refuse_newer(what: object, version: int, known: int) -> None:
+    """For a stored file, by the version of its format."""
+    if version > known:
+        raise InputError(f"{what} was written by a newer pretrain (format {version}). Upgrade pretrain.")
+
+
 def gist_of(error: Exception) -> str:
     """One line. NCCL's first says only that it failed, and its cause follows "Last error:"."""
     first, cause = str(error).strip().partition("\n")[0], str(error).partition("Last error:")[2].strip()

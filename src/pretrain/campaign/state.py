@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pretrain.campaign.table import CampaignPaths, Table
-from pretrain.errors import InputError, counted
+from pretrain.errors import InputError, counted, refuse_newer
 
 CAMPAIGN_FORMAT = 1
 
@@ -147,8 +147,7 @@ class State:
 def read_state(path: Path) -> State | None:
     try:
         record = json.loads(path.read_bytes())
-        if (version := record.pop("format")) > CAMPAIGN_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade.")
+        refuse_newer(path, record.pop("format"), CAMPAIGN_FORMAT)
         return _stored_in(record)
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, refuse_newer
 from pretrain.runs.files import make_folder, safe_write, share_folder
 from pretrain.runs.folder import RunFolder
 
@@ -43,8 +43,7 @@ class JobRecord:
     def read(cls, job_folder: Path) -> "JobRecord":
         try:
             stored = dict(json.loads((job_folder / _FILE).read_bytes()))
-            if stored.pop("format") > JOB_FORMAT:
-                raise InputError(f"{job_folder} was written by a newer pretrain. Upgrade.")
+            refuse_newer(job_folder, stored.pop("format"), JOB_FORMAT)
             return cls(**stored)
         except (ValueError, TypeError, KeyError, RecursionError):
             raise DamagedRecordError(f"{job_folder / _FILE} is no job record. Remove it.") from None

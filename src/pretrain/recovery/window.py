@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pretrain.errors import InputError
+from pretrain.errors import InputError, refuse_newer
 from pretrain.settings.durations import BY_CAMPAIGN, end_in, moment_text
 
 WINDOW_FORMAT = 1
@@ -20,8 +20,7 @@ class Window:
     def stored_in(cls, event: dict[str, Any]) -> "Window | None":
         if not (stored := event.get("window")):
             return None
-        if stored["format"] > WINDOW_FORMAT:
-            raise InputError(f"the run's window was written by a newer pretrain (format {stored['format']}). Upgrade.")
+        refuse_newer("the run's window", stored["format"], WINDOW_FORMAT)
         return cls(stored["finish_by"], stored["opened"], stored["closes"])
 
     def as_record(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError, RunError, counted, some_of
+from pretrain.errors import InputError, RunError, counted, refuse_newer, some_of
 from pretrain.host.paths import natural_order
 from pretrain.jobs.records import JobRecord, past_jobs
 from pretrain.report.attempts import (
@@ -233,9 +233,8 @@ def _events(folder: RunFolder, damaged: list[int], with_loss: bool) -> Iterator[
                 is_whole = type(event["step"]) is int and math.isfinite(event["time"]) and "event" in event
             except MALFORMED:
                 is_whole = False
-            if is_whole and event.get("format", RUN_FORMAT) > RUN_FORMAT:
-                raise InputError(f"it was written by a newer pretrain (format {event['format']}). Upgrade.")
             if is_whole:
+                refuse_newer("it", event.get("format", RUN_FORMAT), RUN_FORMAT)
                 yield event
             elif line.endswith(b"\n"):  # else it is being written, or a kill cut it short
                 damaged.append(number)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pretrain.errors import InputError, printable, some_of
+from pretrain.errors import InputError, printable, refuse_newer, some_of
 from pretrain.runs.files import make_folder, remove_partials, safe_write
 from pretrain.runs.scores import is_uneven
 from pretrain.runs.spreadsheets import write_rows
@@ -103,8 +103,7 @@ class Breakdown(NamedTuple):
         """None unless it is of that step. After a rollback it may be of one that was abandoned."""
         with suppress(FileNotFoundError):
             record = json.loads((folder / WHOLE).read_bytes())
-            if record["format"] > BREAKDOWN_FORMAT:
-                raise InputError(f"it was written by a newer pretrain (format {record['format']}). Upgrade.")
+            refuse_newer("it", record["format"], BREAKDOWN_FORMAT)
             if record["step"] == step:
                 rows, mistakes = [*map(ClassRow._make, record["classes"])], map(ShownMistake._make, record["mistakes"])
                 return cls(record["step"], rows, [*mistakes], record["confusion"], record["confusion_picture"])

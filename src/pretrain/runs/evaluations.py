@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError
+from pretrain.errors import refuse_newer
 from pretrain.runs.breakdown import Breakdown
 from pretrain.runs.files import make_folder, safe_write
 from pretrain.runs.folder import RunFolder
@@ -53,8 +53,7 @@ class Evaluation:
     @classmethod
     def read(cls, path: Path) -> "Evaluation":
         record = json.loads(path.read_bytes())
-        if record["format"] > EVALUATION_FORMAT:
-            raise InputError(f"it was written by a newer pretrain (format {record['format']}). Upgrade.")
+        refuse_newer("it", record["format"], EVALUATION_FORMAT)
         test = cls(**{each.name: record[each.name] for each in fields(cls)})
         numbers = (test.step, test.time, test.limited_to or 0, *(each or 0 for each in test.scores.values()))
         if not (all(isinstance(each, int | float) for each in numbers) and isinstance(test.settings, dict)):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError, RunError
+from pretrain.errors import InputError, RunError, refuse_newer
 from pretrain.runs.files import (
     NO_ROOM,
     Appender,
@@ -121,8 +121,8 @@ class RunFolder:
 
     def _refuse_newer(self, record: object) -> None:
         version = record.get("format") if isinstance(record, dict) else None
-        if isinstance(version, int) and version > RUN_FORMAT:
-            raise InputError(f"{self.path} was written by a newer pretrain (format {version}). Upgrade.")
+        if isinstance(version, int):
+            refuse_newer(self.path, version, RUN_FORMAT)
 
 
 class RunWriter(RunFolder):

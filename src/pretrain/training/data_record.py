@@ -11,7 +11,7 @@ from pretrain.data.inventory import Inventory, differences, inventory_of, rewrit
 from pretrain.data.source import Source
 from pretrain.data.sources.formula import DrawnSource
 from pretrain.data.survey import survey
-from pretrain.errors import InputError, printable, some_of
+from pretrain.errors import printable, refuse_newer, some_of
 from pretrain.recovery.history import Recipe
 from pretrain.runs.folder import RunFolder, RunWriter
 from pretrain.training.run import Run
@@ -78,7 +78,6 @@ def _stored_in(folder: RunFolder) -> dict[str, Inventory]:
     """A run can go on without it."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         content = json.loads((path := folder.path / INVENTORY).read_bytes())
-        if content["format"] > INVENTORY_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {content['format']}). Upgrade.")
+        refuse_newer(path, content["format"], INVENTORY_FORMAT)
         return {key: each for key, each in content["splits"].items() if each.keys() >= Inventory.__required_keys__}
     return {}

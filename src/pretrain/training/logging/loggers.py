@@ -21,7 +21,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoa
 from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 from lightning.pytorch.utilities import rank_zero_only
 
-from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, gist_of
+from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, EXIT_STOPPED, InputError, gist_of, refuse_newer
 from pretrain.runs.files import Appender, create, make_folder, patiently, safe_write, share_file, share_folder
 from pretrain.runs.folder import RunWriter
 from pretrain.settings.keys import nested
@@ -280,8 +280,7 @@ def _stored_id(folder: RunWriter) -> str:
 def _read_record(path: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] > LOGGERS_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {stored['format']}). Upgrade.")
+        refuse_newer(path, stored["format"], LOGGERS_FORMAT)
         return {"id": stored["id"], "run_dir": stored["run_dir"]}
     except FileNotFoundError:
         return {}
