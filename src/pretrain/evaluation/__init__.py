@@ -1,1 +1,1 @@
-"""Stored weights at work: `validate`, `test` and `predict`."""
+"""Stored weights at work: `validate`, `test`, `predict` and `probe`."""

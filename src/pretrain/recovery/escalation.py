@@ -79,7 +79,7 @@ def _same_trouble(past: Sequence[Intervention], step: int) -> list[Intervention]
 def _cure_overflow(
     found: Intervention, modules: tuple[str, ...], situation: Situation, tried: list[Intervention]
 ) -> Intervention:
-    # Where the next rung is all-fp32, any number of modules is the smaller loss.
+    # Where the next cure is fp32 throughout, any number of modules is the smaller loss.
     spreads = _can_take_bf16(situation) and sum(each.action == "promotion" for each in tried) >= _MOST_PROMOTIONS
     if not modules or spreads:
         return _raise_precision(found, situation)

@@ -59,7 +59,7 @@ class Lineage:
                 return self.origin_of(first)
             origin = self._unknown(folder, which, f"{run.name} continues {fork}, which is gone or replaced")
         elif run.first_weights:
-            origin = self._as_recorded(run, run.first_weights, folder, which)
+            origin = self._as_recorded(run.first_weights, folder, which)
         else:
             origin = self._by_the_clock(run, folder, which)
         if isinstance(origin.source, RecordedRun):
@@ -67,7 +67,7 @@ class Lineage:
         parts = (origin.checkpoint, "EMA" * bool(run.settings.get("model.init_from_ema")))
         return origin._replace(checkpoint=", ".join(filter(None, parts)))
 
-    def _as_recorded(self, run: RecordedRun, taken: Save, folder: str, which: str) -> Origin:
+    def _as_recorded(self, taken: Save, folder: str, which: str) -> Origin:
         """No clock is compared, since those of two nodes may differ."""
         runs = filter(None, [self._read(folder), *self._once_here[folder], *self._runs])
         for parent in sorted(runs, key=lambda each: each not in self._runs):  # a copy that was given, not its original

@@ -1,7 +1,6 @@
 """The report as one HTML page that needs no other file."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pretrain.report.recipes import short_names
 from pretrain.report.recorded import RecordedRun
 from pretrain.report.results import Results, cost_text
 from pretrain.runs.scores import is_percent
+from pretrain.settings.durations import moment_text
 
 _MOST_TICKS = 6
 _SLICES = 400
@@ -137,7 +137,7 @@ def as_page(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cost": cost_text, "clock": _clock, "count": "{:,}".format, "share": _share}
+    environment.filters |= {"cost": cost_text, "clock": moment_text, "count": "{:,}".format, "share": _share}
     usage = results.usage
     incidents = [(run, incident) for run in results.runs for incident in run.incidents]
     cards, card_notes = cards_of(results.runs)
@@ -175,10 +175,6 @@ def _panels(results: Results) -> list[tuple[str, dict[str, CurveChart | None]]]:
                 charts[label] = curve_chart(scored, f"validation {column.score}", _SCORE_CHART, points)
             panels.append(("Pre-training" if group.is_own else group.heading, charts))
     return panels
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 def _share(share: float | None) -> str:

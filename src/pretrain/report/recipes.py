@@ -49,10 +49,8 @@ def definition_of(score: str, settings: dict[str, Any]) -> Recipe:
     """The settings that say what a score of that name measures. Scores are alike only if these are equal."""
     if metric := metric_named(score, settings):
         return {"metric": metric}
-    if not is_knn(score) and (
-        is_percent(score) or is_over_classes(score) or score == RANK
-    ):  # these mean the same under any loss
-        return {}
+    if not is_knn(score) and (is_percent(score) or is_over_classes(score) or score == RANK):
+        return {}  # these mean the same under any loss
     section = "probe." if is_knn(score) else "objective."
     return {key: value for key, value in (_DEFAULTS | settings).items() if key.startswith(section)}
 

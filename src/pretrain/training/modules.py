@@ -171,10 +171,8 @@ class Pretraining(pl.LightningModule):
         return views_of(self.objective, replace(self.settings, data=data))
 
     def blank_batch(self, count: int, size: Sides | None = None) -> Batch:
-        data, views = (
-            ImageData(self.settings.data, self.head_size, None, None),
-            self.views_at(size) if size else self.views,
-        )
+        data = ImageData(self.settings.data, self.head_size, None, None)
+        views = self.views_at(size) if size else self.views
         return data.transfer_batch_to_device(blank_images_of(views, count, self.label_columns), self.device, 0)
 
     def blank_images(self, count: int) -> Tensor:

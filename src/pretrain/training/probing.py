@@ -85,9 +85,8 @@ class Prober:
         module, data = self.module, self._data()
         if type(module.objective).reconstructions is Objective.reconstructions:
             return None
-        images = replace(self._sample_of(source, _SHOWN_IMAGES), batch_size=_SHOWN_IMAGES).batches(module.views, 0, 1)[
-            0
-        ]
+        shown = replace(self._sample_of(source, _SHOWN_IMAGES), batch_size=_SHOWN_IMAGES)
+        images = shown.batches(module.views, 0, 1)[0]
         with self._computing():
             batch = data.transfer_batch_to_device(images, module.device, 0)
             predicted = module.objective.reconstructions(module.network, batch)

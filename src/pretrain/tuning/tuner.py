@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.distributed import DistError
 
-from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, InputError, RunError, StoppedError, counted
+from pretrain.errors import EXIT_FAILED, EXIT_FINISHED, InputError, RunError, StoppedError, counted, gist_of
 from pretrain.recovery.verdicts import Verdict
 from pretrain.settings.durations import clock_text
 from pretrain.settings.tuning import MICRO_BATCH, TuneOptions
@@ -44,8 +44,9 @@ def tune(options: TuneOptions, deadline: float, join: Callable[[], Team], output
             finally:
                 team.dismiss(status)
     except DistError as error:
-        cause = (str(error).splitlines() or ["no answer"])[0]
-        raise RunError(f"the tuners have lost contact: {cause}. The same command continues the study.") from None
+        raise RunError(
+            f"the tuners have lost contact: {gist_of(error)}. The same command continues the study."
+        ) from None
     return Verdict("finished", status, result=result)
 
 
@@ -119,10 +120,8 @@ class Tuner:
             result, wins = f"{self._images(median(won))}, where {before}", True
         else:
             gain = gain_of(speeds, won, best.steps_per_second)
-            result, wins = (
-                f"{gain.ratio:.2f}x, with a noise of {gain.noise:.0%}: {self._images(median(won))}",
-                gain.is_real,
-            )
+            wins = gain.is_real
+            result = f"{gain.ratio:.2f}x, with a noise of {gain.noise:.0%}: {self._images(median(won))}"
             result = f"{'no gain: ' * (not wins)}{result}, where {before}"
         diagnosed = winner[0] if wins else defaults
         lines = {"result": result, **({} if diagnosed.problem else {"limit": limit_of(diagnosed)})}

@@ -13,7 +13,7 @@ from pretrain.data.depth import at_depth
 from pretrain.data.files.jpeg_windows import library
 from pretrain.data.order import shuffled
 from pretrain.data.source import Source, checksum
-from pretrain.errors import RunError, UnreadableImageError
+from pretrain.errors import RunError
 from pretrain.host.collectives import from_all
 from pretrain.host.memory import SharedFile, memory_now
 from pretrain.recovery.remedies import Remedies
@@ -50,11 +50,11 @@ class Caching:
         """`needed_bytes` is what the run takes of a node without it."""
         asked, data = run.settings.speed.cache_gb, run.settings.data
         room, why_not = _room(run, needed_bytes)
+        # On a GPU, a limit on the micro-batch may come of the GPU's own memory.
+        has_lacked = remedies.worker_limit or (remedies.micro_batch_limit and not run.job.layout.gpus)
         if asked == 0:
             why_not = "since speed.cache_gb is 0"
-        elif remedies.worker_limit or (
-            remedies.micro_batch_limit and not run.job.layout.gpus
-        ):  # a GPU's own lack also sets it
+        elif has_lacked:
             room, why_not = 0, _LACKED
         sets, left = [], room
         for key, source, images in _read_repeatedly(run):
@@ -150,7 +150,7 @@ def _read_repeatedly(run: Run) -> list[tuple[str, Source, int]]:
 def _bytes_per_image(source: Source, deep_channels: int | None) -> float:
     sizes: list[int] = []
     for index in shuffled(len(source), 0, _SAMPLE_IMAGES).tolist():
-        with suppress(UnreadableImageError, RunError, OSError):  # the loader says what is wrong
+        with suppress(RunError, OSError):  # the loader says what is wrong
             picture = at_depth(source, index, deep_channels) if deep_channels else source.picture(index)
             sizes.append(picture.whole().nbytes)
         if sum(sizes) > _SAMPLE_BYTES:

@@ -1,4 +1,4 @@
-"""The guard's first and last rung, skipping and stopping, for any LightningModule.
+"""The guard for any LightningModule. It skips steps and stops a diverged run, but cures nothing.
 
 Trainer(plugins=[SkippingPrecision("16-mixed")], callbacks=[NanGuard()])
 """
