@@ -93,7 +93,7 @@ REFUSED: dict[str, tuple[Any, str]] = {
     ),
     "max_time": (None, "Use time_limit, which counts from each start."),
     "overfit_batches": (0, "Train on a small data set with data.augment.enabled false."),
-    "limit_predict_batches": (None, "Use trainer.limit_val_batches."),
+    "limit_predict_batches": (None, "Give fewer images as predict.images."),
     "plugins": (None, "Use trainer.precision; the cluster environment and checkpoint writer are built in."),
     "barebones": (False, "Turn off trainer.logger, enable_progress_bar and enable_checkpointing."),
     "use_distributed_sampler": (False, "Leave it out: each GPU always gets its own part of a batch."),

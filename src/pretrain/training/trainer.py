@@ -96,7 +96,8 @@ class TrainerAssembly:
         self.settings, self.job = settings, job
         given = settings.trainer
         if isinstance(given.profiler, str) and given.profiler not in _PROFILERS:
-            raise InputError(f"trainer.profiler must be one of {_PROFILERS}.{suggest(given.profiler, _PROFILERS)}")
+            hint = suggest(given.profiler, _PROFILERS)
+            raise InputError(f"trainer.profiler must be {', '.join(_PROFILERS)} or a class_path.{hint}")
         if given.sync_batchnorm and not job.layout.gpus:
             raise InputError("trainer.sync_batchnorm needs GPUs. Turn it off.")
         self.callbacks = [_make("callbacks", each) for each in _listed(given.callbacks)]
