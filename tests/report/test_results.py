@@ -177,3 +177,9 @@ def test_the_command_writes_the_format_of_its_output_without_torch():
     assert "torch" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert Path("new/table.csv").read_text().startswith('\ufeff"pre-training"')
     assert '"猫",1,' in Path("new/table.csv").read_text()
+
+
+def test_an_empty_mapping_of_callbacks_is_none():
+    run("runs/a")
+    run("runs/b", settings={"seed_everything": 2, "trainer.callbacks": {}})
+    assert [row.name for row in results_of("runs").rows] == ["a, b"]

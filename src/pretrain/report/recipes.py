@@ -14,7 +14,7 @@ from pretrain.runs.scores import RANK, is_knn, is_over_classes, is_percent, metr
 from pretrain.settings.keys import flat_values
 from pretrain.settings.objective import DEFAULTS_OF
 from pretrain.settings.schema import Settings
-from pretrain.settings.trainer import PRECISION_NAMES
+from pretrain.settings.trainer import PRECISION_NAMES, listed_classes
 
 Recipe = dict[str, Any]
 """Runs with equal recipes, from the same weights, differ only by chance."""
@@ -114,8 +114,9 @@ def name_of_set(recipe: Recipe) -> str:
 
 def _names_of(callbacks: list[dict] | dict) -> str | None:
     """A callback can change a result. Its arguments are left out, since they often hold a run's own paths."""
-    listed = callbacks if isinstance(callbacks, list) else [callbacks]
-    return ", ".join(sorted(str(each.get("class_path")).rpartition(".")[2] for each in listed)) or None
+    return (
+        ", ".join(sorted(str(each.get("class_path")).rpartition(".")[2] for each in listed_classes(callbacks))) or None
+    )
 
 
 def _objective_of(recipe: Recipe) -> str:

@@ -85,6 +85,11 @@ class TrainerSettings:
     """A Lightning profiler: simple, advanced, pytorch, or a class_path."""
 
 
+def listed_classes(given: Any) -> list[dict[str, Any]]:
+    """trainer.callbacks and trainer.logger take one class, or a list of them."""
+    return given if isinstance(given, list) else [given] if isinstance(given, dict) and given else []
+
+
 # For each: the value that changes nothing and so is accepted, and what to use instead of any other.
 REFUSED: dict[str, tuple[Any, str]] = {
     "accumulate_grad_batches": (

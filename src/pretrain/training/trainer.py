@@ -16,6 +16,7 @@ from pretrain.errors import InputError, RunError, suggest
 from pretrain.optim.schedule import Schedule
 from pretrain.settings.class_paths import import_class, instantiate
 from pretrain.settings.schema import Settings
+from pretrain.settings.trainer import listed_classes
 from pretrain.training.device.hardware import Hardware
 from pretrain.training.device.precision import SkippingPrecision
 from pretrain.training.device.strategy import KnownRank, SharedBatchNorm, strategy_for
@@ -100,10 +101,10 @@ class TrainerAssembly:
             raise InputError(f"trainer.profiler must be {', '.join(_PROFILERS)} or a class_path.{hint}")
         if given.sync_batchnorm and not job.layout.gpus:
             raise InputError("trainer.sync_batchnorm needs GPUs. Turn it off.")
-        self.callbacks = [_make("callbacks", each) for each in _listed(given.callbacks)]
+        self.callbacks = [_make("callbacks", each) for each in listed_classes(given.callbacks)]
         # Lightning's default store is one that MLflow 3 refuses.
         os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")
-        made = [_make("logger", each) for each in _listed(given.logger)]
+        made = [_make("logger", each) for each in listed_classes(given.logger)]
         # These would add an empty run to each logger, or erase the training's CSV. Some callbacks insist on a logger.
         is_no_run = given.fast_dev_run or (job.command != "fit" and settings.run_dir)
         self.loggers = Loggers([DummyLogger()] if made and is_no_run else made)
@@ -162,7 +163,3 @@ def _class_path(setting: str, spec: dict[str, Any]) -> str:
         hint = suggest(name, module.__all__) or " Write class_path: module.Class."
         raise InputError(f"trainer.{setting}: Lightning has no class {name}.{hint}")
     return name if "." in name else f"{module.__name__}.{name}"
-
-
-def _listed(given: Any) -> list[dict[str, Any]]:
-    return given if isinstance(given, list) else [given] if isinstance(given, dict) and given else []

@@ -30,6 +30,7 @@ from pretrain.settings import tuning
 from pretrain.settings.keys import KEYS, flat_values
 from pretrain.settings.layers import layer_of
 from pretrain.settings.schema import Settings
+from pretrain.settings.trainer import listed_classes
 from pretrain.supervisor.heartbeat import Heartbeat
 from pretrain.supervisor.signals import StopSignals
 from pretrain.training.attempt import Parts, run_attempt
@@ -95,8 +96,7 @@ def _with(job: Job, values: dict[str, Any]) -> Job:
 
 def _harmless_callbacks(job: Job) -> dict[str, Any]:
     """The others stay, since they take time too."""
-    given = job.given.settings.trainer.callbacks
-    listed = given if isinstance(given, list) else [given]
+    listed = listed_classes(job.given.settings.trainer.callbacks)
     return {
         "trainer.callbacks": [each for each in listed if not issubclass(class_of("callbacks", each), _WRITE_OR_STOP)]
     }
