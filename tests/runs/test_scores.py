@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pretrain.runs.scores import Monitored, describe_scores
+from pretrain.runs.scores import Monitored, describe_scores, tag_of
 
 
 @given(st.lists(st.sampled_from([-2.0, 0.0, 1.5, 7.0, math.nan, math.inf]), min_size=1), st.booleans())
@@ -30,3 +30,8 @@ def test_the_best_is_the_first_of_the_best_finite_scores(values, higher_is_bette
 )
 def test_any_scores_are_described(scores, text):
     assert describe_scores(scores | {"val_samples": 1000}) == f"{text}  on 1,000 images"
+
+
+def test_a_metric_with_val_within_its_name_keeps_it_in_the_loggers():
+    names = ["val_loss", "ema_val_loss", "top1", "retrieval_map"]
+    assert list(map(tag_of, names)) == ["val/loss", "val/ema_loss", "val/top1", "val/retrieval_map"]

@@ -1,6 +1,7 @@
 """The scores of a run, as its folder holds them: how they read, and which is the best."""
 
 import math
+import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -117,6 +118,11 @@ def is_uneven(counts: Iterable[int]) -> bool:
 
 def title_of(name: str) -> str:
     return f"EMA {title_of(name[4:])}" if name.startswith("ema_") else _TITLES.get(name, name)
+
+
+def tag_of(name: str) -> str:
+    """In the loggers."""
+    return "val/" + re.sub("^(ema_)?val_", r"\1", name)
 
 
 def is_knn(name: str) -> bool:

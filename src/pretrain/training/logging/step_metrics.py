@@ -13,7 +13,7 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from pretrain.metrics.breakdown import breakdown_of, confusion_picture
-from pretrain.runs.scores import describe_scores
+from pretrain.runs.scores import describe_scores, tag_of
 from pretrain.settings.data import Sides
 from pretrain.training.datamodule import ImageData
 from pretrain.training.device.hardware import Hardware
@@ -90,7 +90,7 @@ class StepMetrics:
                 picture = confusion_picture(results)
                 _on_boards(trainer, lambda board: board.add_image("confusion", picture, step, dataformats="HWC"))
         self.log.validated(step, scores, collapse, by_class)
-        _log(trainer, {f"val/{name.replace('val_', '')}": value for name, value in scores.items()})
+        _log(trainer, {tag_of(name): value for name, value in scores.items()})
         self.display.say(f"step {step:,}: {describe_scores(scores)}")
         if collapse:
             self.display.say(f"step {step:,}: warning: {collapse}")
