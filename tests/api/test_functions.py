@@ -80,6 +80,16 @@ def test_predictions_load_with_their_names_as_they_were(tiny_run):
         pretrain.read_predictions(written["output"])
 
 
+@pytest.mark.parametrize(
+    "content",
+    [b"file,p\r\na.png,0.5\r\n", b'"file";"p"\r\n"a.png";0,5\r\n', '"file"\t"p"'.encode("utf-16"), b'"file","p"\n"a.p'],
+)
+def test_predictions_that_a_spreadsheet_saved_or_that_were_cut_are_refused(content):
+    Path("p.csv").write_bytes(content)
+    with pytest.raises(InputError, match="saved by a spreadsheet"):
+        pretrain.read_predictions("p.csv")
+
+
 def test_status_and_results_are_what_the_commands_print(tiny_run):
     assert pretrain.status(tiny_run) == [json.loads(commands.pretrain("status", tiny_run, "--json").output)]
     printed = commands.pretrain("report", tiny_run, "--format", "csv").output

@@ -70,14 +70,14 @@ def read_predictions(path: PathLike) -> list[Result]:
     """The rows of a CSV file that `predict` wrote: numbers as floats, and names without their marks for Excel."""
     try:
         with open(user_path(path), encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
+            names, *rows = filter(None, csv.reader(file, quoting=csv.QUOTE_NONNUMERIC, strict=True))
+        unmarked = ([cell.removeprefix("'") if isinstance(cell, str) else cell for cell in row] for row in rows)
+        return [dict(zip(names, row, strict=True)) for row in unmarked]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, csv.Error):
-        raise InputError(f"{path} is not a CSV file as predict writes it. For a .npy, use numpy.load.") from None
-    return [
-        {name: cell.removeprefix("'") if isinstance(cell, str) else cell for name, cell in row.items()} for row in rows
-    ]
+        fix = "If it was cut short or saved by a spreadsheet, predict again. For a .npy, use numpy.load."
+        raise InputError(f"{path} is not a CSV file as predict writes it. {fix}") from None
 
 
 def tune(
