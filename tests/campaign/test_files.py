@@ -93,6 +93,13 @@ def test_it_reads_as_people_type_it(monkeypatch):
     assert resolve(Checker(CampaignPaths("my table.yaml"), table).layers(table.runs["1"])).settings == settings
 
 
+def test_it_reads_in_utf_16_too():
+    text = TOP + "runs: [{name: a, owner: 山田}]"
+    clean = table_in(write(text))
+    Path("t.yaml").write_text(text, encoding="utf-16", newline="\r\n")
+    assert table_in("t.yaml") == clean
+
+
 def test_names_and_accounts_stay_as_typed():
     rows = "account: 0123\nruns: [{name: 007, owner: 山田\u3000太郎, grid: {model.nesterov: {yes: true, no: false}}}]"
     table = table_in(write(TOP + rows))
@@ -242,3 +249,9 @@ def test_the_shipped_tables_lack_nothing_but_the_labs_data(name, runs):
     problems = {each for run in table.runs.values() for each in (*checker.of_request(run), *checker.of_run(run))}
     assert (len(table.runs), CampaignPaths(file).home) == (runs, ROOT.resolve())
     assert [each for each in problems if "/data/imagenet" not in each] == []
+
+
+def test_the_scripts_own_actions_are_unknown_to_a_user(capsys):
+    with pytest.raises(SystemExit):
+        main(["campaign", "job"])
+    assert "invalid choice" in capsys.readouterr().err

@@ -34,7 +34,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def main(command: str, arguments: list[str]) -> int:
-    if arguments[:1] in (["needs"], ["job"]):
+    if len(arguments) > 2 and arguments[0] in ("needs", "job"):
         from pretrain.cli import campaign_scripts
 
         return campaign_scripts.main(*arguments)
