@@ -85,7 +85,12 @@ def test_a_node_whose_name_only_the_scheduler_knows_is_reached_by_its_own(tmp_pa
     pool.close()
 
 
-@pytest.mark.parametrize("text", ["", "[1]", '{"format": 2}'])
+ENDLESS_JOB = (
+    '{"format": 2, "scheduler": "", "id": "", "submission": "", "hosts": [], "first_step": 0, "started": 1e999}'
+)
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"format": 2}', ENDLESS_JOB])
 def test_a_damaged_job_record_is_named(text, tmp_path):
     (tmp_path / "job.json").write_text(text)
     with pytest.raises(InputError, match=r"job\.json is no job record"):

@@ -1,6 +1,7 @@
 """What a run folder remembers of the jobs that ran it: `jobs/N/job.json`."""
 
 import json
+import math
 import os
 import time
 from contextlib import suppress
@@ -44,6 +45,8 @@ class JobRecord:
         try:
             stored = dict(json.loads((job_folder / _FILE).read_bytes()))
             refuse_newer(job_folder, stored.pop("format"), JOB_FORMAT)
+            if not math.isfinite(stored["started"] + (stored.get("ended") or 0)):
+                raise ValueError
             return cls(**stored)
         except (ValueError, TypeError, KeyError, RecursionError):
             raise DamagedRecordError(f"{job_folder / _FILE} is no job record. Remove it.") from None
