@@ -81,7 +81,7 @@ def _allowed(gpus: Sequence[Gpu], listed: list[str] | None) -> list[Gpu]:
 
 
 def _all_gpus() -> list[Gpu]:
-    in_use = {uuid for uuid, *_ in _query("--query-compute-apps=gpu_uuid")}
+    in_use = {uuid for (uuid,) in _query("--query-compute-apps=gpu_uuid")}
     return [
         Gpu(number, uuid, uuid not in in_use and _is_under(used, _IDLE_MEGABYTES) and _is_under(busy, _IDLE_PERCENT))
         for number, uuid, used, busy in _query("--query-gpu=index,uuid,memory.used,utilization.gpu")
@@ -103,7 +103,8 @@ def _query(what: str) -> list[list[str]]:
         raise RunError("nvidia-smi does not answer. Tell the server's administrator.") from None
     if done.returncode:
         raise RunError(f"nvidia-smi fails: {(done.stdout + done.stderr).strip()}")
-    return [[part.strip() for part in line.split(",")] for line in done.stdout.splitlines() if line.strip()]
+    rows = ([part.strip() for part in line.split(",")] for line in done.stdout.splitlines())
+    return [row for row in rows if len(row) == len(what.split(","))]  # any other line is a notice
 
 
 def _lock(gpu: Gpu) -> int | None:

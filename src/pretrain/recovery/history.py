@@ -1,11 +1,13 @@
 """What a run folder remembers, as plain data."""
 
+import json
 import math
 import time
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import takewhile
 from typing import Any, Literal, get_args
 
+from pretrain.errors import InputError
 from pretrain.optim.cuts import Cut, cuts_in
 from pretrain.recovery.remedies import Remedies
 from pretrain.recovery.window import Window
@@ -156,7 +158,11 @@ class History:
     def of(cls, events: list[Event]) -> "History":
         history = cls()
         for event in events:
-            history.add(event)
+            try:
+                history.add(event)
+            except (KeyError, TypeError, ValueError, AttributeError):
+                line = f"{json.dumps(event):.100}"
+                raise InputError(f"the run's events.jsonl has a damaged line: {line}. Mend it, or remove it.") from None
         return history
 
     def add(self, event: Event) -> None:

@@ -108,8 +108,8 @@ def _labelled_set(run: RecordedRun) -> Hashable:
     return frozen([run.recipe["data.train"], run.recipe["data.train_fingerprint"]])
 
 
-def _seed(run: RecordedRun) -> int | None:
-    return run.settings.get("seed_everything")
+def _seed(run: RecordedRun) -> Hashable:
+    return frozen(run.settings.get("seed_everything"))
 
 
 def groups_of(rows: Sequence[Row]) -> list[Group]:
