@@ -41,7 +41,7 @@ class Results:
         notes += lineage.notes
         if lineage.outside:
             names = some_of(run.name for run in lineage.outside)
-            notes.append(f"Runs were fine-tuned from these, which are outside the paths and not in the time: {names}.")
+            notes.append(f"These pre-trainings are not among the paths, so their time is not in the total: {names}.")
         settings = differences([row.recipe for row in rows])
         usage = Usage.total(run.usage for run in runs)
         return cls(root.name, runs, rows, settings, columns_of(groups, scores), notes, usage)
