@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         validate,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # None may be a subpackage's name, as `report` is: importing that would replace the function.
 __all__ = [
     "convert",

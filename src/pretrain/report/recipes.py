@@ -114,9 +114,8 @@ def name_of_set(recipe: Recipe) -> str:
 
 def _names_of(callbacks: list[dict] | dict) -> str | None:
     """A callback can change a result. Its arguments are left out, since they often hold a run's own paths."""
-    return (
-        ", ".join(sorted(str(each.get("class_path")).rpartition(".")[2] for each in listed_classes(callbacks))) or None
-    )
+    names = [str(each.get("class_path")).rpartition(".")[2] for each in listed_classes(callbacks)]
+    return ", ".join(sorted(names)) or None
 
 
 def _objective_of(recipe: Recipe) -> str:

@@ -75,9 +75,7 @@ class RunFolder:
         events = []
         with suppress(FileNotFoundError), self.events.open("rb") as file:
             for line in file:
-                with suppress(
-                    ValueError, RecursionError
-                ):  # a line that is being written, or that a dying node cut short
+                with suppress(ValueError, RecursionError):  # being written, or cut short by a dying node
                     events.append(json.loads(line))
         for event in events:
             self._refuse_newer(event)

@@ -16,7 +16,7 @@ from pretrain.data.limits import MOST_LIST_BYTES, MOST_SHARDS
 from pretrain.data.shards.fields import how_to_name
 from pretrain.data.shards.index import ShardIndex
 from pretrain.data.source import are_class_names
-from pretrain.errors import InputError, some_of
+from pretrain.errors import InputError, refuse_newer, some_of
 from pretrain.host.paths import original_of
 from pretrain.runs.files import safe_write
 from pretrain.settings.yaml_text import parse_yaml
@@ -52,8 +52,7 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry]:
     path = original_of(folder) / MANIFEST
     try:
         content = _content(path)
-        if (version := content.get(_OURS, {}).get("format", 1)) > MANIFEST_FORMAT:
-            raise InputError(f"{path} was written by a newer pretrain (format {version}). Upgrade pretrain.")
+        refuse_newer(path, content.get(_OURS, {}).get("format", 1), MANIFEST_FORMAT)
         return {name: _entry(split) for name, split in content.get("splits", {}).items()}
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error!r:.200}). Copy it again, or remove it.") from None
