@@ -3,11 +3,11 @@
 python -m benchmarks.campaign_night [SEEDS]
 
 As in the lab's reservation, 103 nodes are broken, unknown to the scheduler, and run lengths are the file's `takes`. The
-rest are guesses. A job takes 3 minutes to start, and saves every 15. One job in ten sticks in the queue. There is a crash
-every 1,500 node-hours, and half of them end the job. Three in four large runs overflow once, and go on at 95% of their
-speed. The person plans exactly as the campaign does, for 5 minutes in every 30, which flatters them: the lab kept 90% of
-its GPUs busy. With the lab's own trainer every crash ends the job, and after an overflow a run computes NaN until the
-person next looks, then goes on at 62.5% of its speed.
+rest are guesses. A job takes 3 minutes to start, and saves every 15. One job in ten sticks in the queue. There is a
+crash every 1,500 node-hours, and half of them end the job. Three in four large runs overflow once, and go on at 95% of
+their speed. The person plans exactly as the campaign does, for 5 minutes in every 30, which flatters them: the lab kept
+90% of its GPUs busy. With the lab's own trainer every crash ends the job, and after an overflow a run computes NaN
+until the person next looks, then goes on at 62.5% of its speed.
 """
 
 import random
