@@ -44,7 +44,11 @@ OBJECTIVES = {
     "distill": {"config": "smoke-distill", "objective.teacher_settings": "null"},
     "mae": {"config": "smoke-mae", "objective.init_args": "{decoder_width: 16, decoder_depth: 1, decoder_heads: 2}"},
     "simmim": {"config": "smoke-simmim"},
-    "dino": {"config": "smoke-dino", "objective.init_args": "{prototypes: 64, head_width: 32, bottleneck: 16}"},
+    "dino": {
+        "config": "smoke-dino",
+        "objective.init_args": "{prototypes: 64, head_width: 32, bottleneck: 16}",
+        "guard.patience_steps": STEPS,  # so small a DINO collapses, and would be rolled back without any fault
+    },
 }
 OPTIMIZERS = ("adamw", "muon")
 

@@ -88,7 +88,7 @@ def _arguments(parser: argparse.ArgumentParser) -> list[Row]:
     """Each with its group's heading, if it has one. Settings have no help here, so they are left out."""
     rows: list[Row] = []
     for group in parser._action_groups:
-        heading = "" if group in (parser._positionals, parser._optionals) else f"With {group.title}"
+        heading = "" if group in (parser._positionals, parser._optionals) else f"Argument, {group.title}"
         for action in group._group_actions:
             if action.help and action.dest != "help":
                 words = [", ".join(action.option_strings), _placeholder(action) * (action.nargs != 0)]

@@ -69,7 +69,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             text = f"the share of the images that may be unreadable, and left out; by default {share}"
             add("--max_unreadable", type=_within(float, 0, 1), default=share, metavar="SHARE", help=text)
         if name == "shard":
-            text = "images in each shard; by default as many as make about 256 MB"
+            text = "images in each shard; by default as many as make about 256 MB, and at most 5,000"
             add("--samples_per_shard", type=_within(int, 1, 10**9), metavar="N", help=text)
         if name == "list":
             add("out", metavar="OUT.csv", type=Path, help="the table to write")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pretrain.errors import EXIT_FINISHED, InputError, some_of
+from pretrain.errors import EXIT_FINISHED, InputError
 from pretrain.host.paths import user_path
 from pretrain.settings.configs import SHIPPED_ROOT
 
@@ -38,5 +38,6 @@ def main(command: str, arguments: list[str]) -> int:
         raise InputError(f"cannot write to {folder}: {error.strerror}. In a container it needs a --bind.") from None
     print(f"configs/ and launch/ are in {folder}")
     if differing:
-        print(f"not replaced, though the shipped ones differ: {some_of(differing, 10)}. Remove them to get those.")
+        print("these differ from the shipped ones, and were not replaced. Remove them to get those:")
+        print(*differing, sep="\n")
     return EXIT_FINISHED

@@ -1,4 +1,4 @@
-"""The most that a data file may hold or claim. Each is far above real use; docs/limits.md lists them."""
+"""The most that a data file may hold or claim. Each is far above real use; docs/limits.md has the nearest."""
 
 MOST_PIXELS = 128_000_000
 MOST_IMAGE_BYTES = 1 << 30
