@@ -69,7 +69,7 @@ def test_lists_of_names_are_read_and_another_label_is_other_data():
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(["[0.3, 0.7]"], "out of range"), (["[-1]"], "out of range"), (['[1, "a"]'], "by number and by name")],
+    [(["[0.3, 0.7]"], "out of range"), (["[-1]"], "out of range"), (['[1, "a"]'], "both numbers and names")],
 )
 def test_faulty_lists_are_refused(labels, message):
     write_set("json", labels * 8)

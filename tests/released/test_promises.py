@@ -96,7 +96,7 @@ def test_a_finished_run_and_its_export_give_the_stored_score():
 
 @stored
 def test_shards_open_whole_and_keep_their_index():
-    indexes = {path: path.stat().st_ino for path in Path("shards/.pretrain-index").glob(f"*.v{INDEX_FORMAT}")}
+    indexes = {path: path.stat().st_ino for path in Path("shards/.pretrain-index").glob(f"*.tar.v{INDEX_FORMAT}")}
     source = open_source("shards")
     assert source.classes[3] == "00003-visualatom-" + source.classes[0].rpartition("-")[2]
     assert sorted(source.labels()) == sorted([0, 1, 2, 3] * 10)

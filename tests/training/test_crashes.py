@@ -25,8 +25,8 @@ def unbroken(tmp_path_factory):
         ("SIGKILL", 0, "was killed by SIGKILL"),
         ("exception", 1, "failed with RuntimeError: a bit flipped"),
         ("worker", 1, "failed with RuntimeError: DataLoader worker"),
-        ("SIGSTOP", 0, "no progress for 0:00:05"),
-        ("sleep", 1, "no progress for 0:00:05"),
+        ("SIGSTOP", 0, "hung, with no progress for 0:00:05"),
+        ("sleep", 1, "hung, with no progress for 0:00:05"),
     ],
 )
 def test_a_crash_or_a_hang_is_named_and_restarts_from_the_last_checkpoint(how, rank, said, unbroken):

@@ -67,7 +67,7 @@ def test_a_plan_for_a_job_warns_of_few_cores_and_counts_the_copy_for_saves():
 
     starved, fed = plan("2 2 2 h100"), plan("2 2 96")
     assert "4 ranks on 2 nodes, NCCL" in starved
-    assert re.search(r"^warning    each GPU has 1 core, .* Ask for up to \d\d cores a node", starved, re.MULTILINE)
+    assert re.search(r"^warning    each GPU has 1 core, .* Ask for up to \d\d cores per node", starved, re.MULTILINE)
     assert ("47 loader workers" in fed, "warning" in fed) == (True, False)
     # 9.6M parameters, their average and two moments.
-    assert re.search(r"^memory     about \d+ GB on each node, .* 0\.2 GB of it is the copy", starved, re.MULTILINE)
+    assert re.search(r"^memory     about \d+ GB on each node, .* 0\.2 GB of it is for saving", starved, re.MULTILINE)

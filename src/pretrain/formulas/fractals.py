@@ -83,7 +83,5 @@ class Fractals(Formula):
         return [f"{index:05}-{self.family}-csv-{zlib.crc32(maps.tobytes()):08x}" for index, maps in pairs]
 
     def notes(self) -> list[str]:
-        unused = len(self._files) > self.classes
-        return [
-            f"{self.csv_folder}: classes is {self.classes:,}, so not all {len(self._files):,} CSV files are used"
-        ] * unused
+        note = f"{self.csv_folder}: only {self.classes:,} of its {len(self._files):,} CSV files are used; see classes"
+        return [note] * (len(self._files) > self.classes)
