@@ -76,7 +76,7 @@ site: $(INSTALLED)
 	@echo "Open build/site/index.html in a browser."
 
 benchmark: $(INSTALLED)
-	for name in kernels loader views mae_step class_scores formulas short_epochs many_samples whole_run tuner memory start_up overheads host_time fault_drill window campaign_night campaign_status; do \
+	for name in kernels loader views mae_step class_scores formulas short_epochs many_samples whole_run tuner memory start_up overheads host_time shard_opens window campaign_night campaign_status; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(INSTALLED): pyproject.toml
