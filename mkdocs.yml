@@ -13,7 +13,7 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
-extra_css: [tables.css]
+extra_css: [layout.css]
 extra: {polyfills: [iframe-worker.js]}
 
 plugins:
@@ -44,8 +44,8 @@ nav:
       - Go faster: [fast.md, tuning.md, speed.md]
       - Build on it: [extending.md, architecture.md]
   - Reference:
-      - reference/settings.md
-      - reference/commands.md
+      - All settings: reference/settings.md
+      - All commands: reference/commands.md
       - limits.md
       - formats.md
       - CHANGELOG.md
