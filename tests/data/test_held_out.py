@@ -156,7 +156,7 @@ def test_a_run_names_the_images_that_it_was_scored_on(says):
     assert files_of(open_source("held.csv")) == files_of(cut(*GROUPED)[1])
     assert len(open_source("held.csv")) == result("moved")["val_samples"]
     again = ["--config", "moved/config.yaml", "--run_dir", "moved"]
-    assert "inflates" not in says("validate", *again)
+    assert "the score is too high" not in says("validate", *again)
     for command in ("validate", "predict"):
         assert "images that they have seen" in says(command, *again, "--data.held_out_share", 0.5)
     patients(("dog", "cat"))

@@ -99,7 +99,8 @@ def test_jsonargparse_still_cannot_check_our_numbers():
 
 def test_the_help_has_each_setting_with_its_default_its_text_and_its_type():
     text = settings_help()
-    assert "--speed.prefetch 2\n      Micro-batches that each data loader worker keeps ready. (a whole number" in text
+    meaning = "Micro-batches that each data loader worker keeps ready."
+    assert f"--speed.prefetch 2\n      {meaning} (a whole number >= 1" in text
     assert all(f"--{key} " in text for key in KEYS)
 
 

@@ -50,7 +50,7 @@ def rates(run_dir):
         ({"schedule": "linear", "decay_rate": 0.5}, "then linear", "model.decay_rate has no effect"),
         (
             {"own": "Alone"},
-            "SGD from configure_optimizers (momentum 0.5), learning rate",
+            "SGD from configure_optimizers (momentum 0.5), learning rate 0.001",
             "leaves out network.cls_token",
         ),
         ({"own": "Alone"}, "then model.schedule cosine", "replace the rates in configure_optimizers"),
