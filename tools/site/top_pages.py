@@ -9,11 +9,9 @@ from mkdocs.structure.files import File, Files
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    for path in Path(config.docs_dir).parent.glob("*.md"):
-        if path.name in ("README.md", "CHANGELOG.md"):
-            files.append(
-                File.generated(config, path.name, content=re.sub(r'(\]\(|src=")docs/', r"\1", path.read_text()))
-            )
+    for name in ("README.md", "CHANGELOG.md"):
+        text = Path(config.docs_dir).with_name(name).read_text()
+        files.append(File.generated(config, name, content=re.sub(r'(\]\(|src=")docs/', r"\1", text)))
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pretrain.errors import InputError, some_of
+from pretrain.errors import InputError, refuse_newer, some_of
 from pretrain.host.paths import missing_path
 from pretrain.models.formats.stored import (
     TEACHER_OF,
@@ -49,10 +49,8 @@ class Checkpoint:
                 "Other weights go in model.init_from."
             )
         self.record: dict[str, Any] = self.content[RECORD]
-        if isinstance(self.record["format"], int) and self.record["format"] > CHECKPOINT_FORMAT:
-            raise InputError(
-                f"{path} was written by a newer pretrain (format {self.record['format']}). Upgrade pretrain."
-            )
+        if isinstance(self.record["format"], int):
+            refuse_newer(path, self.record["format"], CHECKPOINT_FORMAT)
         if part := _misshapen_part(self.content):
             raise DamagedCheckpointError(f"{path} is damaged: its {part} is not as pretrain writes it.")
         self.step: int = self.content["global_step"]
