@@ -94,7 +94,9 @@ pretrain_exec() {
   [[ -n $PRETRAIN_IMAGE ]] || exec_outside pretrain "$@"
   # shellcheck disable=SC2016
   hash setsid pkill 2>/dev/null || { in_image 'exec pretrain "$@"' "$@" && exec_outside "${container[@]}"; }
-  local owner=$BASHPID session name who code status=
+  local owner=$BASHPID session name who code heeded=() status=
+  # Asked first: each question forks, and on a busy node pretrain would be running before the last trap is set.
+  for name in TERM INT HUP USR1 USR2 QUIT; do [[ $(trap -p $name) == *"''"* ]] || heeded+=("$name"); done
   # Its output and its status go past a wrapper, on descriptors 5 and 6, unless that closes them.
   # shellcheck disable=SC2016
   in_image 'trap : TERM INT HUP USR1 USR2 QUIT; ! (: >&5) 2>/dev/null || exec >&5 5>&-
@@ -102,6 +104,8 @@ pretrain_exec() {
   exec 4<&0 5>&1
   exec 6< <(exec_outside setsid bash "$launch/lib/session.sh" "$owner" "${container[@]}" 6>&1 >&2 <&4 4<&- &)
   read -r session <&6 || exit
+  # shellcheck disable=SC2064
+  for name in "${heeded[@]}"; do trap "until pass_on $name; do :; done" "$name"; done
   {
     trap '' TERM INT HUP USR1 USR2
     while read -r who code; do
@@ -110,16 +114,14 @@ pretrain_exec() {
     done
     exit "${status:-137}"
   } <&6 &
-  # shellcheck disable=SC2064
-  for name in TERM INT HUP USR1 USR2 QUIT; do [[ $(trap -p $name) == *"''"* ]] || trap "pass_on $name" $name; done
   wait_out $!
   exit
 }
 
 inner_shell() { pgrep -o -s "$session" -f '^[^ ]*sh -c trap : '; }
 
-# To pretrain alone, or to the runtime while that is starting.
+# To pretrain alone, or to the runtime while that is starting. Fails if the next signal ends it before it ignores them.
 pass_on() (
   trap '' TERM INT HUP USR1 USR2
-  if shell=$(inner_shell); then pkill "-$1" -P "$shell"; else kill "-$1" -- "-$session" 2>/dev/null; fi
+  if shell=$(inner_shell); then pkill "-$1" -P "$shell"; else kill "-$1" -- "-$session" 2>/dev/null; fi || :
 )
