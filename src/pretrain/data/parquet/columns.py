@@ -8,7 +8,7 @@ import numpy as np
 from pretrain.data.files.split_names import Split, names_of, split_named, splits_named
 from pretrain.data.parquet.file import Cells, ParquetFile, cells_of
 from pretrain.data.source import NoLabelsError
-from pretrain.data.table.columns import columns_listed, is_group_heading, is_split_heading, plain
+from pretrain.data.table.columns import columns_listed, is_group_heading, is_split_heading, place_of_number, plain
 from pretrain.data.table.splits import ALL, may_head_splits
 from pretrain.data.table.text import TableFile
 from pretrain.errors import InputError, some_of, suggest
@@ -37,8 +37,8 @@ class Columns:
 
     def named(self, option: str, given: str, kinds: Iterable[str] = _CELLS) -> str:
         names = list(self.all)
-        if given not in names and given.isdecimal() and len(given) < 10 and 0 < int(given) <= len(names):
-            given = names[int(given) - 1]
+        if given not in names and (place := place_of_number(given, len(names))) is not None:
+            given = names[place]
         if given in self.all and self.all[given].kind in kinds:
             return given
         fitting = self._of_kind(kinds)

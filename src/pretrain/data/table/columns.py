@@ -53,6 +53,11 @@ def go_together(one: list[str], other: list[str]) -> bool:
     return len(set(one)) == len(set(other)) == len(set(zip(one, other, strict=True)))
 
 
+def place_of_number(given: str, width: int) -> int | None:
+    """A column may be given by its number, from 1."""
+    return int(given) - 1 if re.fullmatch(r"\d{1,9}", given) and 0 < int(given) <= width else None
+
+
 def columns_listed(
     file: TableFile, given: str, headings: Sequence[str], width: int, place_of: Callable[[str], int]
 ) -> list[int]:
@@ -96,8 +101,8 @@ class Columns:
     def named(self, option: str, given: str | None) -> int | None:
         if given is None or given in self.headings:
             return None if given is None else self.headings.index(given)
-        if given.isdecimal() and len(given) < 10 and 0 < int(given) <= len(self.headings or self.first_row.cells):
-            return int(given) - 1
+        if (place := place_of_number(given, len(self.headings or self.first_row.cells))) is not None:
+            return place
         raise InputError(
             f"{self.file.path} has no column {given}.{suggest(given, self.headings)} "
             f"Give {self.file.flag(option, 'COLUMN')} as one of {some_of(map(self.name, self.filled), 20)}."
