@@ -3,7 +3,7 @@
 import json
 import subprocess
 import tarfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -17,16 +17,20 @@ from pretrain.campaign.table import CampaignPaths, Site, Table
 from pretrain.cluster import gpus
 from pretrain.cluster.ranks import rank_from_launcher
 from pretrain.recovery.history import History
+from pretrain.report.page import as_page
 from pretrain.report.status import status_of, status_table
 from pretrain.report.tables import as_csv, as_markdown
+from pretrain.runs.breakdown import WHOLE, Breakdown, ClassRow, ShownMistake
+from pretrain.runs.evaluations import Evaluation
 from pretrain.runs.folder import RunFolder
 from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.settings.tuning import split_tune_options
 from pretrain.settings.yaml_text import dump_yaml, parse_yaml
+from pretrain.training.logging.tensorboard import RunBoard, _values_in
+from pretrain.tuning.study import Study
 from tests.cluster.test_ranks import SRUN
-from tests.data.mutations import mutated, reshaped
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import fuzz, mutated, reshaped
 from tests.released.record import RECORDS
 from tests.report.folders import results_of
 
@@ -214,5 +218,57 @@ def test_fuzz_a_campaigns_state():
     def case(draws):
         path.write_bytes(damaged_json(whole, draws))
         read_state(path)
+
+    fuzz(case)
+
+
+@pytest.mark.usefixtures("_released")
+def test_fuzz_a_study():
+    whole = (path := Path("tuned.study/trials.json")).read_bytes()
+
+    def case(draws):
+        path.write_bytes(damaged_json(whole, draws))
+        with closing(Study(path.parent)) as study:
+            for trial in study.trials_of(*json.loads(whole)["trials"]):
+                assert trial.problem or trial.steps_per_second > 0
+                assert isinstance(trial.values, dict)
+
+    fuzz(case)
+
+
+@pytest.mark.usefixtures("_released")
+def test_fuzz_results_by_class_and_tests():
+    folder = RunFolder("runs/campaigns/table/first")
+    save = [each for each in folder.read_events() if each["event"] == "checkpoint"][-1]
+    scores = {"top1": 75.0, "val_samples": 4}
+    test = Evaluation("a", "", None, "last", save["step"], save["time"], False, {"data.mean": 0}, scores, 9.0)
+    classes = [ClassRow("a", 3, 4, 75.0, 100.0, 85.7), ClassRow("b", 1, 0, None, 0.0, 0.0)]
+    mistakes = [ShownMistake("b/1.png", ["b"], ["a"], 0.9, "")]
+    path = test.keep_in(folder, Breakdown(test.step, classes, mistakes, [[0, 0, 3], [1, 0, 1]], ""))
+    files = {each: each.read_bytes() for each in (path, path.with_suffix("") / WHOLE)}
+
+    assert "most confident mistakes" in as_page(results_of(folder.path))
+
+    def case(draws):
+        damaged = draws.choice(list(files))
+        for path, content in files.items():
+            path.write_bytes(damaged_json(content, draws) if path == damaged else content)
+        results = results_of(folder.path)
+        as_csv(results), as_markdown(results)
+        return "refused" if "is left out" in as_page(results) else "read"
+
+    fuzz(case)
+
+
+def test_fuzz_the_curves_that_a_resume_reads():
+    (board := RunBoard(Path("curves"), 0)).open()
+    for step in range(1, 4):
+        board.experiment.add_scalar("loss", 1.0, step)
+    board.save()
+    whole = (path := next(Path("curves").glob("*tfevents*"))).read_bytes()
+
+    def case(draws):
+        path.write_bytes(mutated(whole, draws))
+        return "read" if [step for step, _ in _values_in(path.parent)] == [1, 2, 3] else "refused"
 
     fuzz(case)

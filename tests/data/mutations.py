@@ -1,21 +1,34 @@
-"""Seeded damage to valid files, and the bounds within which a parser must cope with it."""
+"""Seeded damage to valid files, and the bounds within which a parser must cope with it.
+
+`PRETRAIN_FUZZ_SECONDS=180 pytest -s -k fuzz` gives each parser that much CPU time, in place of a few cases. A failure
+names its seed.
+"""
 
 import copy
 import os
 import re
 import signal
 import struct
+import time
+from collections import Counter
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from random import Random
 from resource import RLIMIT_AS, getrlimit, setrlimit
 
+from pretrain.data.files.tar import DamagedTarError
+from pretrain.data.shards.scan import UnusableShardError
+from pretrain.errors import InputError
+
+SECONDS = float(os.environ.get("PRETRAIN_FUZZ_SECONDS", 0))
+CASES = 100
+REFUSALS = (InputError, DamagedTarError, UnusableShardError)
 HANG_CPU_SECONDS = 30
 SPARE_BYTES = 256 << 20
 PAST_THE_BOUND = 5 * SPARE_BYTES
 """The size of a file that cannot be read whole within `bounded`."""
 NUMBERS = [0, 1, 2, 127, 255, 511, 512, 513, 65535, 10**6, 2**31 - 1, 2**31, 2**32 - 1, 10**12, 2**63 - 1, 2**64 - 1]
-
-
 ODD_VALUES = [None, True, 0, -1, 1, 3, 0.5, 10**12, 1e999, "", "x", "7", "\0", [], [0], [[]], ["x", 1], {}, {"x": 1}]
 
 
@@ -37,6 +50,25 @@ def bounded():
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, handler)
         setrlimit(RLIMIT_AS, before)
+
+
+def fuzz(case):
+    """A case may return its own word for how it ended."""
+    outcomes, failures, began = Counter(), {}, time.process_time()
+    for seed in count():
+        if seed >= CASES and time.process_time() - began >= SECONDS:
+            break
+        try:
+            with bounded():
+                outcomes[case(Random(seed)) or "read"] += 1
+        except REFUSALS:
+            outcomes["refused"] += 1
+        except Exception as error:
+            failures[seed] = f"{error!s:.300} ({type(error).__name__})"
+    print(f"{seed:,} cases, {len(failures):,} failures: {dict(outcomes)}")
+    assert not failures, "\n".join(f"seed {seed}: {why!r}" for seed, why in list(failures.items())[:10])
+    assert outcomes["read"]
+    assert outcomes["refused"]
 
 
 def mutated(content, draws, words=(b"\0",), spans=None):

@@ -28,8 +28,7 @@ from pretrain.errors import UnreadableImageError
 from pretrain.host.memory import SharedFile, memory_now
 from pretrain.settings.data import DataSettings
 from tests.commands import require
-from tests.data.mutations import mutated
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import fuzz, mutated
 from tests.samples import encoded, numbered_images, photo, write_folders, write_shards
 
 DATA = DataSettings(image_size=16)

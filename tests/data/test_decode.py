@@ -13,8 +13,7 @@ from pretrain.data.files.flaws import flaws_of
 from pretrain.draws import draws_for
 from pretrain.errors import UnreadableImageError
 from pretrain.settings.data import DataSettings
-from tests.data.mutations import mutated
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import fuzz, mutated
 from tests.samples import encoded, photo
 
 

@@ -1,60 +1,27 @@
-"""A damaged file is refused as bad input, or read as a reference reads it.
-
-`PRETRAIN_FUZZ_SECONDS=180 pytest -s -k fuzz` gives each parser that much CPU time, in place of a few cases. A failure
-names its seed.
-"""
+"""A damaged file is refused as bad input, or read as a reference reads it."""
 
 import csv
 import gzip
 import io
 import json
-import os
 import pickle
 import struct
 import tarfile
-import time
 import zlib
-from collections import Counter
-from itertools import count
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import pytest
 
-from pretrain.data.files.tar import DamagedTarError, members_of
+from pretrain.data.files.tar import members_of
 from pretrain.data.shards import ShardSource, index
-from pretrain.data.shards.scan import UnusableShardError, scan_shard
+from pretrain.data.shards.scan import scan_shard
 from pretrain.data.sources.cifar import CifarSource
 from pretrain.data.sources.folders import FolderSource
 from pretrain.data.sources.idx import IdxSource
 from pretrain.data.table import TableSource
-from pretrain.errors import InputError
-from tests.data.mutations import bounded, mutated, with_sound_checksums
+from tests.data.mutations import fuzz, mutated, with_sound_checksums
 from tests.samples import numbered_images, write_idx, write_tar
-
-SECONDS = float(os.environ.get("PRETRAIN_FUZZ_SECONDS", 0))
-CASES = 100
-REFUSALS = (InputError, DamagedTarError, UnusableShardError)
-
-
-def fuzz(case):
-    """A case may return its own word for how it ended."""
-    outcomes, failures, began = Counter(), {}, time.process_time()
-    for seed in count():
-        if seed >= CASES and time.process_time() - began >= SECONDS:
-            break
-        try:
-            with bounded():
-                outcomes[case(Random(seed)) or "read"] += 1
-        except REFUSALS:
-            outcomes["refused"] += 1
-        except Exception as error:
-            failures[seed] = f"{error!s:.300} ({type(error).__name__})"
-    print(f"{seed:,} cases, {len(failures):,} failures: {dict(outcomes)}")
-    assert not failures, "\n".join(f"seed {seed}: {why!r}" for seed, why in list(failures.items())[:10])
-    assert outcomes["read"]
-    assert outcomes["refused"]
 
 
 def shard_of(form):
@@ -90,11 +57,6 @@ def test_a_tar_is_refused_or_read_as_tarfile_reads_it():
         assert {sample[:2] for sample in samples} <= {(each.offset_data, each.size) for each in theirs}
 
     fuzz(case)
-
-
-@pytest.fixture
-def _unsynced(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 def samples_of(source):

@@ -20,8 +20,7 @@ from pretrain.data.sources.imagenet import ImageNetValidation
 from pretrain.errors import InputError
 from pretrain.formulas.csv_classes import read_maps
 from pretrain.settings.yaml_text import dump_yaml
-from tests.data.mutations import mutated, reshaped
-from tests.data.test_fuzz import _unsynced, fuzz  # noqa: F401
+from tests.data.mutations import fuzz, mutated, reshaped
 from tests.samples import write_tar
 
 pytestmark = pytest.mark.usefixtures("_unsynced")

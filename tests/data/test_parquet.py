@@ -19,8 +19,7 @@ from pretrain.jobs.staging import stage
 from pretrain.settings.data import DataSettings
 from pretrain.settings.schema import Settings
 from tests.commands import TINY, fit, reached, start_fit, weight_gap
-from tests.data.mutations import mutated
-from tests.data.test_fuzz import _unsynced, fuzz  # noqa: F401
+from tests.data.mutations import fuzz, mutated
 from tests.data.test_table_options import first_flags, opened
 from tests.samples import encoded, numbered_images, write_folders, write_idx
 
@@ -29,7 +28,7 @@ NAMES = ["owl", "cat", "dog"]
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(monkeypatch, _unsynced):  # noqa: F811
+def _own_cache(monkeypatch, _unsynced):
     monkeypatch.setenv("PRETRAIN_CACHE", str(Path("cache").absolute()))
 
 

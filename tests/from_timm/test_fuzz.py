@@ -5,8 +5,7 @@ import yaml
 
 from pretrain.from_timm.conversion import converted
 from pretrain.settings.timm_flags import KNOWN
-from tests.data.mutations import ODD_VALUES, mutated, reshaped
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import ODD_VALUES, fuzz, mutated, reshaped
 from tests.from_timm.test_convert import FLAGS, SAVED
 
 WORDS = [each.encode() for each in [*" \n\r\\\"'#;|>=-$[{:.0", " --", "nan", "1e999", " train.py ", " -c "]]

@@ -22,8 +22,7 @@ from pretrain.settings.layers import layers_from
 from pretrain.settings.resolve import resolve
 from pretrain.training.inheritance import FOR_INFERENCE, inherit
 from tests.commands import checkpoint
-from tests.data.mutations import mutated, reshaped
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import fuzz, mutated, reshaped
 from tests.models.networks import SWIN, VIT, trained
 
 CLASSES = ["ant", "bee", "cat"]

@@ -31,8 +31,7 @@ from pretrain.models.formats.stored import StoredWeights
 from pretrain.models.weights.loading import load_weights
 from pretrain.settings.data import AugmentSettings, DataSettings
 from tests.commands import TINY, checkpoint, fit, pretrain, result, weight_gap
-from tests.data.mutations import mutated
-from tests.data.test_fuzz import fuzz
+from tests.data.mutations import fuzz, mutated
 from tests.models.networks import RESNET, VIT, trained
 from tests.objectives import small
 from tests.samples import photo

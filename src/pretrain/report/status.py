@@ -18,7 +18,7 @@ from pretrain.runs.scores import COLLAPSE, RANK, Monitored, describe_score, form
 from pretrain.settings.durations import clock_text
 
 _DEEPEST = 4  # so that a data set beside the runs is not walked to its end
-MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 """What comes of reading a record that is JSON, but not ours."""
 _OF_THE_RESULT: dict[str, Any] = {
     **dict.fromkeys(("step", "total_steps", "skipped_steps", "unreadable_images", "cooldown_from", "cut_to"), int),

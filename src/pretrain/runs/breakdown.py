@@ -105,8 +105,8 @@ class Breakdown(NamedTuple):
             record = json.loads((folder / WHOLE).read_bytes())
             refuse_newer("it", record["format"], BREAKDOWN_FORMAT)
             if record["step"] == step:
-                rows, mistakes = [*map(ClassRow._make, record["classes"])], map(ShownMistake._make, record["mistakes"])
-                return cls(record["step"], rows, [*mistakes], record["confusion"], record["confusion_picture"])
+                rows, mistakes = _rows(ClassRow, record["classes"]), _rows(ShownMistake, record["mistakes"])
+                return cls(record["step"], rows, mistakes, record["confusion"], record["confusion_picture"])
         return None
 
     @classmethod
@@ -116,6 +116,13 @@ class Breakdown(NamedTuple):
             if not cls.read(folder, step):
                 for name in (CLASSES, CONFUSION, WHOLE):
                     (folder / name).unlink(missing_ok=True)
+
+
+def _rows(kind: Any, rows: list[list[Any]]) -> list[Any]:
+    types = [list if hint == list[str] else hint for hint in kind.__annotations__.values()]
+    if not all(all(map(isinstance, row, types)) for row in rows):
+        raise TypeError
+    return [*map(kind._make, rows)]
 
 
 def _cell(value: Any) -> str:

@@ -55,7 +55,12 @@ class Evaluation:
         record = json.loads(path.read_bytes())
         refuse_newer("it", record["format"], EVALUATION_FORMAT)
         test = cls(**{each.name: record[each.name] for each in fields(cls)})
-        numbers = (test.step, test.time, test.limited_to or 0, *(each or 0 for each in test.scores.values()))
-        if not (all(isinstance(each, int | float) for each in numbers) and isinstance(test.settings, dict)):
+        numbers = (
+            test.step,
+            test.time,
+            *(each for each in (test.limited_to, *test.scores.values()) if each is not None),
+        )
+        is_sound = isinstance(test.settings, dict) and isinstance(test.data, str | dict) and isinstance(test.ema, bool)
+        if not (is_sound and all(isinstance(each, int | float) for each in numbers)):
             raise TypeError
         return test

@@ -1,6 +1,7 @@
 """What a trial is asked and what it finds, and the study that keeps the trials."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,13 @@ class Trial:
         return 0.0 if self.problem else 1 / self.figures["pace"]
 
 
+def _stored_trial(record: dict[str, Any]) -> Trial:
+    trial = Trial(**record)
+    if not (isinstance(trial.values, dict) and (trial.problem or 0 < trial.figures["pace"] < math.inf)):
+        raise ValueError(record)
+    return trial
+
+
 class Study:
     """A folder beside the output, so that the same command goes on. Only the first tuner opens it."""
 
@@ -80,7 +88,11 @@ class Study:
         except OSError as error:
             raise InputError(f"cannot write {folder}: {error.strerror}. Choose another --output.") from None
         remove_partials(folder)
-        self._trials = self._read()
+        try:
+            self._trials = self._read()
+        except InputError:
+            self.close()
+            raise
 
     def trials_of(self, identity: str) -> list[Trial]:
         """Those of other settings or other hardware stay in the file, and do not count."""
@@ -100,8 +112,8 @@ class Study:
             stored = json.loads(self._path.read_bytes())
             if stored["format"] > STUDY_FORMAT:
                 raise InputError(f"{self._path} is from a newer pretrain. Upgrade, or choose another --output.")
-            return {name: [Trial(**each) for each in trials] for name, trials in stored["trials"].items()}
+            return {name: [*map(_stored_trial, trials)] for name, trials in stored["trials"].items()}
         except FileNotFoundError:
             return {}
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{self._path} cannot be read. Remove it, or choose another --output.") from None
