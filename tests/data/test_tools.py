@@ -197,7 +197,7 @@ def test_folders_named_by_number_keep_the_numbers_of_the_training_shards():
         pretrain("data", "shard", source, "out")
     assert sorted(open_source("out", "data.val").labels()) == [0, 2]
     write_folders(Path("test"), numbered_images(2)[0], [0, 10**12])
-    with pytest.raises(InputError, match="1000000000000 is out of range"):
+    with pytest.raises(InputError, match="numbers as labels, and 1000000000000 is out of range"):
         shard(open_source("test"), Output(Path("out")), "test")
 
 
