@@ -55,12 +55,9 @@ class Evaluation:
         record = json.loads(path.read_bytes())
         refuse_newer("it", record["format"], EVALUATION_FORMAT)
         test = cls(**{each.name: record[each.name] for each in fields(cls)})
-        numbers = (
-            test.step,
-            test.time,
-            *(each for each in (test.limited_to, *test.scores.values()) if each is not None),
-        )
-        is_sound = isinstance(test.settings, dict) and isinstance(test.data, str | dict) and isinstance(test.ema, bool)
-        if not (is_sound and all(isinstance(each, int | float) for each in numbers)):
+        expected: list[tuple[Any, Any]] = [(test.data, str | dict), (test.ema, bool), (test.settings, dict)]
+        expected += [(each, int | float) for each in (test.step, test.time)]
+        expected += [(each, int | float | None) for each in (test.limited_to, *test.scores.values())]
+        if not all(isinstance(value, kind) for value, kind in expected):
             raise TypeError
         return test
